@@ -1,0 +1,1 @@
+"""The speed suite and the real models behind it."""

@@ -1,0 +1,1 @@
+"""netfold: an inference compiler."""

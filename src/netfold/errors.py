@@ -1,0 +1,29 @@
+"""Everything that a user can get wrong is reported as one of these."""
+
+
+class NetfoldError(Exception):
+    """The base of every error that netfold raises on purpose."""
+
+
+class ModelError(NetfoldError):
+    """The model cannot be read, or breaks its format's rules."""
+
+
+class GraphError(ModelError):
+    """The operands of an op do not fit it, or a graph is malformed."""
+
+
+class UnsupportedError(NetfoldError):
+    """The model is valid, but needs something that netfold or the chosen target lacks."""
+
+
+class InputError(NetfoldError):
+    """A feed is missing, unknown, or of the wrong type, shape or value."""
+
+
+class OptionError(NetfoldError):
+    """An argument or a setting has a value that makes no sense."""
+
+
+class CompileError(NetfoldError):
+    """netfold failed to make a correct program from a valid graph."""

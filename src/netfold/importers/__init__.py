@@ -1,0 +1,1 @@
+"""Importers: each turns one source format into the canonical graph."""

@@ -1,0 +1,83 @@
+"""Builds a graph node by node, inferring types forwards. It knows no particular op."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netfold.errors import GraphError
+from netfold.ir.dims import Dim
+from netfold.ir.dtypes import Array
+from netfold.ir.graph import Graph, Node, Output, Value, schedule
+from netfold.ir.op import Op, as_tuple
+from netfold.ir.types import Guard, TensorType
+
+
+class Builder:
+    """Set `origin` to the source layer before emitting its nodes. An op emitted twice on the same values is shared."""
+
+    def __init__(self) -> None:
+        self.origin = ""
+        self.inputs: list[Value] = []
+        self.defaults: dict[Value, Array] = {}
+        self.nodes: list[Node] = []
+        self.guards: dict[Guard, None] = {}
+        self._emitted: dict[Hashable, Node] = {}
+
+    def input(self, name: str, dtype: DTypeLike, shape: Iterable[Dim]) -> Value:
+        value = Value(TensorType(np.dtype(dtype), tuple(shape)), name=name)
+        self.inputs.append(value)
+        return value
+
+    def optional_input(self, name: str, default: Array) -> Value:
+        value = Value(TensorType(default.dtype, default.shape), name=name)
+        self.defaults[value] = default
+        return value
+
+    def guard(self, guard: Guard) -> None:
+        """Records a condition to check when sizes are bound, unless it can be decided now."""
+        verdict = guard.decide()
+        if verdict is False:
+            raise GraphError(f"{guard.reason}, but {guard} cannot hold")
+        if verdict is None:
+            self.guards.setdefault(guard if guard.origin else dataclasses.replace(guard, origin=self.origin))
+
+    def emit(self, op: Op, *operands: Value) -> Value:
+        (result,) = self.emit_all(op, *operands)
+        return result
+
+    def emit_all(self, op: Op, *operands: Value) -> tuple[Value, ...]:
+        key = (op.key, operands)
+        if key in self._emitted:
+            return self._emitted[key].outputs
+        types = [operand.type for operand in operands]
+        try:
+            results = as_tuple(op.infer(*types))
+            for guard in op.guards(*types):
+                self.guard(guard)
+        except GraphError as error:
+            raise GraphError(f"{op.label}({', '.join(map(str, types))}): {error}") from None
+        folded = self.fold(op, operands, results)
+        if folded is not None:
+            return folded
+        node = self._emitted[key] = Node(op, operands, results, self.origin)
+        self.nodes.append(node)
+        return node.outputs
+
+    def fold(self, op: Op, operands: tuple[Value, ...], results: tuple[TensorType, ...]) -> tuple[Value, ...] | None:
+        """A subclass's chance to give the results without a node for `op`."""
+        return None
+
+    def finish(self, outputs: Mapping[str, Value], metadata: Mapping[str, str] | None = None) -> Graph:
+        """The graph of everything that `outputs` need."""
+        return Graph(
+            inputs=tuple(self.inputs),
+            outputs=tuple(Output(name, value) for name, value in outputs.items()),
+            nodes=schedule(self.nodes, outputs.values()),
+            guards=tuple(self.guards),
+            defaults=dict(self.defaults),
+            metadata=dict(metadata or {}),
+        )

@@ -1,0 +1,146 @@
+"""The canonical graph: nodes in SSA form, in an order in which they can run."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netfold.ir import dims
+from netfold.ir.dims import Shape, Symbol
+from netfold.ir.dtypes import Array, DType
+from netfold.ir.op import Op
+from netfold.ir.types import Guard, TensorType
+
+
+class Value:
+    """A graph input, or a result of `node`. Only inputs need a name."""
+
+    __slots__ = ("name", "node", "type")
+
+    def __init__(self, type: TensorType, node: Node | None = None, name: str = "") -> None:
+        self.type, self.node, self.name = type, node, name
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def op(self) -> Op | None:
+        return self.node.op if self.node else None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.node.inputs if self.node else ()
+
+    def __repr__(self) -> str:
+        return f"<{self.node.op.label if self.node else self.name}: {self.type}>"
+
+
+class Node:
+    """One use of an op. `origin` names the source layer that it came from."""
+
+    __slots__ = ("inputs", "op", "origin", "outputs")
+
+    def __init__(self, op: Op, inputs: Iterable[Value], types: Iterable[TensorType], origin: str = "") -> None:
+        self.op, self.inputs, self.origin = op, tuple(inputs), origin
+        self.outputs = tuple(Value(type, self) for type in types)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def flops(self) -> dims.Dim:
+        return self.op.flops([value.type for value in self.inputs], self.output.type)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.label} from {self.origin!r}>"
+
+
+@dataclass(frozen=True)
+class Output:
+    """A named result. Several may share a value, and the value may be an input."""
+
+    name: str
+    value: Value
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Never changed once built. `defaults` holds the inputs that may be left out, with their values."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Output, ...]
+    nodes: tuple[Node, ...]
+    guards: tuple[Guard, ...] = ()
+    defaults: Mapping[Value, Array] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> tuple[Value, ...]:
+        """Every value that comes from outside: the inputs, then those with defaults."""
+        return (*self.inputs, *self.defaults)
+
+    def readers(self) -> dict[Value, list[Node]]:
+        """The nodes that read each value, each listed once."""
+        found: dict[Value, list[Node]] = {value: [] for value in self.parameters}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                found[value].append(node)
+            found.update((value, []) for value in node.outputs)
+        return found
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
+        outputs = ", ".join(f"{output.name}: {output.value.type}" for output in self.outputs)
+        return f"<Graph ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+def schedule(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[Node, ...]:
+    """The nodes that `results` need, each after what it depends on, and otherwise in the given order.
+
+    A node also depends on the one that defines a data-dependent size in its attributes.
+    """
+    definers: dict[Symbol, Node] = {symbol: node for node in nodes for symbol in node.op.defined_symbols}
+    needs: dict[Node, set[Node]] = {}
+    pending = [value.node for value in results if value.node]
+    while pending:
+        node = pending.pop()
+        if node not in needs:
+            needs[node] = {value.node for value in node.inputs if value.node}
+            if definers:
+                needs[node] |= {definers.get(symbol, node) for symbol in node.op.symbols} - {node}
+            pending.extend(needs[node])
+
+    position = {node: index for index, node in enumerate(nodes)}
+    followers: dict[Node, list[Node]] = {node: [] for node in needs}
+    for node, needed in needs.items():
+        for earlier in needed:
+            followers[earlier].append(node)
+    ready = sorted(position[node] for node, needed in needs.items() if not needed)
+    ordered = []
+    while ready:
+        node = nodes[heapq.heappop(ready)]
+        ordered.append(node)
+        for follower in followers[node]:
+            needs[follower].remove(node)
+            if not needs[follower]:
+                heapq.heappush(ready, position[follower])
+    return tuple(ordered)

@@ -1,0 +1,139 @@
+"""What every op provides, and the generic handling of its attributes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from netfold.errors import GraphError
+from netfold.ir import dims
+from netfold.ir.dims import Dim, Expr, Symbol
+from netfold.ir.dtypes import Array
+from netfold.ir.types import Guard, TensorType
+
+T = TypeVar("T")
+_LARGEST_COMPARED_BY_CONTENT = 1024  # bytes
+
+OPS: dict[str, type[Op]] = {}
+
+
+class Tensor:
+    """A read-only array as an attribute. Small ones compare by content, and weights by identity."""
+
+    def __init__(self, array: Array) -> None:
+        self.array: Array = array.view()
+        self.array.flags.writeable = False
+
+    @cached_property
+    def _key(self) -> Hashable:
+        array = self.array
+        small = array.nbytes <= _LARGEST_COMPARED_BY_CONTENT
+        return array.dtype, array.shape, array.tobytes() if small else (array.ctypes.data, array.strides)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tensor) and self._key == other._key
+
+    def __reduce__(self) -> tuple[type[Tensor], tuple[Array]]:
+        return Tensor, (self.array,)  # an address means nothing in another process
+
+    def __repr__(self) -> str:
+        return f"Tensor({TensorType(self.array.dtype, self.array.shape)})"
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation with its attributes. A subclass is a frozen dataclass that sets `name`."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OPS[cls.name] = cls
+
+    @property
+    def label(self) -> str:
+        """What tables and errors call this op."""
+        return self.name
+
+    @property
+    def commutative(self) -> bool:
+        return False
+
+    @property
+    def defined_symbols(self) -> tuple[Symbol, ...]:
+        """The sizes that depend on data and become known when this op runs."""
+        return ()
+
+    def infer(self, *operands: TensorType) -> TensorType | tuple[TensorType, ...]:
+        """The result types. Raises GraphError where the operands do not fit."""
+        raise NotImplementedError
+
+    def guards(self, *operands: TensorType) -> Iterable[Guard]:
+        """What must hold of the sizes, beyond what `infer` checks."""
+        return ()
+
+    def evaluate(self, *operands: Array) -> Array | tuple[Array, ...]:
+        """The meaning in NumPy, once every size in the attributes is an integer. Never writes to an operand."""
+        raise NotImplementedError
+
+    def flops(self, operands: Sequence[TensorType], result: TensorType) -> Dim:
+        """Twice the multiply-adds of a matmul or convolution. Other ops count as none."""
+        return 0
+
+    def with_sizes(self, sizes: Mapping[str, Dim]) -> Self:
+        return map_sizes(self, lambda size: dims.substitute(size, sizes)) if self.symbols else self
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        found: set[Symbol] = set()
+
+        def note(size: Expr) -> Dim:
+            found.update(size.symbols)
+            return size
+
+        map_sizes(self, note)
+        return frozenset(found)
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal only for ops that compute the same. Unlike `==`, it tells 0.0 from -0.0."""
+        return type(self), *(_exact(getattr(self, field.name)) for field in dataclasses.fields(self))
+
+
+def map_sizes(item: T, change: Callable[[Expr], Dim]) -> T:
+    """A copy of nested tuples and dataclasses with `change` applied to every symbolic size."""
+    result: Any = item
+    if isinstance(item, Expr):
+        result = change(item)
+    elif isinstance(item, tuple):
+        parts = tuple(map_sizes(part, change) for part in item)
+        result = item if all(new is old for new, old in zip(parts, item)) else parts
+    elif dataclasses.is_dataclass(item) and not isinstance(item, type | Symbol):
+        fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+        changed = {name: new for name, old in fields.items() if (new := map_sizes(old, change)) is not old}
+        result = dataclasses.replace(item, **changed) if changed else item
+    typed: T = result
+    return typed
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise GraphError(problem)
+
+
+def as_tuple(results: T | tuple[T, ...]) -> tuple[T, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _exact(attribute: Any) -> Hashable:
+    if isinstance(attribute, tuple):
+        return tuple(map(_exact, attribute))
+    return repr(float(attribute)) if isinstance(attribute, float | np.floating) else attribute

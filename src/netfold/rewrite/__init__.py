@@ -1,0 +1,7 @@
+"""The rule engine. It knows no particular op."""
+
+from netfold.rewrite.driver import rewrite
+from netfold.rewrite.patterns import Apply, Chain, Pattern, Where, variable
+from netfold.rewrite.rule import Outcome, Rule, Trace, decline, rule
+
+__all__ = ["Apply", "Chain", "Outcome", "Pattern", "Rule", "Trace", "Where", "decline", "rewrite", "rule", "variable"]

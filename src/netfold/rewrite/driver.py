@@ -1,0 +1,161 @@
+"""Applies rules until none fires. The driver, not each rule, keeps the graph sound."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+
+from netfold.errors import CompileError, GraphError
+from netfold.ir import Builder, Graph, Node, Op, Output, Value
+from netfold.ir.graph import schedule
+from netfold.ir.op import as_tuple
+from netfold.rewrite.patterns import Match
+from netfold.rewrite.rule import Declined, Rule, Trace
+
+_STEPS_PER_NODE = 200
+
+
+def rewrite(graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder], trace: Trace | None = None) -> Graph:
+    """A new graph in which no rule applies, no two nodes compute the same, and none is dead."""
+    return _Driver(graph, rules, builder, trace or Trace()).run()
+
+
+class _Driver:
+    """Edits a private copy of the nodes. Their order is only a preference until `schedule` restores it."""
+
+    def __init__(self, graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder], trace: Trace) -> None:
+        self.graph, self.builder, self.trace = graph, builder, trace
+        self.rules = sorted(rules, key=lambda rule: -rule.priority)
+        self.rules_by_root: dict[tuple[type[Op], str], list[Rule]] = {}
+        self.steps_left = _STEPS_PER_NODE * (len(graph.nodes) + 1)
+        self.guards = dict.fromkeys(graph.guards)
+        self.serial = itertools.count()
+        self.position: dict[Node, tuple[int, int]] = {}  # holds exactly the live nodes
+        self.readers: dict[Value, dict[Node, None]] = {value: {} for value in graph.parameters}
+        self.computed: dict[Hashable, Node] = {}
+        self.worklist: list[tuple[tuple[int, int], Node]] = []
+        self.queued: set[Node] = set()
+
+        copies = {value: value for value in graph.parameters}
+        for place, node in enumerate(schedule(graph.nodes, (output.value for output in graph.outputs))):
+            copy = Node(node.op, (copies[value] for value in node.inputs), (v.type for v in node.outputs), node.origin)
+            copies.update(zip(node.outputs, copy.outputs))
+            self._adopt(copy, place)
+        # The graph's outputs are read by a node of their own, so they count as uses like any other.
+        self.sink = Node(Op(), (copies[output.value] for output in graph.outputs), ())
+        for value in self.sink.inputs:
+            self.readers[value][self.sink] = None
+
+    def run(self) -> Graph:
+        changed = True
+        while changed:  # a value that loses a reader can complete a match far away, so sweep until nothing fires
+            changed = False
+            self._enqueue(self.position)
+            while self.worklist:
+                _, node = heapq.heappop(self.worklist)
+                self.queued.remove(node)
+                if node in self.position:
+                    changed |= self._merge_with_twin(node) or self._try_rules(node)
+        outputs = tuple(Output(old.name, value) for old, value in zip(self.graph.outputs, self.sink.inputs))
+        nodes = schedule(sorted(self.position, key=self.position.__getitem__), self.sink.inputs)
+        return dataclasses.replace(self.graph, outputs=outputs, nodes=nodes, guards=tuple(self.guards))
+
+    def _adopt(self, node: Node, place: int) -> None:
+        self.position[node] = (place, next(self.serial))
+        self.readers.update((value, {}) for value in node.outputs)
+        for value in node.inputs:
+            self.readers[value][node] = None
+
+    def _enqueue(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node in self.position and node not in self.queued:
+                self.queued.add(node)
+                heapq.heappush(self.worklist, (self.position[node], node))
+
+    def _merge_with_twin(self, node: Node) -> bool:
+        inputs = tuple(sorted(node.inputs, key=id)) if node.op.commutative else node.inputs
+        key = (node.op.key, inputs)
+        twin = self.computed.get(key)
+        if twin is None or twin is node or twin not in self.position:
+            self.computed[key] = node
+            return False
+        self._replace(node, twin.outputs)
+        return True
+
+    def _try_rules(self, node: Node) -> bool:
+        if self.trace.stopped:
+            return False
+        root = (type(node.op), node.op.label)
+        if root not in self.rules_by_root:
+            self.rules_by_root[root] = [rule for rule in self.rules if rule.pattern.accepts_root(node.op)]
+        return any(
+            self._apply(rule, node, match)
+            for rule in self.rules_by_root[root]
+            for match in rule.pattern.match(node.output, Match())
+        )
+
+    def _apply(self, rule: Rule, node: Node, match: Match) -> bool:
+        inner = (value for matched in match.private if matched is not node for value in matched.outputs)
+        if any(reader not in match.nodes for value in inner for reader in self.readers[value]):
+            self.trace.declined[rule.name, "a value inside the match is used outside it"] += 1
+            return False
+        b = self.builder()
+        # A folded or recognised op is best known by its heaviest or first source layer.
+        b.origin = next((part.origin for part in match.private if part.flops != 0), node.origin)
+        captures = {"root": node.output, **match.captures}
+        try:
+            outcome = rule.replace(b, **{name: captures.get(name) for name in rule.wanted})
+        except GraphError as error:
+            raise CompileError(f"the rule {rule.name} failed at {node.origin!r}: {error}") from error
+        if isinstance(outcome, Declined):
+            self.trace.declined[rule.name, outcome.reason] += 1
+            return False
+        results = as_tuple(outcome)
+        self._check(rule, node, results, b.nodes)
+        self.guards.update(b.guards)
+        for new in b.nodes:
+            self._adopt(new, self.position[node][0])
+        self._replace(node, results)
+        self._remove_unread(b.nodes)
+        self._enqueue(b.nodes)
+        self.trace.steps.append((rule.name, node.origin))
+        return True
+
+    def _check(self, rule: Rule, node: Node, results: tuple[Value, ...], new_nodes: list[Node]) -> None:
+        where = f"the rule {rule.name} at {node.origin!r}"
+        old_types, new_types = [value.type for value in node.outputs], [value.type for value in results]
+        if old_types != new_types:
+            raise CompileError(f"{where} turned {', '.join(map(str, old_types))} into {', '.join(map(str, new_types))}")
+        if any(value.node is node for value in itertools.chain(results, *(new.inputs for new in new_nodes))):
+            raise CompileError(f"{where} used the value that it replaces")
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise CompileError(f"rewriting does not end: {where} is still firing")
+
+    def _replace(self, node: Node, results: tuple[Value, ...]) -> None:
+        for old, new in zip(node.outputs, results):
+            moved, self.readers[old] = self.readers[old], {}
+            for reader in moved:
+                reader.inputs = tuple(new if value is old else value for value in reader.inputs)
+            self.readers[new].update(moved)
+            self._enqueue(moved)
+        self._remove_unread([node], keep_definers=False)
+
+    def _remove_unread(self, candidates: Iterable[Node], keep_definers: bool = True) -> None:
+        """A node that defines a size may have readers that only name the size, so `schedule` decides about it."""
+        pending = [(node, keep_definers) for node in candidates]
+        while pending:
+            node, keep = pending.pop()
+            if node not in self.position or (keep and node.op.defined_symbols):
+                continue
+            if not any(self.readers[value] for value in node.outputs):
+                del self.position[node]
+                self.computed.pop((node.op.key, node.inputs), None)  # so that replaced weights are freed
+                for value in node.outputs:
+                    del self.readers[value]
+                for value in dict.fromkeys(node.inputs):
+                    del self.readers[value][node]
+                    if value.node:
+                        pending.append((value.node, True))

@@ -1,0 +1,44 @@
+"""The contract between a target and `Program`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from netfold.ir import Array
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int = 1
+    fast_math: bool = True
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """One kernel call, or one op that runs through NumPy. `origin` names its source layer."""
+
+    kernel: str
+    origin: str
+    flops: int
+    native: bool
+
+
+@dataclass(frozen=True)
+class PlanInfo:
+    steps: tuple[StepInfo, ...]
+    arena_bytes: int
+
+
+class Executable(Protocol):
+    """A compiled graph. `arrays` are C-contiguous and fit its inputs, and `sizes` binds its symbols."""
+
+    def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        """The outputs, as fresh arrays."""
+
+    def describe(self, sizes: Mapping[str, int]) -> PlanInfo:
+        """What a run at these sizes does."""
+
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[tuple[StepInfo, float]]:
+        """Runs once, and gives the seconds that each step took."""

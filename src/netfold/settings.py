@@ -1,0 +1,19 @@
+"""Every environment variable that netfold reads."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Setting:
+    variable: str
+    meaning: str
+
+    def read(self) -> str | None:
+        """The value now, or None where it is unset or blank."""
+        return os.environ.get(self.variable, "").strip() or None
+
+
+INSTRUCTION_SET = Setting("NETFOLD_ISA", "Holds the cpu target to `sse4`, `avx2` or `avx512`.")

@@ -1,0 +1,1 @@
+"""Targets. Each has a `build(graph, options)` that returns an `Executable`."""
