@@ -1,0 +1,70 @@
+"""What a model may be given as, and telling from its first bytes when it is something else."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from netfold.errors import ModelError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+CheckedSource: TypeAlias = "Path | bytes | ModelProto"
+
+_HEAD_BYTES = 256
+_EXPORT = "export the model to ONNX"
+
+# No ONNX file matches any of these: it starts with the tag of a ModelProto field.
+_OTHER_CONTENT = (
+    (rb"\Z", "is empty"),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the model itself; fetch the model with `git lfs pull`"),
+    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", "is a web page or XML, not a model; download the raw file"),
+    (rb"PK\x03\x04.*data\.pkl", f"is a PyTorch checkpoint, not an ONNX model; {_EXPORT}"),
+    (rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh", "is an archive, not a model; unpack it first"),
+    (rb"\x80[\x02-\x05]", f"is a Python pickle, such as a checkpoint, not an ONNX model; {_EXPORT}"),
+    (rb'....\x00\x00\x00\x00\{"', f"is a safetensors file, which holds weights but no graph; {_EXPORT}"),
+    (rb"\x89HDF", f"is an HDF5 file, such as Keras saves, not an ONNX model; {_EXPORT}"),
+    (rb"....TFL3", f"is a TFLite model, which netfold does not read; {_EXPORT}"),
+    (rb"GGUF", f"is a GGUF file, which holds weights but no graph; {_EXPORT}"),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8", "is a picture, not a model"),
+    (rb"\x93NUMPY", "is a NumPy array, not a model"),
+    (rb"(\xef\xbb\xbf)?[\t\n\r -~]+\Z", "is text, not a binary ONNX model"),
+)
+
+
+def checked_source(source: Source) -> CheckedSource:
+    """The source as an importer takes it. Refuses what is plainly no model, and says what it is."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        _refuse_other_content(data[:_HEAD_BYTES], "the data given as a model")
+        return data
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.path.expanduser(source))
+        _refuse_other_content(_head(path), str(path))
+        return path
+    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+        return source
+    raise ModelError(f"a model must be a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    except FileNotFoundError:
+        raise ModelError(f"{path} does not exist") from None
+    except IsADirectoryError:
+        raise ModelError(f"{path} is a folder; name the model file in it") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _refuse_other_content(head: bytes, name: str) -> None:
+    for pattern, problem in _OTHER_CONTENT:
+        if re.match(pattern, head, re.DOTALL):
+            raise ModelError(f"{name} {problem}")

@@ -1,0 +1,45 @@
+"""How many threads are worth starting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may run on, held to its container's share of CPU time."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return count_cores(allowed, Path("/"))
+
+
+def count_cores(processors: Iterable[int], root: Path) -> int:
+    """As `usable_cores`, for these logical processors and the /sys and /proc under `root`.
+
+    A fractional quota rounds down, since threads that outrun it are all stopped until the next period.
+    """
+    topology = root / "sys/devices/system/cpu"
+    cores = {_read(topology / f"cpu{number}/topology/thread_siblings_list") or number for number in processors}
+    return max(1, int(min([len(cores), *_quotas(root)])))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores, the limit of each control group around this process, in either version of cgroups."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = PurePosixPath(group.lstrip("/"))
+        for level in (own, *own.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            words = [word for name in names for word in _read(folder / name).split()]
+            if len(words) == 2 and all(word.isdigit() for word in words):  # "max" and -1 mean no limit
+                yield int(words[0]) / int(words[1])
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""

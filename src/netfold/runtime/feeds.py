@@ -1,0 +1,142 @@
+"""Turns what a caller feeds into the arrays and sizes that an executable takes, or says what is wrong with it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netfold.errors import InputError
+from netfold.ir import Array, DType, Expr, Guard, Shape, Value, dims, dtypes, format_shape
+from netfold.ir.dims import Symbol
+
+Feeds: TypeAlias = Mapping[str, Any]
+Sizes: TypeAlias = tuple[int, ...]
+
+
+def list_inputs(inputs: Iterable[Value]) -> str:
+    return ", ".join(f"{value.name!r}: {value.type}" for value in inputs) or "no inputs"
+
+
+def refuse_unknown(names: Iterable[object], inputs: Sequence[Value], optional: Iterable[Value] = ()) -> None:
+    known = [value.name for value in (*inputs, *optional)]
+    for name in names:
+        if name not in known:
+            by_lower_case = {candidate.lower(): candidate for candidate in known}
+            near = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+            hint = f" (did you mean {by_lower_case[near[0]]!r}?)" if near else ""
+            raise InputError(f"there is no input {name!r}{hint}; the model takes {list_inputs(inputs)}")
+
+
+def refuse_missing(feeds: Feeds, inputs: Sequence[Value]) -> None:
+    missing = [value for value in inputs if value.name not in feeds]
+    if missing:
+        raise InputError(f"missing input{'s' * (len(missing) > 1)} {list_inputs(missing)}")
+
+
+def as_array(feed: Any, value: Value) -> Array:
+    """A contiguous, aligned, writable array of the input's dtype: `feed` itself if it is one, and otherwise a copy."""
+    if type(feed) is np.ndarray and feed.dtype == value.dtype and feed.flags.carray:
+        return feed
+    expected = f"input {value.name!r} must be {value.type}"
+    try:
+        array = np.asarray(feed.detach() if hasattr(feed, "detach") else feed)  # a torch tensor may carry gradients
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{expected}, but this {type(feed).__name__} is no array: {error}") from None
+    if array.dtype != value.dtype and not (array.dtype.kind in "biu" or dtypes.is_float(array.dtype)):
+        raise InputError(f"{expected}, but got {type(feed).__name__} with elements of type {array.dtype.name}")
+    with np.errstate(all="ignore"):
+        converted = np.array(array, value.dtype, order="C")
+        changed = _changed(array, converted)
+    if changed.any():
+        example = array[changed].flat[0]
+        raise InputError(f"{expected}, but it holds the {array.dtype.name} {example}, which {value.dtype.name} cannot")
+    return converted
+
+
+def _changed(array: Array, converted: Array) -> Array:
+    """Marks the elements that a conversion spoilt. Only from float to float may it round."""
+    before, after = array.dtype, converted.dtype
+    if before.name == after.name or before.kind == "b":
+        return np.zeros((), bool)
+    if dtypes.is_float(before) and dtypes.is_float(after):
+        return np.asarray(np.isfinite(array) & ~np.isfinite(converted))
+    if dtypes.is_float(before):
+        return np.asarray(~_within(array, after) | (converted != array))
+    if dtypes.is_float(after):
+        return np.asarray(~_within(converted, before) | (converted.astype(before) != array))
+    return np.asarray(converted != array)
+
+
+def _within(floats: Array, integer: DType) -> Array:
+    """The limit is the power of two above the highest integer, which a float holds exactly."""
+    wide = floats.astype(np.float64)
+    return np.asarray((wide >= float(dtypes.lowest(integer))) & (wide < float(dtypes.highest(integer) + 1)))
+
+
+def symbol_of(size: dims.Dim) -> Symbol | None:
+    """The symbol that `size` is, if it is nothing more."""
+    return size.atom if isinstance(size, Expr) and isinstance(size.atom, Symbol) else None
+
+
+def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterable[Guard] = ()) -> dict[str, int]:
+    """The value of each symbol, given the shapes fed. Guards on sizes that only a run reveals are left to that run."""
+    sizes: dict[str, int] = {}
+    binders: dict[str, str] = {}
+    for value, shape in zip(inputs, shapes):
+        if not fits(value.shape, shape):
+            hint = _shape_hint(value.shape, shape)
+            raise InputError(f"input {value.name!r} must be {value.type}, but has shape {format_shape(shape)}{hint}")
+        for axis, size in enumerate(shape):
+            symbol = symbol_of(value.shape[axis])
+            if symbol is None:
+                continue
+            place = f"{size} on axis {axis} of input {value.name!r}"
+            if not symbol.low <= size <= symbol.high:
+                raise InputError(f"the size {symbol.text} must be from {symbol.low} to {symbol.high}, but is {place}")
+            binders.setdefault(symbol.name, place)
+            if sizes.setdefault(symbol.name, size) != size:
+                raise InputError(f"the size {symbol.text} is {binders[symbol.name]}, but {place}; they must agree")
+    derived = [
+        Guard(expected, "==", size, f"axis {axis} of input {value.name!r} must have size {expected}")
+        for value, shape in zip(inputs, shapes)
+        for axis, (expected, size) in enumerate(zip(value.shape, shape))
+        if isinstance(expected, Expr) and symbol_of(expected) is None
+    ]
+    for guard in (*derived, *guards):
+        if all(symbol.name in sizes for symbol in guard.symbols) and not guard.holds(sizes):
+            raise InputError(_broken_guard(guard, inputs, shapes, sizes))
+    return sizes
+
+
+def fits(expected: Shape, shape: Sizes) -> bool:
+    """Whether the rank and every fixed size agree."""
+    return len(expected) == len(shape) and all(
+        isinstance(own, Expr) or own == size for own, size in zip(expected, shape)
+    )
+
+
+def _shape_hint(expected: Shape, shape: Sizes) -> str:
+    if fits(expected, (1, *shape)):
+        return "; add a batch axis with array[None]"
+    if len(expected) != 4 or len(shape) not in (3, 4):
+        return ""
+    batched, array = (shape, "array") if len(shape) == 4 else ((1, *shape), "array[None]")
+    for order, given, wanted in (((0, 3, 1, 2), "NHWC", "NCHW"), ((0, 2, 3, 1), "NCHW", "NHWC")):
+        if fits(expected, tuple(batched[axis] for axis in order)):
+            return f"; it looks like {given} where the model takes {wanted}, so try {array}.transpose{order}"
+    return ""
+
+
+def _broken_guard(guard: Guard, inputs: Sequence[Value], shapes: Sequence[Sizes], sizes: Mapping[str, int]) -> str:
+    involved = " and ".join(
+        f"input {value.name!r} of shape {format_shape(shape)}"
+        for value, shape in zip(inputs, shapes)
+        if any(dims.symbols_of(size) & guard.symbols for size in value.shape)
+    )
+    layer = f"layer {guard.origin!r}" if guard.origin else "the model"
+    left, right = dims.evaluate(guard.left, sizes), dims.evaluate(guard.right, sizes)
+    relation = "is not" if guard.relation == "==" else "exceeds"
+    return f"{layer} cannot take {involved}: {guard.reason}, but here {left} {relation} {right}"

@@ -1,0 +1,92 @@
+"""A compiled model, as its user calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+from netfold.errors import InputError
+from netfold.ir import Array, Graph, Output, Value
+from netfold.runtime.executable import Executable, Options, PlanInfo, StepInfo
+from netfold.runtime.feeds import Feeds, as_array, bind_sizes, list_inputs, refuse_missing, refuse_unknown
+
+# Compiles the graph with these defaults made into inputs, and gives the graph that the executable takes.
+Build: TypeAlias = Callable[[tuple[str, ...]], tuple[Graph, Executable]]
+
+_REMEMBERED_SHAPES = 256
+_REMEMBERED_VARIANTS = 8
+
+
+class _Variant:
+    """The executable for one choice of overridden defaults."""
+
+    def __init__(self, build: Build, fed: tuple[str, ...]) -> None:
+        graph, self.executable = build(fed)
+        self.inputs = graph.inputs
+        self.bind = lru_cache(_REMEMBERED_SHAPES)(partial(bind_sizes, graph.inputs, guards=graph.guards))
+
+
+class Program:
+    """Made by `netfold.compile`. Threads may share one. A run never changes its inputs, and its results are fresh."""
+
+    def __init__(self, graph: Graph, target: str, options: Options, build: Build) -> None:
+        self.graph, self.target, self.options = graph, target, options
+        self._input_names = {value.name for value in graph.inputs}
+        self._output_names = [output.name for output in graph.outputs]
+        self._usual = _Variant(build, ())
+        self._overriding = lru_cache(_REMEMBERED_VARIANTS)(partial(_Variant, build))
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.graph.outputs
+
+    def run(self, feeds: Feeds) -> dict[str, Array]:
+        """The outputs by name, in the model's order."""
+        executable, arrays, sizes = self._prepare(feeds)
+        return dict(zip(self._output_names, executable.run(arrays, sizes)))
+
+    def __call__(self, *feeds: Any) -> Any:
+        """Takes the inputs in order. Gives one array, or a tuple where the model has several outputs."""
+        variant = self._usual
+        if len(feeds) == 1 and isinstance(feeds[0], dict):
+            raise InputError("a program is called with arrays; for a dict of them, use program.run(feeds)")
+        if len(feeds) != len(variant.inputs):
+            raise InputError(f"the model takes {list_inputs(self.inputs)}, but the call gave {len(feeds)}")
+        arrays = list(map(as_array, feeds, variant.inputs))
+        results = variant.executable.run(arrays, variant.bind(tuple([array.shape for array in arrays])))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def describe(self, feeds: Feeds) -> PlanInfo:
+        """The steps and the memory that a run on feeds of these shapes takes."""
+        executable, _, sizes = self._prepare(feeds)
+        return executable.describe(sizes)
+
+    def profile(self, feeds: Feeds) -> list[tuple[StepInfo, float]]:
+        """Runs once, and gives each step with its seconds."""
+        executable, arrays, sizes = self._prepare(feeds)
+        return executable.profile(arrays, sizes)
+
+    def __repr__(self) -> str:
+        return f"<Program for {self.target}, threads={self.options.threads}: {self.graph!r}>"
+
+    def _prepare(self, feeds: Feeds) -> tuple[Executable, list[Array], Mapping[str, int]]:
+        usual = type(feeds) is dict and feeds.keys() == self._input_names
+        variant = self._usual if usual else self._variant_for(feeds)
+        arrays = [as_array(feeds[value.name], value) for value in variant.inputs]
+        return variant.executable, arrays, variant.bind(tuple([array.shape for array in arrays]))
+
+    def _variant_for(self, feeds: Feeds) -> _Variant:
+        if not isinstance(feeds, Mapping):
+            raise InputError(
+                f"run takes a dict of arrays by name ({list_inputs(self.inputs)}), not a {type(feeds).__name__};"
+                " to pass arrays in order, call the program itself"
+            )
+        refuse_unknown(feeds, self.inputs, self.graph.defaults)
+        refuse_missing(feeds, self.inputs)
+        fed = tuple(value.name for value in self.graph.defaults if value.name in feeds)
+        return self._overriding(fed) if fed else self._usual

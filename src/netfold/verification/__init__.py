@@ -1,0 +1,1 @@
+"""Checking and timing a program against other runtimes."""

@@ -1,0 +1,71 @@
+"""Choosing what to compare a program with, and doing so."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netfold import targets
+from netfold.errors import OptionError, UnsupportedError
+from netfold.importers.sources import CheckedSource
+from netfold.ir import Graph, TensorType
+from netfold.runtime.executable import Options
+from netfold.runtime.feeds import Feeds
+from netfold.runtime.program import Program
+from netfold.verification.comparison import TOLERANCE, compare_outputs
+from netfold.verification.peers import Peer, has_onnxruntime, open_onnxruntime
+from netfold.verification.report import Report
+from netfold.verification.samples import complete_feeds
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """`notes` say why this is not the source's own runtime."""
+
+    peer: Peer
+    notes: tuple[str, ...] = ()
+
+
+def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = False) -> Oracle:
+    """ONNX Runtime on the source where it can load it, and otherwise the unoptimised graph on `ref`.
+
+    `edited` says that the graph was loaded with other shapes or outputs than the source declares.
+    """
+    if source is None:
+        reason = "a graph was given without its source"
+    elif not has_onnxruntime():
+        reason = "ONNX Runtime is not installed (pip install onnxruntime)"
+    else:
+        shapes = {value.name: value.shape for value in graph.inputs} if edited else None
+        outputs = [output.name for output in graph.outputs] if edited else None
+        try:
+            return Oracle(open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs))
+        except UnsupportedError as error:
+            reason = str(error)
+    peer = Peer("the unoptimised graph on ref", targets.compile_graph(graph, "ref", Options()).run)
+    return Oracle(peer, (f"the import itself was not checked: {reason}",))
+
+
+def verify_program(
+    program: Program, oracle: Oracle, feeds: Feeds | None = None, seed: int = 0, tolerance: float = TOLERANCE
+) -> Report:
+    """Runs both on `feeds`, with random values for the inputs that it lacks."""
+    if not tolerance >= 0:
+        raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
+    given = {} if feeds is None else feeds
+    arrays = complete_feeds(program.graph, given, seed)
+    actual, expected = program.run(arrays), oracle.peer.run(arrays)
+    inputs = tuple(
+        f"{name!r}: {TensorType(array.dtype, array.shape)}, {'as given' if name in given else f'random (seed {seed})'}"
+        for name, array in arrays.items()
+    )
+    flat = tuple(
+        f"every element of {name!r} is {array.flat[0]!s}, which proves little; try real inputs"
+        for name, array in expected.items()
+        if array.size > 1 and ((array == array.flat[0]) | (array != array)).all()
+    )
+    threads = program.options.threads
+    subject = f"netfold on {program.target}"
+    if program.target != "ref":
+        subject += f" with {threads} thread{'s' * (threads > 1)}"
+    comparisons = compare_outputs(actual, expected, tolerance)
+    return Report(subject, oracle.peer.name, inputs, tolerance, comparisons, oracle.notes + flat)

@@ -1,0 +1,87 @@
+"""Other people's runtimes, opened to be compared with. The product never computes with them."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from netfold.errors import UnsupportedError
+from netfold.importers.sources import CheckedSource
+from netfold.ir import Array, Dim
+
+
+@dataclass(frozen=True)
+class Peer:
+    """`run` takes arrays by input name, and gives arrays by output name."""
+
+    name: str
+    run: Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+def has_onnxruntime() -> bool:
+    return importlib.util.find_spec("onnxruntime") is not None
+
+
+def open_onnxruntime(
+    source: CheckedSource,
+    threads: int = 1,
+    *,
+    optimise: bool = True,
+    shapes: Mapping[str, Sequence[Dim]] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Peer:
+    """ONNX Runtime with its best settings for latency; or as an oracle, with `optimise=False`, running each node.
+
+    `shapes` replaces the shapes of the inputs, which lets it plan for fixed ones. `outputs` replaces the outputs.
+    """
+    if not has_onnxruntime():
+        raise UnsupportedError("ONNX Runtime is not installed; install it with `pip install onnxruntime`")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
+    options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 4  # failures come back as exceptions
+    if isinstance(source, Path):
+        folder = str(source.absolute().parent)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    model = source if isinstance(source, Path | bytes) and not (shapes or outputs) else _edited(source, shapes, outputs)
+    name = f"ONNX Runtime {onnxruntime.__version__}"
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no base of their own
+        raise UnsupportedError(f"{name} cannot load this model: {error}") from error
+    names = [output.name for output in session.get_outputs()]
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            return dict(zip(names, session.run(names, feeds)))
+        except Exception as error:
+            raise UnsupportedError(f"{name} cannot run this model on these inputs: {error}") from error
+
+    return Peer(name, run)
+
+
+def _edited(source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, outputs: Sequence[str] | None) -> bytes:
+    """The model with another interface, and without the inner shapes that the old one implied."""
+    import onnx
+
+    data = source.read_bytes() if isinstance(source, Path) else source
+    model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())
+    graph = model.graph
+    for value in graph.input:
+        if shapes and value.name in shapes:
+            shape = [size if isinstance(size, int) else str(size) for size in shapes[value.name]]
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+    if shapes or outputs:
+        names = outputs or [output.name for output in graph.output]
+        del graph.value_info[:], graph.output[:]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return bytes(model.SerializeToString())

@@ -1,0 +1,140 @@
+"""Seeded random inputs that a model accepts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from netfold.errors import InputError, OptionError
+from netfold.ir import Array, Graph, Node, Value, dims, dtypes
+from netfold.ir.dims import Symbol
+from netfold.ops import Assume, Broadcast, Cast, Concat, Gather, Pad, Pointwise, Reshape, Slice, Transpose
+from netfold.ops.constants import compact_constant
+from netfold.runtime.feeds import Feeds, as_array, bind_sizes, refuse_unknown, symbol_of
+
+# In order of preference. Strided networks want multiples of 32, or a little more than one.
+_BATCH_SIZES = (1, 2, 4, 8, 3)
+_PICTURE_SIZES = (224, 256, 128, 64, 512, 225, 257)
+_OTHER_SIZES = (32, 64, 128, 256, 16, 512, 1024)
+_LARGEST_TRIED = 1024
+_MOST_COMBINATIONS = 20_000
+_MOST_ELEMENTS = 2**31
+_MOVES = (Assume, Broadcast, Cast, Concat, Pad, Reshape, Slice, Transpose)
+
+
+def complete_feeds(graph: Graph, feeds: Feeds | None = None, seed: int = 0) -> dict[str, Array]:
+    """`feeds` as arrays of the model's types, with seeded random values for the inputs that it lacks."""
+    given = {} if feeds is None else feeds
+    if not isinstance(given, Mapping):
+        raise InputError(f"feeds must be a dict of arrays by input name, not a {type(given).__name__}")
+    if seed < 0:
+        raise OptionError(f"the seed must be 0 or more, not {seed}")
+    refuse_unknown(given, graph.inputs, graph.defaults)
+    arrays = {value.name: as_array(given[value.name], value) for value in graph.parameters if value.name in given}
+    fed = [value for value in graph.inputs if value.name in arrays]
+    sizes = choose_sizes(graph, bind_sizes(fed, [arrays[value.name].shape for value in fed], graph.guards))
+    random, readers = np.random.default_rng(seed), graph.readers()
+    drawn = {value.name: _draw(value, sizes, readers, random) for value in graph.inputs if value not in fed}
+    return {value.name: array for value in graph.parameters if (array := (arrays | drawn).get(value.name)) is not None}
+
+
+def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[str, int]:
+    """`known`, and for every other free size of the inputs a usual value at which the guards hold."""
+    known = dict(known or {})
+    usual: dict[Symbol, Sequence[int]] = {}
+    for value in graph.inputs:
+        for axis, size in enumerate(value.shape):
+            for symbol in sorted(dims.symbols_of(size), key=lambda symbol: symbol.name):
+                if symbol.name not in known:
+                    usual.setdefault(symbol, _usual_sizes(value, axis))
+    if not usual:
+        return known
+    names = {*known, *(symbol.name for symbol in usual)}
+    guards = [guard for guard in graph.guards if all(symbol.name in names for symbol in guard.symbols)]
+    order = list(usual)
+    budget = itertools.count()
+
+    def extend(sizes: dict[str, int], depth: int, spread: int) -> dict[str, int] | None:
+        """Backtracks. A guard is tested as soon as its last symbol has a value."""
+        if depth == len(order):
+            return sizes
+        symbol = order[depth]
+        due = [guard for guard in guards if symbol in guard.symbols and guard.symbols.isdisjoint(order[depth + 1 :])]
+        named = [side for guard in due for side in (guard.left, guard.right) if isinstance(side, int) and side > 0]
+        for size in dict.fromkeys((*usual[symbol], *sizes.values(), *named, *range(1, spread + 1), symbol.low or 1)):
+            if next(budget) > _MOST_COMBINATIONS:
+                return None
+            trial = {**sizes, symbol.name: size}
+            allowed = symbol.low <= size <= symbol.high and all(guard.holds(trial) for guard in due)
+            if allowed and (found := extend(trial, depth + 1, spread)):
+                return found
+        return None
+
+    for spread in (0, _LARGEST_TRIED):
+        if found := extend(known, 0, spread):
+            return found
+        budget = itertools.count()
+    free = ", ".join(symbol.text for symbol in order)
+    raise InputError(f"found no values of {free} that the model accepts; give the input shapes (--shape, or shapes=)")
+
+
+def _usual_sizes(value: Value, axis: int) -> Sequence[int]:
+    symbol = symbol_of(value.shape[axis])
+    if (axis == 0 and value.rank > 1) or (symbol and "batch" in symbol.name.lower()):
+        return _BATCH_SIZES
+    return _PICTURE_SIZES if value.rank == 4 and {value.shape[1], value.shape[3]} & {1, 3, 4} else _OTHER_SIZES
+
+
+def _draw(
+    value: Value, sizes: Mapping[str, int], readers: Mapping[Value, list[Node]], random: np.random.Generator
+) -> Array:
+    shape = tuple(dims.evaluate(size, sizes) for size in value.shape)
+    if dims.evaluate(value.type.size, sizes) > _MOST_ELEMENTS:
+        raise InputError(f"input {value.name!r} is {value.type}, which is too large to fill with random values")
+    limit = min(_index_limits(value, sizes, readers), default=None)
+    drawn: object
+    if limit is not None:
+        drawn = random.integers(0, max(1, min(limit, dtypes.highest(value.dtype) + 1)), shape)  # type: ignore[call-overload]
+    elif "mask" in value.name.lower() and shape:
+        # Ones and then some padding, as a tokeniser makes them; no row is all zero.
+        drawn = np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 8, shape)
+    elif dtypes.is_float(value.dtype):
+        drawn = random.standard_normal(shape, np.float32)
+    elif value.dtype == dtypes.BOOL:
+        drawn = random.integers(0, 2, shape)
+    elif value.dtype.itemsize == 1:
+        drawn = random.integers(int(dtypes.lowest(value.dtype)), int(dtypes.highest(value.dtype)) + 1, shape)
+    else:
+        drawn = random.integers(1, 100, shape)  # never 0, which may be a divisor
+    return np.array(drawn, value.dtype, order="C")
+
+
+def _index_limits(start: Value, sizes: Mapping[str, int], readers: Mapping[Value, list[Node]]) -> Iterator[int]:
+    """For each gather that `start` reaches as indices, the lowest value that would leave its table."""
+    pending, seen = [(start, 0)], {start}
+    while pending:
+        value, offset = pending.pop()
+        for node in readers[value]:
+            if isinstance(node.op, Gather) and node.inputs[1] is value:
+                length = dims.substitute(node.inputs[0].shape[node.op.axis], sizes)
+                yield length - offset if isinstance(length, int) else 1
+            added = _added(node, value)
+            if added is not None and node.output not in seen:
+                seen.add(node.output)
+                pending.append((node.output, offset + added))
+
+
+def _added(node: Node, value: Value) -> int | None:
+    """The most that `node` adds to the elements of `value` as it passes them on, or None if it does not."""
+    op = node.op
+    if isinstance(op, _MOVES) or (isinstance(op, Gather) and node.inputs[0] is value):
+        return 0
+    if op == Pointwise("select") and value in node.inputs[1:]:
+        return 0
+    if op == Pointwise("add") and dtypes.is_integer(value.dtype):
+        for operand in node.inputs:
+            if (constant := compact_constant(operand)) is not None:
+                return int(constant.max(initial=0))
+    return None
