@@ -24,16 +24,16 @@ def compile_graph(graph: Graph, target: str, options: Options) -> Program:
 
 
 def _build(graph: Graph, target: str, options: Options, fed: tuple[str, ...]) -> tuple[Graph, Executable]:
-    from netfold.passes import optimise
-    from netfold.passes.specialise import fix_defaults
-
     if graph.defaults:
+        from netfold.passes.specialise import fix_defaults
+
         graph = fix_defaults(graph, fed)
     if target == "ref":
         from netfold.targets import ref
 
         return graph, ref.build(graph, options)
 
+    from netfold.passes import optimise
     from netfold.targets import cpu
 
     graph = optimise(graph)
