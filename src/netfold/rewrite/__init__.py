@@ -2,6 +2,19 @@
 
 from netfold.rewrite.driver import rewrite
 from netfold.rewrite.patterns import Apply, Chain, Pattern, Where, variable
-from netfold.rewrite.rule import Outcome, Rule, Trace, decline, rule
+from netfold.rewrite.rule import Outcome, Readers, Rule, Trace, decline, rule
 
-__all__ = ["Apply", "Chain", "Outcome", "Pattern", "Rule", "Trace", "Where", "decline", "rewrite", "rule", "variable"]
+__all__ = [
+    "Apply",
+    "Chain",
+    "Outcome",
+    "Pattern",
+    "Readers",
+    "Rule",
+    "Trace",
+    "Where",
+    "decline",
+    "rewrite",
+    "rule",
+    "variable",
+]

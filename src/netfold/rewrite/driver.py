@@ -22,6 +22,11 @@ def rewrite(graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder],
     return _Driver(graph, rules, builder, trace or Trace()).run()
 
 
+def _computation(node: Node) -> Hashable:
+    """Equal for nodes that compute the same."""
+    return node.op.key, tuple(sorted(node.inputs, key=id)) if node.op.commutative else node.inputs
+
+
 class _Driver:
     """Edits a private copy of the nodes. Their order is only a preference until `schedule` restores it."""
 
@@ -68,6 +73,9 @@ class _Driver:
         for value in node.inputs:
             self.readers[value][node] = None
 
+    def _readers_of(self, value: Value) -> Iterable[Node]:
+        return (reader for reader in self.readers[value] if reader is not self.sink)
+
     def _enqueue(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node in self.position and node not in self.queued:
@@ -75,8 +83,7 @@ class _Driver:
                 heapq.heappush(self.worklist, (self.position[node], node))
 
     def _merge_with_twin(self, node: Node) -> bool:
-        inputs = tuple(sorted(node.inputs, key=id)) if node.op.commutative else node.inputs
-        key = (node.op.key, inputs)
+        key = _computation(node)
         twin = self.computed.get(key)
         if twin is None or twin is node or twin not in self.position:
             self.computed[key] = node
@@ -104,7 +111,7 @@ class _Driver:
         b = self.builder()
         # A folded or recognised op is best known by its heaviest or first source layer.
         b.origin = next((part.origin for part in match.private if part.flops != 0), node.origin)
-        captures = {"root": node.output, **match.captures}
+        captures = {"root": node.output, "readers": self._readers_of, **match.captures}
         try:
             outcome = rule.replace(b, **{name: captures.get(name) for name in rule.wanted})
         except GraphError as error:
@@ -152,7 +159,8 @@ class _Driver:
                 continue
             if not any(self.readers[value] for value in node.outputs):
                 del self.position[node]
-                self.computed.pop((node.op.key, node.inputs), None)  # so that replaced weights are freed
+                if self.computed.get(key := _computation(node)) is node:
+                    del self.computed[key]  # so that replaced weights are freed
                 for value in node.outputs:
                     del self.readers[value]
                 for value in dict.fromkeys(node.inputs):

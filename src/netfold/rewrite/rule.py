@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from netfold.ir import Value
+from netfold.ir import Node, Value
 from netfold.rewrite.patterns import Pattern
 
 
@@ -22,6 +22,7 @@ def decline(reason: str) -> Declined:
 
 
 Outcome: TypeAlias = Value | tuple[Value, ...] | Declined
+Readers: TypeAlias = Callable[[Value], Iterable[Node]]
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Rule:
 def rule(pattern: Pattern, priority: int = 0) -> Callable[[Callable[..., Outcome]], Rule]:
     """Makes a rule of `function(b, **captures)`. At one node, rules of higher priority are tried first.
 
-    The function names the captures that it wants, and `root` for the matched value. A capture from an alternative
-    that was not taken is None.
+    The function names the captures that it wants, `root` for the matched value, and `readers` for a function that
+    gives the nodes that read a value. A capture from an alternative that was not taken is None.
     """
 
     def make(function: Callable[..., Outcome]) -> Rule:
