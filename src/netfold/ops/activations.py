@@ -12,6 +12,12 @@ from netfold.ops.composite import Composite
 from netfold.ops.pointwise import Elementwise
 
 
+def _clip(b: GraphBuilder, x: Value, *limits: float) -> Value:
+    """A limit beyond the range of an integer type acts as the end of that range."""
+    low, high = (min(max(limit, dtypes.lowest(x.dtype)), dtypes.highest(x.dtype)) for limit in limits)
+    return b.min(b.max(x, low), high)
+
+
 def _gelu(b: GraphBuilder, x: Value) -> Value:
     return b.mul(b.mul(x, 0.5), b.add(b.pointwise("erf", b.mul(x, math.sqrt(0.5))), 1))
 
@@ -34,7 +40,7 @@ def _softplus(b: GraphBuilder, x: Value) -> Value:
 # A row is the number of parameters, and the definition.
 ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "relu": (0, lambda b, x: b.max(x, 0)),
-    "clip": (2, lambda b, x, low, high: b.min(b.max(x, low), high)),
+    "clip": (2, _clip),
     "leaky_relu": (1, lambda b, x, slope: b.select(b.less(x, 0), b.mul(x, slope), x)),
     "elu": (1, lambda b, x, scale: b.select(b.less(x, 0), b.mul(b.pointwise("expm1", x), scale), x)),
     "gelu": (0, _gelu),

@@ -71,6 +71,7 @@ class GraphBuilder(Builder):
         if dtype == dtypes.INT32:
             for size in flat:
                 self.guard(Guard(size, "<=", dims.LARGEST_SIZE, "a size must fit in int32"))
+                self.guard(Guard(-dims.LARGEST_SIZE - 1, "<=", size, "a size must fit in int32"))
         return self.emit(Sizes(flat, array.shape, dtype))
 
     def scalar(self, number: float | Expr, dtype: DType) -> Value:
@@ -125,6 +126,7 @@ class GraphBuilder(Builder):
         return self.slice(x, starts, shape, steps)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        require(bool(parts), "a concat needs an operand")
         axis = positive_axis(axis, parts[0].rank)
         require(all(part.rank == parts[0].rank for part in parts), "the operands of a concat differ in rank")
         common = [simplest(column) for column in zip(*(part.shape for part in parts))]

@@ -50,6 +50,8 @@ def fold_constants(op: Op, operands: Sequence[Value], results: Sequence[TensorTy
 
 def _divide(left: Dim, right: Dim) -> Dim | None:
     """Division toward zero, as the difference of two floor divisions of which at most one is not zero."""
+    if right == 0:
+        return 0
     if not dims.provably_at_most(0, right):
         return None
     return dims.maximum(left, 0) // right - dims.maximum(-left, 0) // right
