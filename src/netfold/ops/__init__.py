@@ -9,6 +9,7 @@ from netfold.ops.movement import Assume, Broadcast, Concat, Gather, Pad, Reshape
 from netfold.ops.norms import LayerNorm, LogSoftmax, RmsNorm, Softmax
 from netfold.ops.pointwise import Cast, Elementwise, Pointwise
 from netfold.ops.reduce import Reduce
+from netfold.ops.resize import Resize
 from netfold.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Pool",
     "Reduce",
     "Reshape",
+    "Resize",
     "RmsNorm",
     "Sizes",
     "Slice",

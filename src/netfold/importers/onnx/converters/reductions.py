@@ -1,0 +1,72 @@
+"""The Reduce family, and the global pools, which reduce the spatial axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from netfold.importers.onnx.converters.operands import floating, precise
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.ir import Value, require
+from netfold.ops import GraphBuilder
+from netfold.ops.reduce import ReduceKind
+
+_KINDS: dict[str, ReduceKind] = {
+    "ReduceSum": "sum",
+    "ReduceMean": "mean",
+    "ReduceProd": "prod",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+    "GlobalAveragePool": "mean",
+    "GlobalMaxPool": "max",
+}
+
+
+def magnitude_power(b: GraphBuilder, x: Value, order: float) -> Value:
+    """|x| to the power `order`."""
+    if order == 2:
+        return b.mul(x, x)
+    return b.pointwise("abs", x) if order == 1 else b.pointwise("pow", b.pointwise("abs", x), order)
+
+
+def root(b: GraphBuilder, x: Value, order: float) -> Value:
+    return x if order == 1 else b.pointwise("sqrt", x) if order == 2 else b.pointwise("pow", x, 1 / order)
+
+
+def norm(b: GraphBuilder, x: Value, axes: Sequence[int], order: float) -> Value:
+    return root(b, b.reduce("sum", magnitude_power(b, x, order), axes), order)
+
+
+def _log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """Shifted by the maximum against overflow, unless that is infinite and the difference would be NaN."""
+    peak = b.reduce("max", x, axes)
+    shift = b.select(b.less(b.pointwise("abs", peak), math.inf), peak, 0)
+    return b.add(b.pointwise("log", b.reduce("sum", b.pointwise("exp", b.sub(x, shift)), axes)), shift)
+
+
+_COMPOUND: dict[str, Callable[[GraphBuilder, Value, Sequence[int]], Value]] = {
+    "ReduceL1": lambda b, x, axes: norm(b, x, axes, 1),
+    "ReduceL2": lambda b, x, axes: norm(b, floating(b, x), axes, 2),
+    "ReduceSumSquare": lambda b, x, axes: b.reduce("sum", magnitude_power(b, precise(b, x), 2), axes),
+    "ReduceLogSum": lambda b, x, axes: b.pointwise("log", b.reduce("sum", floating(b, x), axes)),
+    "ReduceLogSumExp": lambda b, x, axes: _log_sum_exp(b, floating(b, x), axes),
+}
+
+
+@converts(*(name for name in _KINDS if name.startswith("Reduce")), *_COMPOUND, structure=["axes"])
+def reduction(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    axes = layer.integers("axes") or (() if layer.attribute("noop_with_empty_axes") else range(x.rank))
+    if layer.op_type in _KINDS:
+        result = b.reduce(_KINDS[layer.op_type], x, axes)
+    else:
+        result = b.cast(_COMPOUND[layer.op_type](b, x, axes), x.dtype)
+    return result if layer.attribute("keepdims") else b.squeeze(result, axes)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    require(x.rank >= 2, f"{x.type} lacks a batch and a channel axis")
+    if layer.op_type in _KINDS:
+        return b.reduce(_KINDS[layer.op_type], x, range(2, x.rank))
+    return b.cast(norm(b, precise(b, x), range(2, x.rank), layer.attribute("p")), x.dtype)

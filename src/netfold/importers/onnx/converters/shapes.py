@@ -1,0 +1,109 @@
+"""Ops that give the same elements another shape or order, or repeat them."""
+
+from __future__ import annotations
+
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.ir import Dim, Guard, Value, dims, format_shape, require
+from netfold.ops import GraphBuilder
+from netfold.ops.builder import broadcast_shapes, positive_axis
+
+
+@converts("Reshape", structure=["shape"])
+def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    """A symbolic entry is guarded not to be 0 or -1, wherever those would mean something else."""
+    asked, zero_copies = layer.sizes("shape"), not layer.attribute("allowzero")
+    require(asked.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
+    shape = list(asked)
+    for axis, size in enumerate(asked):
+        if size == 0 and zero_copies:
+            require(axis < x.rank, f"the 0 in {format_shape(asked)} has no axis of {x.type} to copy")
+            shape[axis] = x.shape[axis]
+        elif size != -1 and x.shape[axis : axis + 1] != (size,):
+            b.guard(Guard(int(zero_copies), "<=", size, f"a reshape to {format_shape(asked)} needs positive sizes"))
+    if -1 in asked:
+        others = dims.product(size for size in shape if size != -1)
+        b.guard(Guard(1, "<=", others, f"the -1 in {format_shape(asked)} needs the other sizes to be positive"))
+        exact = dims.divide_exactly(x.type.size, others)
+        shape[asked.index(-1)] = x.type.size // others if exact is None else exact
+    return b.reshape(x, shape)
+
+
+@converts("Flatten")
+def flatten(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    axis = layer.attribute("axis")
+    require(-x.rank <= axis <= x.rank, f"the axis {axis} is out of range for rank {x.rank}")
+    return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@converts("Squeeze", structure=["axes"])
+def squeeze(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    if axes := layer.integers("axes"):
+        return b.squeeze(x, axes)
+    kept = [size for size in x.shape if size != 1]
+    for size in kept:
+        reason = f"a Squeeze without axes changes the rank if {size} is 1, so that size must be fixed with shapes="
+        b.guard(Guard(1, "<=", dims.maximum(size - 1, 1 - size), reason))
+    return b.reshape(x, kept)
+
+
+@converts("Unsqueeze", structure=["axes"])
+def unsqueeze(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.unsqueeze(x, layer.integers("axes"))
+
+
+@converts("Transpose")
+def transpose(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.transpose(x, layer.integers("perm") or reversed(range(x.rank)))
+
+
+@converts("Expand", structure=["shape"])
+def expand(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    asked = layer.sizes("shape")
+    shape = broadcast_shapes(x.shape, asked)
+    for size, result in zip(reversed(asked), reversed(shape)):
+        if size != 1:
+            b.guard(Guard(size, "==", result, f"{x.type} must broadcast with {format_shape(asked)}"))
+    return b.broadcast(x, shape)
+
+
+@converts("Tile", structure=["repeats", "tiles", "axis"])
+def tile(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    repeats = list(layer.sizes("repeats"))
+    if layer.version < 6:
+        repeats = [1] * x.rank
+        repeats[positive_axis(layer.integers("axis")[0], x.rank)] = layer.sizes("tiles")[0]
+    require(len(repeats) == x.rank, f"{x.type} needs a repeat for each axis, not {repeats}")
+    single: list[Dim] = []
+    repeated: list[Dim] = []
+    for size, count in zip(x.shape, repeats):
+        single += [size] if count == 1 else [1, size]
+        repeated += [size] if count == 1 else [count, size]
+    copies = b.broadcast(b.reshape(x, single), repeated)
+    return b.reshape(copies, (size * count for size, count in zip(x.shape, repeats)))
+
+
+def _block(layer: Layer, x: Value) -> tuple[int, bool]:
+    """The side of a block, and whether its cells are the major part of the channel index."""
+    block = layer.attribute("blocksize")
+    require(x.rank == 4 and block > 0, f"it needs four axes and a positive blocksize, not {x.type} and {block}")
+    return block, layer.choice("mode", "DCR", "CRD") == "DCR"
+
+
+@converts("DepthToSpace")
+def depth_to_space(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    block, cells_first = _block(layer, x)
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    blocks = b.reshape(x, (batch, *((block, block, depth) if cells_first else (depth, block, block)), height, width))
+    moved = b.transpose(blocks, (0, 3, 4, 1, 5, 2) if cells_first else (0, 1, 4, 2, 5, 3))
+    return b.reshape(moved, (batch, depth, height * block, width * block))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    block, cells_first = _block(layer, x)
+    batch, channels, height, width = x.shape
+    blocks = b.reshape(x, (batch, channels, height // block, block, width // block, block))
+    moved = b.transpose(blocks, (0, 3, 5, 1, 2, 4) if cells_first else (0, 1, 3, 5, 2, 4))
+    return b.reshape(moved, (batch, channels * block**2, height // block, width // block))

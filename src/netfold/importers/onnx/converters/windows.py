@@ -1,0 +1,133 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from netfold.errors import UnsupportedError
+from netfold.importers.onnx.converters.operands import placed, precise
+from netfold.importers.onnx.converters.reductions import magnitude_power, root
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.ir import Dim, Shape, Value, dims, require
+from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool
+from netfold.ops.movement import Padding
+from netfold.ops.windows import extent
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The attributes that all these ops share, with an entry for each spatial axis."""
+
+    taps: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: Padding
+    auto_pad: str
+
+    @classmethod
+    def of(cls, layer: Layer, x: Value, taps: tuple[int, ...]) -> _Window:
+        count = len(taps)
+        require(count > 0 and x.rank == count + 2, f"{x.type} does not fit a window of {list(taps)}")
+        strides, dilations = _per_axis(layer, "strides", count, 1), _per_axis(layer, "dilations", count, 1)
+        require(min(taps + strides + dilations) > 0, "windows, strides and dilations must be positive")
+        auto_pad = layer.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", "") or "NOTSET"
+        pads = _per_axis(layer, "pads", 2 * count, 0) if auto_pad == "NOTSET" else (0,) * 2 * count
+        return cls(taps, strides, dilations, tuple(zip(pads[:count], pads[count:])), auto_pad)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(map(extent, self.taps, self.dilations))
+
+    def halves(self, total: Dim) -> tuple[Dim, Dim]:
+        """SAME_UPPER puts an odd cell last, and everything else first. A negative total all comes last."""
+        shared = dims.maximum(total, 0)
+        before = shared // 2 if self.auto_pad == "SAME_UPPER" else shared - shared // 2
+        return before, total - before
+
+    def padding(self, spatial: Shape) -> Padding:
+        if not self.auto_pad.startswith("SAME"):
+            return self.pads
+        return tuple(
+            self.halves(dims.maximum((dims.ceil_divide(size, stride) - 1) * stride + span - size, 0))
+            for size, stride, span in zip(spatial, self.strides, self.extents)
+        )
+
+
+def _per_axis(layer: Layer, name: str, count: int, default: int) -> tuple[int, ...]:
+    values = layer.integers(name) or (default,) * count
+    require(len(values) == count, f"its {name} must have {count} entries, not {list(values)}")
+    return values
+
+
+def _taps(layer: Layer, weights: Value) -> tuple[int, ...]:
+    shape = dims.static(weights.shape)
+    if shape is None:
+        raise UnsupportedError(f"its weights {weights.type} have symbolic sizes; fix them with shapes=")
+    stated = layer.integers("kernel_shape")
+    require(stated in ((), shape[2:]), f"its kernel_shape {list(stated)} does not fit the weights {weights.type}")
+    return shape[2:]
+
+
+def _with_channels(b: GraphBuilder, x: Value, channels: Dim) -> Value:
+    return x if isinstance(x.shape[1], int) else b.assume(x, (x.shape[0], channels, *x.shape[2:]))
+
+
+def _biased(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
+    return x if bias is None else b.add(x, placed(b, bias, 1, x))
+
+
+@converts("Conv")
+def conv(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    window, groups = _Window.of(layer, x, _taps(layer, weights)), layer.attribute("group")
+    op = Conv(window.strides, window.dilations, window.padding(x.shape[2:]), groups)
+    return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[1] * groups), weights), bias)
+
+
+@converts("ConvTranspose")
+def conv_transpose(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    window, count = _Window.of(layer, x, _taps(layer, weights)), x.rank - 2
+    extra = _per_axis(layer, "output_padding", count, 0)
+    wanted: Shape = layer.integers("output_shape")[-count:]  # some files include the batch and the channels
+    if not wanted and window.auto_pad.startswith("SAME"):
+        wanted = tuple(size * stride for size, stride in zip(x.shape[2:], window.strides))
+    padding = window.pads
+    if wanted:
+        require(len(wanted) == count, f"its output_shape must have {count} entries, not {list(wanted)}")
+        axes = zip(x.shape[2:], window.strides, window.extents, extra, wanted)
+        padding = tuple(window.halves((size - 1) * step + span + more - goal) for size, step, span, more, goal in axes)
+    padding = tuple((before, after - more) for (before, after), more in zip(padding, extra))
+    op = ConvTranspose(window.strides, window.dilations, padding, layer.attribute("group"))
+    return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[0]), weights), bias)
+
+
+def _pool_padding(layer: Layer, window: _Window, x: Value) -> tuple[Padding, Padding]:
+    """The declared padding, and that with the overhang of ceil mode, in which no window may start."""
+    declared = window.padding(x.shape[2:])
+    if not layer.attribute("ceil_mode") or window.auto_pad != "NOTSET":
+        return declared, declared
+    return declared, tuple(
+        (before, dims.minimum(after + stride - 1, dims.maximum(after, span - 1)))
+        for (before, after), stride, span in zip(declared, window.strides, window.extents)
+    )
+
+
+@converts("MaxPool", limits="no `Indices` output")
+@converts("AveragePool")
+def pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    window = _Window.of(layer, x, layer.integers("kernel_shape"))
+    declared, padding = _pool_padding(layer, window, x)
+    counted = declared if layer.attribute("count_include_pad") else ((0, 0),) * len(padding)
+    if layer.op_type == "MaxPool":
+        return b.emit(Pool(window.strides, window.dilations, padding, "max", window.taps, counted), x)
+    return b.emit(Pool(window.strides, window.dilations, padding, "average", window.taps, counted), x)
+
+
+@converts("LpPool")
+def lp_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    window, order = _Window.of(layer, x, layer.integers("kernel_shape")), layer.attribute("p")
+    _, padding = _pool_padding(layer, window, x)
+    average = Pool(window.strides, window.dilations, padding, "average", window.taps, padding)
+    sums = b.mul(b.emit(average, magnitude_power(b, precise(b, x), order)), math.prod(window.taps))
+    return b.cast(root(b, sums, order), x.dtype)

@@ -1,0 +1,119 @@
+"""One ONNX node as a converter sees it: checked against its opset, with that opset's defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, NodeProto
+from onnx.defs import OpSchema
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.onnx.tensors import TensorReader
+from netfold.ir import Dim, DType, Expr, Shape, Value, dtypes, require
+from netfold.ops import Cast
+from netfold.ops.constants import constant_array, size_array
+
+
+class UnknownStructureError(UnsupportedError):
+    """The shape of a layer's result depends on `value`, which is known only at run time."""
+
+    def __init__(self, message: str, value: Value | None = None) -> None:
+        super().__init__(message)
+        self.value = value
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+
+
+def named_inputs(node: NodeProto, schema: OpSchema) -> list[tuple[str, str]]:
+    """For each input of `node`, what the schema calls it and the name of its value, which is empty if left out."""
+    roles = [formal.name for formal in schema.inputs]
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        raise ModelError(f"it has {len(node.input)} input(s), but takes {', '.join(roles) or 'none'}")
+    return [(roles[min(index, len(roles) - 1)], name) for index, name in enumerate(node.input)]
+
+
+class Layer:
+    """`structure` holds the inputs that decide the shape of the result, by the names that the schema gives them."""
+
+    def __init__(self, node: NodeProto, schema: OpSchema, structure: Mapping[str, Value], tensors: TensorReader):
+        self.op_type = node.op_type
+        self.version = schema.since_version
+        self.outputs = tuple(node.output)
+        self._structure, self._tensors = structure, tensors
+        self._attributes = _checked_attributes(node, schema)
+
+    def attribute(self, name: str, absent: Any = None) -> Any:
+        """The node's value, else the opset's default, else `absent`. Text is a str, and a tensor an array."""
+        if name not in self._attributes:
+            return absent
+        value = onnx.helper.get_attribute_value(self._attributes[name])
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return self._tensors.read(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *choices: str) -> Any:
+        """A text attribute, which in an opset that lacks it is the first choice."""
+        chosen = self.attribute(name, choices[0])
+        require(chosen in choices, f"its {name} {chosen!r} is none of {', '.join(choices)}")
+        return chosen
+
+    def numbers(self, name: str) -> tuple[Any, ...]:
+        """The elements of the input or attribute `name`, some of which may be symbolic sizes. Empty if absent."""
+        value = self._structure.get(name)
+        if value is None:
+            found = self.attribute(name, ())
+            return tuple(found) if isinstance(found, Sequence) else (found,)
+        array = constant_array(value)
+        if array is None:
+            converted = isinstance(value.op, Cast) and value.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+            array = size_array(value.operands[0] if converted else value)
+        if array is None:
+            raise self.unknown(name)
+        return tuple(array.ravel().tolist())
+
+    def sizes(self, name: str) -> Shape:
+        numbers = self.numbers(name)
+        whole = all(isinstance(number, int | Expr) or number.is_integer() for number in numbers)
+        require(whole, f"its {name} must be integers, not {list(numbers)}")
+        return tuple(number if isinstance(number, Expr) else int(number) for number in numbers)
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return tuple(self.fixed(name, size) for size in self.sizes(name))
+
+    def floats(self, name: str) -> tuple[float, ...]:
+        return tuple(float(self.fixed(name, number)) for number in self.numbers(name))
+
+    def dtype(self, name: str) -> DType:
+        require(name in self._structure, f"it lacks its input {name!r}")
+        return self._structure[name].dtype
+
+    def fixed(self, name: str, size: Dim) -> int:
+        """`size`, which comes from the input `name` and must not be symbolic."""
+        if isinstance(size, Expr):
+            raise self.unknown(name)
+        return size
+
+    def unknown(self, name: str) -> UnknownStructureError:
+        message = f"its input {name!r} decides the shape of the result, but is known only at run time"
+        mend = "make it an initializer, or if it comes from the sizes of an input, fix those with shapes="
+        return UnknownStructureError(f"{message}; {mend}", self._structure.get(name))
+
+
+def _checked_attributes(node: NodeProto, schema: OpSchema) -> dict[str, AttributeProto]:
+    formals = schema.attributes
+    given = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
+    for name, attribute in given.items():
+        if name not in formals:
+            raise ModelError(f"it has the attribute {name!r}, which this opset does not define")
+        if attribute.type != formals[name].type.value:
+            raise ModelError(f"its attribute {name!r} must have the type {formals[name].type.name}")
+    for name, formal in formals.items():
+        if formal.required and name not in given:
+            raise ModelError(f"it lacks the attribute {name!r}")
+    return {name: default for name, formal in formals.items() if (default := formal.default_value).type} | given

@@ -1,0 +1,93 @@
+"""From an ONNX file, its bytes or its protobuf to a canonical graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from netfold.errors import GraphError, ModelError, NetfoldError, OptionError, UnsupportedError
+from netfold.importers.onnx import signature, topology
+from netfold.importers.onnx.layer import UnknownStructureError
+from netfold.importers.onnx.tensors import TensorReader
+from netfold.importers.onnx.translation import Translation
+from netfold.ir import Graph, format_shape
+from netfold.ops import GraphBuilder
+
+_FIRST_IR_WITH_DEFAULTS = 4  # earlier files must list every initializer as an input
+
+
+def load(
+    source: Path | bytes | onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """`shapes` overrides the sizes of the inputs that it names, and `outputs` cuts the model at any named values."""
+    path = source if isinstance(source, Path) else None
+    try:
+        return _import(_parse(source), TensorReader(path), shapes or {}, outputs)
+    except NetfoldError as error:
+        kind = UnsupportedError if isinstance(error, UnknownStructureError) else type(error)
+        message = f"{path or 'the ONNX model'}: {error}"
+        if shapes and isinstance(error, GraphError):
+            given = ", ".join(f"{name}={format_shape(map(signature.as_size, shapes[name]))}" for name in shapes)
+            message += f". The model cannot follow the shapes {given}"
+        raise kind(message) from error.__cause__
+
+
+def _parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
+    if isinstance(source, onnx.ModelProto):
+        model = source
+    else:
+        try:
+            model = onnx.ModelProto.FromString(source.read_bytes() if isinstance(source, Path) else source)
+        except OSError as error:
+            raise ModelError(f"it cannot be read: {error.strerror}") from None
+        except DecodeError:
+            raise ModelError("it is not an ONNX file, or it is cut short") from None
+    if not model.HasField("graph"):
+        raise ModelError("it is not an ONNX model, since it holds no graph")
+    return model
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets = {topology.domain_of(entry.domain): entry.version for entry in model.opset_import}
+    if model.ir_version < 3:  # the format had no opsets yet
+        opsets.setdefault("", 1)
+    newest = onnx.defs.onnx_opset_version()
+    if opsets.get("", 0) > newest:
+        raise UnsupportedError(f"it uses opset {opsets['']}, but the installed onnx package ends at {newest}")
+    return opsets
+
+
+def _import(
+    model: onnx.ModelProto,
+    tensors: TensorReader,
+    shapes: Mapping[str, Sequence[int | str]],
+    outputs: Sequence[str] | None,
+) -> Graph:
+    graph, b = model.graph, GraphBuilder()
+    names = [output.name for output in graph.output] if outputs is None else _chosen_outputs(graph, outputs)
+    if not names:
+        raise ModelError("it has no outputs")
+    translation = Translation(b, graph, names, _opsets(model), tensors)
+    required = [info for info in graph.input if info.name not in translation.initializers]
+    for name, type in signature.input_types(required, shapes).items():
+        translation.values[name] = b.input(name, type.dtype, type.shape)
+    if model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+        translation.allow_overrides([info.name for info in graph.input if info.name in translation.initializers])
+    results = translation.run()
+    signature.require_freed(required, shapes, b.guards)
+    return b.finish(results, {entry.key: entry.value for entry in model.metadata_props})
+
+
+def _chosen_outputs(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[str]:
+    if isinstance(outputs, str) or not outputs:
+        raise OptionError(f"outputs must be a list of one or more names, not {outputs!r}")
+    known = topology.defined_names(graph)
+    for name in outputs:
+        if name not in known:
+            raise OptionError(f"outputs names {name!r}, but the model has no such value{signature.hint(name, known)}")
+    return list(outputs)

@@ -1,0 +1,89 @@
+"""ONNX's element types and stored tensors, as NumPy's."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.ir import Array, DType
+
+_INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_ELEMENT_TYPES = {TensorProto.DataType.Value(name) for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")} | {
+    TensorProto.DataType.Value(name) for name in _INTEGERS
+}
+
+
+def element_type(code: int, what: str) -> DType:
+    if code in _ELEMENT_TYPES:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise ModelError(f"{what} has the unknown element type {code}")
+    raise UnsupportedError(
+        f"{what} has the element type {TensorProto.DataType.Name(code).lower()}, which netfold lacks"
+    )
+
+
+class TensorReader:
+    """Reads the tensors of the model at `path`, or of one in memory. Each file of external data is mapped once."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._mapped: dict[str, Array] = {}
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if isinstance(tensor, SparseTensorProto):
+            return self._densify(tensor)
+        what = f"the tensor {tensor.name!r}" if tensor.name else "a tensor"
+        dtype, shape = element_type(tensor.data_type, what), tuple(tensor.dims)
+        if min(shape, default=0) < 0:
+            raise ModelError(f"{what} has a negative size in {list(shape)}")
+        try:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                data = self._external(tensor, math.prod(shape) * dtype.itemsize, what)
+            elif tensor.HasField("raw_data"):
+                data = np.frombuffer(tensor.raw_data, np.uint8)
+            else:
+                return onnx.numpy_helper.to_array(tensor)
+            array = (data != 0 if dtype.kind == "b" else data.view(dtype)).reshape(shape)
+        except ValueError:
+            raise ModelError(f"the data of {what} does not fit {dtype.name}{list(shape)}") from None
+        return array if array.flags.aligned else array.copy()
+
+    def _densify(self, sparse: SparseTensorProto) -> Array:
+        values, indices = self.read(sparse.values), self.read(sparse.indices)
+        try:
+            dense = np.zeros(tuple(sparse.dims), values.dtype)
+            dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+        except (IndexError, TypeError, ValueError):
+            raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
+        return dense
+
+    def _external(self, tensor: TensorProto, length: int, what: str) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        if location not in self._mapped:
+            self._mapped[location] = self._map(location, what)
+        mapped = self._mapped[location]
+        if offset < 0 or offset + length > len(mapped) or int(entries.get("length", length)) != length:
+            raise ModelError(f"{what} needs {length} bytes at offset {offset}, which {location!r} does not give it")
+        return mapped[offset : offset + length]
+
+    def _map(self, location: str, what: str) -> Array:
+        if self._path is None:
+            raise ModelError(f"{what} is stored in the file {location!r}; load the model by its path")
+        # A model hub's cache links both the model and its data into another folder, which then counts too.
+        folders = (self._path.parent.resolve(), self._path.resolve().parent)
+        file = (self._path.parent / location).resolve()
+        if not any(file.is_relative_to(folder) for folder in folders):
+            raise ModelError(f"{what} is stored in {location!r}, which is outside the model's folder")
+        if not file.is_file():
+            raise ModelError(f"{what} is stored in {location!r}, but there is no such file beside the model")
+        try:
+            return np.asarray(np.memmap(file, np.uint8, "r")) if file.stat().st_size else np.empty(0, np.uint8)
+        except OSError as error:
+            raise ModelError(f"{what} is stored in {location!r}, which cannot be read: {error.strerror}") from None
