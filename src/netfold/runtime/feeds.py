@@ -9,11 +9,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netfold.errors import InputError
-from netfold.ir import Array, DType, Expr, Guard, Shape, Value, dims, dtypes, format_shape
+from netfold.ir import Array, DType, Expr, Graph, Guard, Shape, Value, dims, dtypes, format_shape
 from netfold.ir.dims import Symbol
 
 Feeds: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
+
+
+def check_feeds(graph: Graph, feeds: Feeds) -> None:
+    """Refuses what a program for `graph` would refuse, without the wait for a compile."""
+    refuse_unknown(feeds, graph.inputs, graph.defaults)
+    refuse_missing(feeds, graph.inputs)
+    fed = [value for value in graph.parameters if value.name in feeds]
+    bind_sizes(fed, [as_array(feeds[value.name], value).shape for value in fed], graph.guards)
 
 
 def list_inputs(inputs: Iterable[Value]) -> str:

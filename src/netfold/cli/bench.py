@@ -1,0 +1,141 @@
+"""`netfold bench`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from netfold.cli import console
+from netfold.cli.inputs import InputOptions
+from netfold.cli.options import CompileOptions, Json, ModelOptions
+from netfold.cli.pictures import PictureOptions
+from netfold.errors import CompileError
+from netfold.ir import Array, format_shape
+from netfold.runtime.feeds import check_feeds
+from netfold.runtime.program import Program
+from netfold.verification.comparison import compare_outputs
+from netfold.verification.peers import Peer, open_onnxruntime
+from netfold.verification.samples import complete_feeds
+from netfold.verification.timing import FEWEST_ROUNDS, Timing, time_in_turns
+
+_PERCENTILES = (25, 50, 90, 99)
+
+
+class Rival(StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+
+
+def bench(
+    source: ModelOptions,
+    inputs: InputOptions,
+    compilation: CompileOptions,
+    pictures: PictureOptions,
+    against: Annotated[
+        Rival | None, typer.Option(case_sensitive=False, help="Take turns with this runtime, at its best settings.")
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel too.")] = False,
+    seconds: Annotated[float, typer.Option(min=0, metavar="S", help="About how long to time each engine.")] = 2,
+    rounds: Annotated[
+        int, typer.Option(min=FEWEST_ROUNDS, metavar="N", help="How many bursts that time is split into.")
+    ] = FEWEST_ROUNDS,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's latency."""
+    graph = source.load()
+    feeds = complete_feeds(graph, inputs.read(graph, pictures), inputs.seed)
+    check_feeds(graph, feeds)
+    start = time.perf_counter()
+    program = compilation.compile(graph)
+    results = program.run(feeds)
+    ready = time.perf_counter() - start
+    engines = [Peer("netfold", program.run)]
+    if against:
+        engines.append(_agreeing_rival(source, program, feeds, results))
+    timings = time_in_turns({engine.name: partial(engine.run, feeds) for engine in engines}, rounds, seconds / rounds)
+    flops = sum(step.flops for step in program.describe(feeds).steps)
+    report: dict[str, Any] = {
+        "target": program.target,
+        "threads": program.options.threads,
+        "inputs": {name: array.shape for name, array in feeds.items()},
+        "flops": flops,
+        "first_result_seconds": ready,
+        "engines": [latency(name, timing, flops) for name, timing in timings.items()],
+    }
+    if against:
+        report["speed_ratio"] = timings[engines[1].name].score / timings["netfold"].score
+    if profile:
+        report["profile"] = _profile(program, feeds, rounds)
+    (console.show_json if as_json else _show)(report)
+
+
+def latency(name: str, timing: Timing, flops: int) -> dict[str, Any]:
+    seconds = {f"p{rank}": timing.percentile(rank) for rank in _PERCENTILES}
+    return {"name": name, "runs": len(timing.samples), "seconds": seconds, "gflops": _rate(flops, timing.score)}
+
+
+def _agreeing_rival(
+    source: ModelOptions, program: Program, feeds: Mapping[str, Array], results: Mapping[str, Array]
+) -> Peer:
+    shapes = {value.name: feeds[value.name].shape for value in program.inputs}
+    rival = open_onnxruntime(source.model.expanduser(), program.options.threads, shapes=shapes, outputs=source.tensor)
+    for comparison in compare_outputs(results, rival.run(feeds)):
+        if not comparison.ok:
+            raise CompileError(f"netfold and {rival.name} disagree, so their times mean nothing: output {comparison}")
+    return rival
+
+
+def _profile(program: Program, feeds: Mapping[str, Array], rounds: int) -> list[dict[str, Any]]:
+    """Each step in the order of the plan, with the lower quartile of its times."""
+    steps = []
+    for visits in zip(*(program.profile(feeds) for _ in range(rounds))):
+        step, seconds = visits[0][0], Timing(tuple(taken for _, taken in visits)).score
+        steps.append({**asdict(step), "seconds": seconds, "gflops": _rate(step.flops, seconds)})
+    return steps
+
+
+def _rate(flops: int, seconds: float) -> float | None:
+    return flops / seconds / 1e9 if flops and seconds else None
+
+
+def _rate_cell(gflops: float | None) -> str:
+    return "-" if gflops is None else f"{gflops:.1f}"
+
+
+def _show(report: dict[str, Any]) -> None:
+    shapes = "".join(f", {name!r} {format_shape(shape)}" for name, shape in report["inputs"].items())
+    console.show(f"{report['target']}, {console.counted(report['threads'], 'thread')}{shapes}")
+    console.show(f"Compiling and the first run took {console.duration(report['first_result_seconds'])}.\n")
+    console.show_table(
+        ["engine", ">runs", *(f">p{rank}" for rank in _PERCENTILES), ">GFLOP/s"],
+        [
+            (row["name"], row["runs"], *map(console.duration, row["seconds"].values()), _rate_cell(row["gflops"]))
+            for row in report["engines"]
+        ],
+    )
+    if "speed_ratio" in report:
+        rival = report["engines"][1]["name"]
+        console.show(
+            f"\nThe outputs agree. By p25, netfold runs at {report['speed_ratio']:.2f} times the speed of {rival}."
+        )
+    if "profile" in report:
+        total = sum(step["seconds"] for step in report["profile"]) or 1
+        console.show()
+        console.show_table(
+            [">time", ">share", ">GFLOP/s", "kernel", "source layer"],
+            [
+                (
+                    console.duration(step["seconds"]),
+                    f"{step['seconds'] / total:.1%}",
+                    _rate_cell(step["gflops"]),
+                    step["kernel"] + ("" if step["native"] else " (NumPy)"),
+                    step["origin"],
+                )
+                for step in sorted(report["profile"], key=lambda step: -step["seconds"])
+            ],
+        )

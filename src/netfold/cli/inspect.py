@@ -1,0 +1,143 @@
+"""`netfold inspect`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from netfold.cli import console
+from netfold.cli.options import CompileOptions, Json, ModelOptions
+from netfold.errors import InputError, OptionError, UnsupportedError
+from netfold.ir import Dim, Graph, Output, Value, dims, format_shape
+from netfold.ir.text import format_graph
+from netfold.ops import Constant
+from netfold.runtime.cores import usable_cores
+from netfold.runtime.executable import Options
+from netfold.verification.samples import choose_sizes, complete_feeds
+
+
+def inspect(
+    source: ModelOptions,
+    compilation: CompileOptions,
+    stage: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print the graph as text after this stage, from `imported` to `lowered`."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a model's inputs, outputs, ops and costs, or its graph."""
+    if stage is None:
+        report = _report(source.load(), compilation)
+        (console.show_json if as_json else _show)(report)
+        return
+    if stage not in _stages():
+        raise OptionError(f"there is no stage {stage!r}; in order, they are {', '.join(_stages())}")
+    text = format_graph(_after(stage, source.load(), compilation))
+    if as_json:
+        console.show_json({"stage": stage, "graph": text})
+    else:
+        console.show(text.rstrip("\n"))
+
+
+def count_parameters(graph: Graph) -> tuple[int, int]:
+    """The elements and the bytes of all constants and defaults."""
+    tensors = {node.op.tensor for node in graph.nodes if isinstance(node.op, Constant)}
+    arrays = [*(tensor.array for tensor in tensors), *graph.defaults.values()]
+    return sum(array.size for array in arrays), sum(array.nbytes for array in arrays)
+
+
+def count_ops(graph: Graph) -> Counter[str]:
+    return Counter(node.op.label for node in graph.nodes if not isinstance(node.op, Constant))
+
+
+def _stages() -> list[str]:
+    from netfold.passes import STAGES
+
+    return ["imported", *(stage.name for stage in STAGES), "lowered"]
+
+
+def _after(stage: str, graph: Graph, compilation: CompileOptions) -> Graph:
+    from netfold.passes import optimise
+    from netfold.passes.specialise import fix_defaults
+
+    if stage == "imported":
+        return graph
+    if stage != "lowered":
+        return optimise(fix_defaults(graph), stop_after_stage=stage)
+
+    from netfold.targets import cpu
+
+    options = Options(compilation.threads or usable_cores(), compilation.fast_math)
+    return cpu.lower(optimise(fix_defaults(graph)), options)
+
+
+def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
+    """What cannot be found out is None, with a note: a model that does not compile is worth inspecting too."""
+    stages = _stages()
+    elements, size = count_parameters(graph)
+    report: dict[str, Any] = {
+        "inputs": _interface(graph.inputs),
+        "outputs": _interface(graph.outputs),
+        "ops": dict(count_ops(graph).most_common()),
+        "optimised_ops": dict(count_ops(_after(stages[-2], graph, compilation)).most_common()),
+        "parameters": elements,
+        "parameter_bytes": size,
+        "sizes": None,
+        "flops": None,
+        "plan": None,
+        "stages": stages,
+    }
+    try:
+        report["sizes"] = sizes = choose_sizes(graph)
+        flops: Dim = sum(dims.substitute(node.flops, sizes) for node in graph.nodes)
+        report["flops"] = flops if isinstance(flops, int) else None
+        plan = compilation.compile(graph).describe(complete_feeds(graph))
+    except (InputError, UnsupportedError) as error:
+        console.note(f"there is no plan to describe: {error}")
+        return report
+    report["plan"] = {"target": compilation.target, **asdict(plan)}
+    return report
+
+
+def _interface(values: Iterable[Value | Output]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": value.name,
+            "dtype": value.dtype.name,
+            "shape": [size if isinstance(size, int) else str(size) for size in value.shape],
+        }
+        for value in values
+    ]
+
+
+def _show(report: dict[str, Any]) -> None:
+    console.show_table(
+        ["role", "name", "type"],
+        [
+            (role, value["name"], value["dtype"] + format_shape(value["shape"]))
+            for role in ("input", "output")
+            for value in report[role + "s"]
+        ],
+    )
+    console.show()
+    before, after = report["ops"], report["optimised_ops"]
+    rows = [(label, before.get(label, 0), after.get(label, 0)) for label in before | after]
+    console.show_table(["op", ">imported", ">optimised"], [*rows, ("total", sum(before.values()), sum(after.values()))])
+    console.show()
+    console.show(f"parameters  {report['parameters']:,} ({console.quantity(report['parameter_bytes'], 'B')})")
+    if report["sizes"]:
+        sizes = ", ".join(f"{name}={size}" for name, size in report["sizes"].items())
+        console.show(f"free sizes  taken as {sizes}; set them with --shape")
+    if report["flops"] is not None:
+        console.show(f"work        {console.quantity(report['flops'], 'FLOP')} in matmuls and convolutions")
+    if plan := report["plan"]:
+        slow = Counter(step["kernel"] for step in plan["steps"] if not step["native"])
+        console.show(f"plan        {console.counted(len(plan['steps']), 'step')} on {plan['target']}")
+        console.show(f"arena       {console.quantity(plan['arena_bytes'], 'B')}")
+        if slow:
+            console.show(f"in NumPy    {', '.join(f'{kernel} ({count})' for kernel, count in slow.most_common())}")
+    console.show(f"stages      {', '.join(report['stages'])}; print one with --stage")
