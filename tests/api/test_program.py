@@ -162,6 +162,8 @@ def test_a_broken_guard_names_the_layer_and_only_the_inputs_involved():
     assert program(np.ones(8), [1]).shape == (8,)
     with pytest.raises(nf.InputError, match=r"layer 'split' cannot take input 'x' of shape \[6\]: the length must"):
         program(np.ones(6), [1])
+    with pytest.raises(nf.InputError, match=r"would work with 'x' of shape \[12\]$"):
+        program(np.ones(13), [1])
 
 
 def test_sizes_keep_to_their_ranges_and_formulas():

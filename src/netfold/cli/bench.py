@@ -121,7 +121,7 @@ def _show(report: dict[str, Any]) -> None:
     if "speed_ratio" in report:
         rival = report["engines"][1]["name"]
         console.show(
-            f"\nThe outputs agree. By p25, netfold runs at {report['speed_ratio']:.2f} times the speed of {rival}."
+            f"\nThe outputs agree. By p25, netfold runs at {report['speed_ratio']:.3g} times the speed of {rival}."
         )
     if "profile" in report:
         total = sum(step["seconds"] for step in report["profile"]) or 1

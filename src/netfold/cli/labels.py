@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -53,12 +54,12 @@ def read_labels(path: Path) -> Labels:
     lines = [line.strip() for line in _literal_lines(text) or text.split("\n") if line.strip(" \t,;")]
     if not lines:
         raise InputError(f"the label file {path} is empty")
-    for body in (lines, lines[1:]):  # an indexed file may have a heading
-        matches = [match for line in body if (match := _INDEXED.fullmatch(line))]
-        indexed = {int(match[1]): _unquoted(match[2]) for match in matches}
-        first = min(indexed, default=None)
-        if first in (0, 1) and len(body) > 1 and sorted(indexed) == list(range(first, first + len(body))):
-            return Labels(path, [indexed[index] for index in sorted(indexed)], first)
+    matches = [_INDEXED.fullmatch(line.strip(" \t,;")) for line in lines]
+    body = list(itertools.dropwhile(lambda match: match is None, matches))  # an indexed file may have headings
+    indexed = {int(match[1]): _unquoted(match[2]) for match in body if match}
+    first = min(indexed, default=0)
+    if first <= 1 and 2 * len(body) > len(lines) and sorted(indexed) == list(range(first, first + len(body))):
+        return Labels(path, [indexed[index] for index in sorted(indexed)], first)
     return Labels(path, [_unquoted(line) for line in lines])
 
 
@@ -70,7 +71,8 @@ def top_classes(outputs: Mapping[str, Array], labels: Labels, count: int) -> tup
         if names is not None:
             return name, [_guesses(row, names, count) for row in array.reshape(-1, len(names))]
     shapes = ", ".join(f"{name!r} is {format_shape(array.shape)}" for name, array in outputs.items())
-    raise InputError(f"{labels.path} has {len(labels.names)} labels, but no output has that many classes: {shapes}")
+    found = f"{labels.path} has {len(labels.names)} labels, from {labels.names[0]!r} to {labels.names[-1]!r}"
+    raise InputError(f"{found}, but no output has that many classes: {shapes}")
 
 
 def probabilities(scores: Array) -> Array:

@@ -116,7 +116,7 @@ def _planes(picture: Image.Image, channels: int) -> list[Array]:
     """Each channel from 0 to 1. Transparent parts show white, unless the model takes an alpha channel."""
     if picture.mode[0] in "IF":  # deep grey, which Pillow's own conversions clip to 8 bits
         grey = np.asarray(picture, np.float32)
-        grey = grey / (65535 if picture.mode[0] == "I" else 255 if grey.max() > 1 else 1)
+        grey = grey / np.float32(65535 if picture.mode[0] == "I" else 255 if grey.max() > 1 else 1)
         return [grey, grey, grey, np.ones_like(grey)][:channels]
     if picture.has_transparency_data and channels < 4:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))

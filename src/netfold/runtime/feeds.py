@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,8 @@ from netfold.ir.dims import Symbol
 
 Feeds: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
+
+_FARTHEST_SUGGESTION = 64
 
 
 def check_feeds(graph: Graph, feeds: Feeds) -> None:
@@ -113,9 +115,10 @@ def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterabl
         for axis, (expected, size) in enumerate(zip(value.shape, shape))
         if isinstance(expected, Expr) and symbol_of(expected) is None
     ]
-    for guard in (*derived, *guards):
-        if all(symbol.name in sizes for symbol in guard.symbols) and not guard.holds(sizes):
-            raise InputError(_broken_guard(guard, inputs, shapes, sizes))
+    due = [guard for guard in (*derived, *guards) if all(symbol.name in sizes for symbol in guard.symbols)]
+    for guard in due:
+        if not guard.holds(sizes):
+            raise InputError(_broken_guard(guard, inputs, shapes, sizes) + _nearby_hint(inputs, sizes, due))
     return sizes
 
 
@@ -148,3 +151,36 @@ def _broken_guard(guard: Guard, inputs: Sequence[Value], shapes: Sequence[Sizes]
     left, right = dims.evaluate(guard.left, sizes), dims.evaluate(guard.right, sizes)
     relation = "is not" if guard.relation == "==" else "exceeds"
     return f"{layer} cannot take {involved}: {guard.reason}, but here {left} {relation} {right}"
+
+
+def _nearby_hint(inputs: Sequence[Value], sizes: Mapping[str, int], guards: Sequence[Guard]) -> str:
+    """Suggests shapes that work, if changing one size at a time mends every guard."""
+    mended = dict(sizes)
+    for guard in guards:
+        if not guard.holds(mended):
+            kept = [guard, *(other for other in guards if other.holds(mended))]
+            found = next(
+                (trial for trial in _neighbours(mended, guard) if all(each.holds(trial) for each in kept)), None
+            )
+            if found is None:
+                return ""
+            mended = found
+    changes = [
+        f"{value.name!r} of shape {format_shape(shape)}"
+        for value in inputs
+        if (shape := _with_sizes(value.shape, mended)) != _with_sizes(value.shape, sizes)
+    ]
+    return f". It would work with {' and '.join(changes)}"
+
+
+def _neighbours(sizes: Mapping[str, int], guard: Guard) -> Iterator[dict[str, int]]:
+    """`sizes` with one of the guard's symbols changed, nearest first."""
+    for distance in range(1, _FARTHEST_SUGGESTION + 1):
+        for symbol in sorted(guard.symbols, key=lambda symbol: symbol.name):
+            for size in (sizes[symbol.name] + distance, sizes[symbol.name] - distance):
+                if max(symbol.low, 1) <= size <= symbol.high:
+                    yield {**sizes, symbol.name: size}
+
+
+def _with_sizes(shape: Shape, sizes: Mapping[str, int]) -> Shape:
+    return tuple(dims.substitute(size, sizes) for size in shape)

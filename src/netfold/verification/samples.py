@@ -37,7 +37,8 @@ def complete_feeds(graph: Graph, feeds: Feeds | None = None, seed: int = 0) -> d
     sizes = choose_sizes(graph, bind_sizes(fed, [arrays[value.name].shape for value in fed], graph.guards))
     random, readers = np.random.default_rng(seed), graph.readers()
     drawn = {value.name: _draw(value, sizes, readers, random) for value in graph.inputs if value not in fed}
-    return {value.name: array for value in graph.parameters if (array := (arrays | drawn).get(value.name)) is not None}
+    arrays |= drawn
+    return {value.name: arrays[value.name] for value in graph.parameters if value.name in arrays}
 
 
 def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[str, int]:
@@ -54,9 +55,8 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
     names = {*known, *(symbol.name for symbol in usual)}
     guards = [guard for guard in graph.guards if all(symbol.name in names for symbol in guard.symbols)]
     order = list(usual)
-    budget = itertools.count()
 
-    def extend(sizes: dict[str, int], depth: int, spread: int) -> dict[str, int] | None:
+    def extend(sizes: dict[str, int], depth: int, spread: int, tries: Iterator[int]) -> dict[str, int] | None:
         """Backtracks. A guard is tested as soon as its last symbol has a value."""
         if depth == len(order):
             return sizes
@@ -64,18 +64,17 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
         due = [guard for guard in guards if symbol in guard.symbols and guard.symbols.isdisjoint(order[depth + 1 :])]
         named = [side for guard in due for side in (guard.left, guard.right) if isinstance(side, int) and side > 0]
         for size in dict.fromkeys((*usual[symbol], *sizes.values(), *named, *range(1, spread + 1), symbol.low or 1)):
-            if next(budget) > _MOST_COMBINATIONS:
+            if next(tries) > _MOST_COMBINATIONS:
                 return None
             trial = {**sizes, symbol.name: size}
             allowed = symbol.low <= size <= symbol.high and all(guard.holds(trial) for guard in due)
-            if allowed and (found := extend(trial, depth + 1, spread)):
+            if allowed and (found := extend(trial, depth + 1, spread, tries)):
                 return found
         return None
 
     for spread in (0, _LARGEST_TRIED):
-        if found := extend(known, 0, spread):
+        if found := extend(known, 0, spread, itertools.count()):
             return found
-        budget = itertools.count()
     free = ", ".join(symbol.text for symbol in order)
     raise InputError(f"found no values of {free} that the model accepts; give the input shapes (--shape, or shapes=)")
 
@@ -96,7 +95,7 @@ def _draw(
     limit = min(_index_limits(value, sizes, readers), default=None)
     drawn: object
     if limit is not None:
-        drawn = random.integers(0, max(1, min(limit, dtypes.highest(value.dtype) + 1)), shape)  # type: ignore[call-overload]
+        drawn = random.integers(0, max(1, int(min(limit, dtypes.highest(value.dtype) + 1))), shape)
     elif "mask" in value.name.lower() and shape:
         # Ones and then some padding, as a tokeniser makes them; no row is all zero.
         drawn = np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 8, shape)
