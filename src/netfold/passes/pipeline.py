@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from netfold.errors import OptionError
 from netfold.ir import Graph
 from netfold.ops import GraphBuilder
-from netfold.passes import constants
+from netfold.passes import activations, algebra, broadcasts, constants, lookups, moves, norms, pads, scales, slices
 from netfold.rewrite import Rule, Trace, rewrite
 
 
@@ -20,7 +20,17 @@ class Stage:
     rules: tuple[Rule, ...]
 
 
-STAGES = (Stage("simplify", constants.RULES),)
+_SIMPLIFY = (*constants.RULES, *broadcasts.RULES, *moves.RULES, *slices.RULES, *algebra.RULES)
+
+STAGES = (
+    # One spelling for each computation, so that the patterns below need few alternatives.
+    Stage("simplify", _SIMPLIFY),
+    # Before any constants merge: the 0.5 of a GELU must not disappear into a neighbouring scale.
+    Stage("recognise", (*_SIMPLIFY, *activations.RULES, *norms.RULES, *lookups.RECOGNITION_RULES)),
+    # Before the weights change, so that a run of scales costs one copy of them.
+    Stage("merge", (*_SIMPLIFY, *scales.MERGING_RULES, *pads.RULES)),
+    Stage("weights", (*_SIMPLIFY, *scales.MERGING_RULES, *scales.WEIGHT_RULES, *lookups.TABLE_RULES)),
+)
 
 
 def apply_rules(graph: Graph, rules: Iterable[Rule], trace: Trace | None = None) -> Graph:
