@@ -63,22 +63,20 @@ def test_a_size_from_data_is_bound_only_after_its_definer():
         verify_graph(replace(graph, nodes=graph.nodes[::-1]))
 
 
-def around(body):
-    b = ops.GraphBuilder()
-    return b.finish({"y": b.emit(Region(body), b.input("x", np.float32, (n, 3)))})
+def around(body, x):
+    return Graph((x,), (), (Node(Region(body), [x], [output.value.type for output in body.outputs]),))
 
 
 def test_a_nested_graph_is_checked():
     body = chain()
-    verify_graph(around(body))
+    verify_graph(around(body, stranger()))
     with pytest.raises(GraphError, match=r"node 0 \(sample.region\): node 0 \(neg"):
-        verify_graph(around(replace(body, nodes=body.nodes[::-1])))
+        verify_graph(around(replace(body, nodes=body.nodes[::-1]), stranger()))
 
 
 def test_a_nested_graph_sees_the_sizes_around_it_but_not_the_values():
     b = ops.GraphBuilder()
-    verify_graph(around(b.finish({"indices": b.iota(n)})))
-    x = b.input("x", np.float32, (n,))
-    capturing = b.finish({"y": b.emit(Region(Graph((), (Output("y", x),), ())))})
+    x = stranger()
+    verify_graph(around(b.finish({"indices": b.iota(n)}), x))
     with pytest.raises(GraphError, match="not a value of this graph"):
-        verify_graph(capturing)
+        verify_graph(around(Graph((), (Output("y", x),), ()), x))
