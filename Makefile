@@ -1,0 +1,43 @@
+# Each target sets up .venv itself, and installs only the extra that it needs.
+
+PYTHON ?= python3
+WORKERS ?= 2
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
+
+.PHONY: demo test test-full lint bench
+.NOTPARALLEL:
+.PRECIOUS: $(VENV)/.extra-%
+
+demo: $(VENV)/.core
+	$(BIN)/netfold demo
+
+test: $(VENV)/.extra-test
+	$(PYTEST) -m "not full"
+
+test-full: test $(VENV)/.extra-test-full
+	$(PYTEST) -m full --dist loadgroup
+
+lint: $(VENV)/.extra-lint
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For example: make bench ARGS="--models resnet50 --threads 1 2"
+bench: $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "netfold needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.extra-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) ".[$*]"
+	@touch $@
