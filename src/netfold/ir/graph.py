@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from netfold.ir import dims
-from netfold.ir.dims import Shape, Symbol
+from netfold.ir.dims import Expr, Shape, Symbol
 from netfold.ir.dtypes import Array, DType
-from netfold.ir.op import Op
+from netfold.ir.op import Op, map_sizes
 from netfold.ir.types import Guard, TensorType
 
 
@@ -106,6 +106,23 @@ class Graph:
                 found[value].append(node)
             found.update((value, []) for value in node.outputs)
         return found
+
+    def map_sizes(self, change: Callable[[Expr], dims.Dim]) -> Graph:
+        """A copy with `change` applied to every symbolic size."""
+        copies = {value: Value(map_sizes(value.type, change), name=value.name) for value in self.parameters}
+        nodes = []
+        for node in self.nodes:
+            types = (map_sizes(value.type, change) for value in node.outputs)
+            nodes.append(Node(map_sizes(node.op, change), (copies[value] for value in node.inputs), types, node.origin))
+            copies.update(zip(node.outputs, nodes[-1].outputs))
+        return replace(
+            self,
+            inputs=tuple(copies[value] for value in self.inputs),
+            outputs=tuple(Output(output.name, copies[output.value]) for output in self.outputs),
+            nodes=tuple(nodes),
+            guards=map_sizes(self.guards, change),
+            defaults={copies[value]: array for value, array in self.defaults.items()},
+        )
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)

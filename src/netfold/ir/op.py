@@ -116,6 +116,8 @@ def map_sizes(item: T, change: Callable[[Expr], Dim]) -> T:
     elif isinstance(item, tuple):
         parts = tuple(map_sizes(part, change) for part in item)
         result = item if all(new is old for new, old in zip(parts, item)) else parts
+    elif hasattr(item, "map_sizes"):  # a graph
+        result = item.map_sizes(change)
     elif dataclasses.is_dataclass(item) and not isinstance(item, type | Symbol):
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         changed = {name: new for name, old in fields.items() if (new := map_sizes(old, change)) is not old}

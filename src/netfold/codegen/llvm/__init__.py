@@ -1,0 +1,1 @@
+"""The only package that knows LLVM: its assembly language, its compiler and its linker."""

@@ -1,0 +1,132 @@
+"""LLVM assembly to object code, and object code into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from netfold.errors import CompileError
+
+_MATHS = (
+    *("exp", "expm1", "log", "log1p", "erf", "pow", "fmod"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+_THREADS = ("create", "detach", "mutex_init", "mutex_lock", "mutex_unlock", "cond_init", "cond_wait", "cond_broadcast")
+
+# All that generated code may call. LLVM adds calls of its own for what a processor lacks, and those may not resolve.
+LIBRARY_FUNCTIONS = (
+    *_MATHS,
+    *(name + "f" for name in _MATHS),
+    *("pthread_" + name for name in _THREADS),
+    *("memcpy", "memmove", "memset", "sched_yield"),
+)
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0]
+
+    def has(self, feature: str) -> bool:
+        return "+" + feature in self.features.split(",")
+
+
+@functools.cache
+def host_processor() -> Processor:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # some systems do not tell, and the processor's name then implies them
+        features = ""
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@functools.cache
+def _target_machine(processor: Processor) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimised(source: str, processor: Processor) -> Any:
+    machine = _target_machine(processor)
+    try:
+        module = llvm.parse_assembly(source, llvm.create_context())
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise CompileError(f"a generated kernel is malformed: {error}") from error
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    # The generators have already vectorised and unrolled.
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def compile_object(source: str, processor: Processor) -> bytes:
+    code = bytes(_target_machine(processor).emit_object(_optimised(source, processor)))
+    strays = _undefined_symbols(code).difference(LIBRARY_FUNCTIONS)
+    if strays:
+        raise CompileError(f"a generated kernel calls {', '.join(sorted(strays))}, which it may not")
+    return code
+
+
+def _undefined_symbols(code: bytes) -> set[str]:
+    """Read from an ELF object. In other formats it is the linker that refuses what it cannot resolve."""
+    if not code.startswith(b"\x7fELF"):
+        return set()
+    tables = {section.name(): section.data() for section in llvm.ObjectFileRef.from_data(code).sections()}
+    entries = struct.iter_unpack("<IxxH16x", tables[b".symtab"])  # the name's offset, and the section
+    return {tables[b".strtab"][name:].partition(b"\0")[0].decode() for name, section in entries if name and not section}
+
+
+def compile_assembly(source: str, processor: Processor) -> str:
+    """The processor's assembly text, for reading an inner loop."""
+    return str(_target_machine(processor).emit_assembly(_optimised(source, processor)))
+
+
+@functools.cache
+def _library_addresses() -> dict[str, int]:
+    process = ctypes.CDLL(None)
+    maths = process if hasattr(process, "erff") else ctypes.CDLL(ctypes.util.find_library("m"))
+    found = {name: getattr(process, name, None) or getattr(maths, name) for name in LIBRARY_FUNCTIONS}
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in found.items()}
+
+
+class Library:
+    """Objects linked into this process, by an engine of their own. The addresses are valid while this lives."""
+
+    def __init__(self, objects: Mapping[str, bytes]) -> None:
+        """Each object defines the function that its key names."""
+        self.addresses: dict[str, int] = {}
+        if not objects:
+            return
+        self._engine = llvm.create_lljit_compiler(
+            _target_machine(host_processor()), use_jit_link=True, suppress_errors=True
+        )
+        builder = llvm.JITLibraryBuilder()
+        for name, code in objects.items():
+            builder.add_object_img(code).export_symbol(name)
+        for name, address in _library_addresses().items():
+            builder.import_symbol(name, address)
+        try:
+            self._linked = builder.link(self._engine, "kernels")
+        except RuntimeError as error:
+            raise CompileError(f"generated code cannot be linked: {error}") from error
+        self.addresses = {name: self._linked[name] for name in objects}
+
+    def __del__(self) -> None:
+        self._linked = None  # the code must go before the engine that holds it

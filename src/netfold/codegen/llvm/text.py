@@ -1,0 +1,238 @@
+"""Writes one function in LLVM's assembly language."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold.ir import DType, dtypes
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A typed operand. A dtype of None is a pointer, and one lane is a scalar."""
+
+    text: str
+    dtype: DType | None
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return f"{_type(self.dtype, self.lanes)} {self.text}"
+
+    @property
+    def kind(self) -> int:
+        """The column of the instruction tables: float, signed, or unsigned and bool."""
+        return {"f": 0, "i": 1}.get(self.dtype.kind, 2) if self.dtype is not None else 2
+
+
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+}
+_COMPARISONS = {
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "unequal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_BUILT_IN = {
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
+    "abs": "fabs",
+    "round": "roundeven",
+    "multiply_add": "fmuladd",
+}
+_SPIN_HINTS = {"x86_64": "call void @llvm.x86.sse2.pause()"}
+_ARM_SPIN_HINT = "call void @llvm.aarch64.hint(i32 1)"
+
+
+def _type(dtype: DType | None, lanes: int = 1) -> str:
+    if dtype is None:
+        element = "ptr"
+    elif dtype.kind == "f":
+        element = {4: "float", 8: "double"}[dtype.itemsize]
+    else:
+        element = "i1" if dtype == dtypes.BOOL else f"i{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def constant(number: float, dtype: DType) -> Ref:
+    if dtype.kind != "f":
+        return Ref(str(int(number)), dtype)
+    with np.errstate(over="ignore"):
+        rounded = float(dtype.type(number))
+    return Ref("0x" + struct.pack(">d", rounded).hex(), dtype)
+
+
+def constant_vector(numbers: Sequence[int], dtype: DType) -> Ref:
+    return Ref("<" + ", ".join(str(constant(number, dtype)) for number in numbers) + ">", dtype, len(numbers))
+
+
+class FunctionText:
+    """A function whose parameters are int64 (an address is one too) and which returns an int64."""
+
+    def __init__(self, name: str, parameters: int) -> None:
+        self.name = name
+        self.parameters = [Ref(f"%p{index}", dtypes.INT64) for index in range(parameters)]
+        self._stack: list[str] = []
+        self._body: list[str] = []
+        self._declarations: dict[str, str] = {}
+        self._count = 0
+
+    def source(self) -> str:
+        head = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        return "\n".join([*self._declarations.values(), head, *self._stack, *self._body, "ret i64 0", "}", "!0 = !{}"])
+
+    def _value(self, instruction: str, dtype: DType | None, lanes: int = 1) -> Ref:
+        self._count += 1
+        self._body.append(f"%v{self._count} = {instruction}")
+        return Ref(f"%v{self._count}", dtype, lanes)
+
+    def _call(self, callee: str, arguments: Sequence[object], dtype: DType | None, lanes: int = 1) -> Ref:
+        return self._value(f"call {_type(dtype, lanes)} {callee}({', '.join(map(str, arguments))})", dtype, lanes)
+
+    # Control
+
+    def new_label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def start(self, label: str) -> None:
+        self._body.append(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        self._body.append(f"br label %{label}")
+
+    def branch(self, condition: Ref, taken: str, otherwise: str) -> None:
+        self._body.append(f"br {condition}, label %{taken}, label %{otherwise}")
+
+    def leave(self, result: Ref) -> None:
+        self._body.append(f"ret {result}")
+        self.start(self.new_label())
+
+    def call_library(self, name: str, arguments: Sequence[Ref], dtype: DType) -> Ref:
+        types = ", ".join(_type(argument.dtype) for argument in arguments)
+        self._declarations[name] = f"declare {_type(dtype)} @{name}({types}) nounwind nobuiltin"
+        return self._call("@" + name, arguments, dtype)
+
+    def call_address(self, address: Ref, arguments: Sequence[Ref]) -> Ref:
+        return self._call(self.to_pointer(address).text, arguments, dtypes.INT64)
+
+    def spin_hint(self, architecture: str) -> None:
+        self._body.append(_SPIN_HINTS.get(architecture, _ARM_SPIN_HINT))
+
+    # Arithmetic
+
+    def binary(self, operation: str, left: Ref, right: Ref) -> Ref:
+        if operation in _COMPARISONS:
+            return self._value(f"{_COMPARISONS[operation][left.kind]} {left}, {right.text}", dtypes.BOOL, left.lanes)
+        return self._value(f"{_BINARY[operation][left.kind]} {left}, {right.text}", left.dtype, left.lanes)
+
+    def negate(self, x: Ref) -> Ref:
+        return self._value(
+            f"fneg {x}" if x.kind == 0 else f"sub {_type(x.dtype, x.lanes)} zeroinitializer, {x.text}", x.dtype, x.lanes
+        )
+
+    def built_in(self, name: str, *arguments: Ref) -> Ref:
+        return self._call("@llvm." + _BUILT_IN[name], arguments, arguments[0].dtype, arguments[0].lanes)
+
+    def select(self, condition: Ref, chosen: Ref, otherwise: Ref) -> Ref:
+        return self._value(f"select {condition}, {chosen}, {otherwise}, !unpredictable !0", chosen.dtype, chosen.lanes)
+
+    def convert(self, x: Ref, dtype: DType) -> Ref:
+        """As C converts numbers, except that a float saturates when it becomes an integer. Not to bool."""
+        assert x.dtype is not None
+        if x.kind == 0 and dtype.kind != "f":
+            return self._call(f"@llvm.fpto{'si' if dtype.kind == 'i' else 'ui'}.sat", [x], dtype, x.lanes)
+        if dtype.kind == "f" and x.kind != 0:
+            how = "sitofp" if x.kind == 1 else "uitofp"
+        elif x.dtype == dtypes.BOOL or dtype.itemsize > x.dtype.itemsize:
+            how = ("fpext", "sext", "zext")[x.kind]
+        else:
+            how = "bitcast" if dtype.itemsize == x.dtype.itemsize else "fptrunc" if x.kind == 0 else "trunc"
+        return self._value(f"{how} {x} to {_type(dtype, x.lanes)}", dtype, x.lanes)
+
+    def reinterpret(self, x: Ref, dtype: DType) -> Ref:
+        return self._value(f"bitcast {x} to {_type(dtype, x.lanes)}", dtype, x.lanes)
+
+    # Lanes
+
+    def splat(self, x: Ref, lanes: int) -> Ref:
+        if not x.text.startswith("%"):
+            return Ref(f"splat ({x})", x.dtype, lanes)
+        return self.shuffle(self.with_lane(Ref("poison", x.dtype, lanes), 0, x), None, [0] * lanes)
+
+    def shuffle(self, first: Ref, second: Ref | None, picks: Sequence[int]) -> Ref:
+        second = second or Ref("poison", first.dtype, first.lanes)
+        return self._value(
+            f"shufflevector {first}, {second}, {constant_vector(picks, dtypes.INT32)}", first.dtype, len(picks)
+        )
+
+    def lane(self, x: Ref, index: int) -> Ref:
+        return self._value(f"extractelement {x}, i32 {index}", x.dtype)
+
+    def with_lane(self, x: Ref, index: int, element: Ref) -> Ref:
+        return self._value(f"insertelement {x}, {element}, i32 {index}", x.dtype, x.lanes)
+
+    # Memory
+
+    def allocate(self, dtype: DType | None, lanes: int, count: int, alignment: int) -> Ref:
+        self._count += 1
+        self._stack.append(f"%v{self._count} = alloca {_type(dtype, lanes)}, i64 {count}, align {alignment}")
+        return Ref(f"%v{self._count}", None)
+
+    def to_pointer(self, address: Ref) -> Ref:
+        return self._value(f"inttoptr {address} to ptr", None)
+
+    def to_address(self, pointer: Ref) -> Ref:
+        return self._value(f"ptrtoint {pointer} to i64", dtypes.INT64)
+
+    def offset(self, pointer: Ref, dtype: DType, index: Ref) -> Ref:
+        return self._value(f"getelementptr {_type(dtype)}, {pointer}, {index}", None, index.lanes)
+
+    def load(self, pointer: Ref, dtype: DType, lanes: int, mask: Ref | None = None) -> Ref:
+        """From consecutive elements, or through a vector of pointers and a mask. Masked lanes read as zero."""
+        if mask is None:
+            return self._value(f"load {_type(dtype, lanes)}, {pointer}, align {dtype.itemsize}", dtype, lanes)
+        callee = "@llvm.masked.load" if pointer.lanes == 1 else "@llvm.masked.gather"
+        return self._call(callee, [_aligned(pointer, dtype), mask, Ref("zeroinitializer", dtype, lanes)], dtype, lanes)
+
+    def store(self, pointer: Ref, x: Ref, mask: Ref | None = None) -> None:
+        assert x.dtype is not None
+        if mask is None:
+            self._body.append(f"store {x}, {pointer}, align {x.dtype.itemsize}")
+        else:
+            callee = "@llvm.masked.store" if pointer.lanes == 1 else "@llvm.masked.scatter"
+            self._body.append(f"call void {callee}({x}, {_aligned(pointer, x.dtype)}, {mask})")
+
+    def prefetch(self, pointer: Ref, level: int) -> None:
+        self._body.append(f"call void @llvm.prefetch({pointer}, i32 0, i32 {4 - level}, i32 1)")
+
+    # Atomic operations on int64, all sequentially consistent
+
+    def atomic_load(self, pointer: Ref) -> Ref:
+        return self._value(f"load atomic i64, {pointer} seq_cst, align 8", dtypes.INT64)
+
+    def atomic_store(self, pointer: Ref, x: Ref) -> None:
+        self._body.append(f"store atomic {x}, {pointer} seq_cst, align 8")
+
+    def atomic_add(self, pointer: Ref, x: Ref) -> Ref:
+        return self._value(f"atomicrmw add {pointer}, {x} seq_cst", dtypes.INT64)
+
+    def compare_and_swap(self, pointer: Ref, expected: Ref, new: Ref) -> Ref:
+        pair = self._value(f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst", None)
+        return self._value(f"extractvalue {{ i64, i1 }} {pair.text}, 1", dtypes.BOOL)
+
+
+def _aligned(pointer: Ref, dtype: DType) -> str:
+    return f"{_type(None, pointer.lanes)} align {dtype.itemsize} {pointer.text}"

@@ -1,0 +1,78 @@
+"""What the kernel generators know about a processor. They never name an instruction set themselves."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from netfold import settings
+from netfold.codegen.llvm.objects import Processor, host_processor
+from netfold.errors import OptionError, UnsupportedError
+from netfold.ir import DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    processor: Processor
+    vector_bytes: int
+    registers: int
+    fused_multiply_add: bool
+    level2_bytes: int
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+
+@dataclass(frozen=True)
+class _InstructionSet:
+    architectures: tuple[str, ...]
+    needs: tuple[str, ...]
+    baseline: str  # the processor to compile for when held to this set
+    vector_bytes: int
+    registers: int
+    fused_multiply_add: bool
+
+
+_X86 = ("x86_64",)
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_INSTRUCTION_SETS = {  # the best first
+    "avx512": _InstructionSet(_X86, _AVX512, "x86-64-v4", 64, 32, True),
+    "avx2": _InstructionSet(_X86, _AVX2, "x86-64-v3", 32, 16, True),
+    "sse4": _InstructionSet(_X86, ("sse4.2", "popcnt"), "x86-64-v2", 16, 16, False),
+    "neon": _InstructionSet(("aarch64", "arm64"), (), "generic", 16, 32, True),
+}
+
+
+def runnable_instruction_sets() -> list[str]:
+    """The instruction sets that this machine can run, the best first."""
+    host = host_processor()
+    return [
+        name
+        for name, candidate in _INSTRUCTION_SETS.items()
+        if host.architecture in candidate.architectures and all(map(host.has, candidate.needs))
+    ]
+
+
+def current_machine() -> Machine:
+    """This machine, held to the instruction set that the setting names."""
+    runnable, host = runnable_instruction_sets(), host_processor()
+    if not runnable:
+        raise UnsupportedError(f"the cpu target needs x86-64 with SSE4.2 or AArch64, not {host.name}: use target='ref'")
+    name = (settings.INSTRUCTION_SET.read() or runnable[0]).lower()
+    if name not in runnable:
+        variable = settings.INSTRUCTION_SET.variable
+        raise OptionError(f"{variable} is {name!r}, but this machine can run only {', '.join(runnable)}")
+    chosen = _INSTRUCTION_SETS[name]
+    processor = host if name == runnable[0] else Processor(host.triple, chosen.baseline, "")
+    return Machine(name, processor, chosen.vector_bytes, chosen.registers, chosen.fused_multiply_add, _level2_bytes())
+
+
+@functools.cache
+def _level2_bytes() -> int:
+    try:
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K")) * 1024
+    except (OSError, ValueError):
+        return 512 * 1024

@@ -1,0 +1,71 @@
+"""Rules that spell ops in the few that a native target has kernels for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from netfold.ir import Dim, Op, Value, dims, dtypes
+from netfold.ops import Composite, ConvTranspose, GraphBuilder, MatMul, Pad
+from netfold.ops.movement import PadMode
+from netfold.ops.windows import Windowed
+from netfold.rewrite import Apply, Outcome, Rule, decline, rule
+
+
+def expansions(is_native: Callable[[Op, Value], bool]) -> list[Rule]:
+    """`is_native` tells which composites the target keeps, given the op and its result."""
+
+    @rule(Apply(Composite).bind("op"))
+    def expand_composite(b: GraphBuilder, op: Composite, root: Value) -> Outcome:
+        return decline("the target has it") if is_native(op, root) else op.expand(b, *root.operands)
+
+    return [expand_composite, expand_pad, widen_halves, crop_after_conv_transpose]
+
+
+@rule(Apply(Pad).bind("pad"))
+def expand_pad(b: GraphBuilder, pad: Pad, root: Value) -> Outcome:
+    """A constant border is a concat, whose middle its producer writes in place. Any other is a gather."""
+    (x,) = root.operands
+    kept = (size - before - after for size, (before, after) in zip(x.shape, pad.crops))
+    x = b.slice(x, (before for before, _ in pad.crops), kept)
+    for axis, (before, after) in reversed(list(enumerate(pad.borders))):
+        if (before, after) == (0, 0):
+            continue
+        if pad.mode == "constant":
+            sides = [
+                b.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), pad.value, x.dtype) for size in (before, after)
+            ]
+            x = b.concat([part for part in (sides[0], x, sides[1]) if part is x or part.shape[axis] != 0], axis)
+        else:
+            x = b.gather(x, _source_indices(b, pad.mode, x.shape[axis], before, after), axis)
+    return b.assume(x, root.shape)
+
+
+def _source_indices(b: GraphBuilder, mode: PadMode, size: Dim, before: Dim, after: Dim) -> Value:
+    positions = b.sub(b.iota(before + size + after), before)
+    if mode == "edge":
+        return b.min(b.max(positions, 0), size - 1)
+    if mode == "wrap":
+        return b.pointwise("mod", positions, size)
+    period = 2 * size if mode == "symmetric" else dims.maximum(2 * size - 2, 1)
+    phase = b.pointwise("mod", positions, period)
+    return b.min(phase, b.sub(period - (mode == "symmetric"), phase))
+
+
+@rule(Apply((MatMul, Windowed)).bind("op"))
+def widen_halves(b: GraphBuilder, op: Op, root: Value) -> Outcome:
+    if not dtypes.is_half(root.dtype):
+        return decline("it is no storage type")
+    return b.cast(b.emit(op, *(b.cast(operand, dtypes.FLOAT32) for operand in root.operands)), root.dtype)
+
+
+@rule(Apply(ConvTranspose).bind("conv"))
+def crop_after_conv_transpose(b: GraphBuilder, conv: ConvTranspose, root: Value) -> Outcome:
+    """Which taps reach an output depends on the leading padding, so a kernel needs that as a constant."""
+    if dims.static(before for before, _ in conv.padding) is not None:
+        return decline("the leading padding is fixed")
+    signed = Pad(((0, 0), (0, 0), *((-before, -after) for before, after in conv.padding)))
+    full = b.emit(
+        ConvTranspose(conv.strides, conv.dilations, ((0, 0),) * len(conv.strides), conv.groups), *root.operands
+    )
+    cropped = b.pad(b.pad(full, signed.borders), ((-before, -after) for before, after in signed.crops))
+    return b.assume(cropped, root.shape)

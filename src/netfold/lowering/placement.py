@@ -1,0 +1,77 @@
+"""Chooses where each result is written, so that concats, transposes and outputs need no copy where possible."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netfold.ir import Dim, DType, Graph, Node, Shape, Value, dims
+from netfold.lowering.views import Buffer, View
+from netfold.ops import Concat, Reshape, Transpose
+
+_MOST_LOOKAHEAD = 16
+
+
+def scratch(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+    return View.dense(Buffer("arena", dtype, dims.product(shape)), shape, order)
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def preferred_order(views: Sequence[View]) -> tuple[int, ...]:
+    """The memory order of the largest view; among equals, of one that is computed."""
+    return max(views, key=lambda view: (view.footprint(), view.buffer.kind == "arena")).order()
+
+
+class Placement:
+    def __init__(self, graph: Graph) -> None:
+        self.readers = graph.readers()
+        self.outputs = [
+            View.dense(Buffer("output", output.dtype, output.value.type.size, index), output.shape)
+            for index, output in enumerate(graph.outputs)
+        ]
+        self._output_views = {output.value: view for output, view in zip(graph.outputs, self.outputs)}
+        self._chosen: dict[Value, View] = {}
+
+    def place(self, value: Value, order: Sequence[int], strict: bool = False, depth: int = 0) -> View:
+        """Memory for `value`, by preference in `order`. With `strict`, the last axis of `order` has stride 1."""
+        if value not in self._chosen:
+            wanted = self._wanted(value, tuple(order), depth) if depth < _MOST_LOOKAHEAD else None
+            if wanted is None or (strict and not wanted.is_contiguous_along(order[-1])):
+                wanted = scratch(value.dtype, value.shape, order)
+            self._chosen[value] = wanted
+        return self._chosen[value]
+
+    def _wanted(self, value: Value, order: tuple[int, ...], depth: int) -> View | None:
+        readers = self.readers[value]
+        if value in self._output_views:
+            return self._output_views[value]
+        for reader in readers:
+            if isinstance(reader.op, Concat):
+                whole = self.place(reader.output, order, _needs_order(value, order), depth + 1)
+                return concat_parts(reader, whole)[reader.inputs.index(value)]
+        if len(readers) != 1:
+            return None
+        (reader,) = readers
+        if isinstance(reader.op, Transpose) and reader.op.order[-1] == order[-1]:
+            moved = self.place(reader.output, range(value.rank), True, depth + 1)
+            return moved.transpose([reader.op.order.index(axis) for axis in range(value.rank)])
+        if isinstance(reader.op, Reshape) and reader.output in self._output_views and order == tuple(sorted(order)):
+            return self._output_views[reader.output].reshape(value.shape)
+        return None
+
+
+def _needs_order(value: Value, order: tuple[int, ...]) -> bool:
+    return value.shape[order[-1]] != 1
+
+
+def concat_parts(node: Node, whole: View) -> list[View]:
+    """The part of `whole` that each operand of a concat fills."""
+    assert isinstance(node.op, Concat)
+    axis, parts = node.op.axis, []
+    start: Dim = 0
+    for value in node.inputs:
+        parts.append(whole.slice_axis(axis, start, value.shape[axis]))
+        start += value.shape[axis]
+    return parts

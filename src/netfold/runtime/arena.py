@@ -1,0 +1,48 @@
+"""The memory plan: offsets in one arena, so that buffers whose lives overlap do not."""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+from collections.abc import Sequence
+
+import numpy as np
+
+from netfold.ir import Array
+
+ALIGNMENT = 64
+
+
+def aligned(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def aligned_bytes(count: int) -> Array:
+    """Zeroed memory that starts on a cache line."""
+    memory = np.zeros(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
+
+
+def plan_arena(lives: Sequence[tuple[int, int]], sizes: Sequence[int]) -> tuple[list[int], int]:
+    """The offset of each buffer, and the bytes in all. `lives` holds each one's first and last step, sorted.
+
+    A buffer takes the lowest gap that fits, so the arena stays small and its start stays in cache.
+    """
+    offsets: list[int] = []
+    taken: list[tuple[int, int]] = []  # sorted by address
+    expiring: list[tuple[int, tuple[int, int]]] = []
+    total = 0
+    for (first, last), size in zip(lives, map(aligned, sizes)):
+        while expiring and expiring[0][0] < first:
+            del taken[bisect.bisect_left(taken, heapq.heappop(expiring)[1])]
+        start = 0
+        for low, high in taken:
+            if low - start >= size:
+                break
+            start = max(start, high)
+        offsets.append(start)
+        bisect.insort(taken, (start, start + size))
+        heapq.heappush(expiring, (last, (start, start + size)))
+        total = max(total, start + size)
+    return offsets, total

@@ -1,0 +1,198 @@
+"""Lowers matmuls, convolutions and pools, each with its tail, to calls of two kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netfold.ir import Dim, Op, Shape, dims
+from netfold.lowering.placement import channels_last
+from netfold.lowering.views import View, coalesce, merged_axes
+from netfold.ops import Conv, ConvTranspose, MatMul, Pool
+from netfold.ops.windows import extent
+from netfold.targets.cpu.kernels.contraction import Contraction
+from netfold.targets.cpu.kernels.kernel import Slots
+from netfold.targets.cpu.kernels.packing import pack
+from netfold.targets.cpu.kernels.sliding import Sliding, WindowAxis, tile_width
+from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.tiling import choose_tiling
+from netfold.targets.cpu.steps import StepList
+
+
+def result_order(op: Op, rank: int) -> tuple[int, ...]:
+    """The layout that an anchor writes. Its vectors run along the last axis of it."""
+    return tuple(range(rank)) if isinstance(op, MatMul) else channels_last(rank)
+
+
+def _window_axis(taps: int, stride: int, dilation: int, before: Dim, size: Dim, outputs: Dim) -> WindowAxis:
+    reach = (outputs - 1) * stride + extent(taps, dilation) - before
+    inside = dims.provably_at_most(before, 0) and dims.provably_at_most(reach, size)
+    return WindowAxis(taps, stride, dilation, before, size, not inside)
+
+
+def _window(op: Conv | Pool, window: Shape, x: View, result: Shape) -> tuple[WindowAxis, ...]:
+    axes = zip(dims.static(window) or (), op.strides, op.dilations, op.padding, x.shape[2:], result[2:])
+    return tuple(
+        _window_axis(taps, stride, dilation, before, size, outputs)
+        for taps, stride, dilation, (before, _), size, outputs in axes
+    )
+
+
+@dataclass(frozen=True)
+class AnchorLowering:
+    steps: StepList
+    label: str
+
+    def lower(self, op: Op, operands: Sequence[View], tail: TailViews) -> None:
+        if isinstance(op, MatMul):
+            self._matmul(operands[0], operands[1], tail)
+        elif isinstance(op, Pool):
+            window = _window(op, op.window, operands[0], tail.shape)
+            counted = tuple(replace(axis, counted=part) for axis, part in zip(window, op.counted))
+            self._slide(op, counted, operands[0], None, tail)
+        elif isinstance(op, Conv):
+            self._conv(op, operands[0], operands[1], tail)
+        else:
+            assert isinstance(op, ConvTranspose)
+            self._conv_transpose(op, operands[0], operands[1], tail)
+
+    def _matmul(self, left: View, right: View, tail: TailViews) -> None:
+        batch_rank = right.rank - 2
+        self._contract(self.steps.strided(left), right, batch_rank, (), tail)
+
+    def _conv(self, conv: Conv, x: View, weights: View, tail: TailViews) -> None:
+        window = _window(conv, weights.shape[2:], x, tail.shape)
+        if weights.shape[:2] == (conv.groups, 1) and conv.groups > 1:
+            self._slide(conv, window, x, weights.transpose((*conv.spatial_axes, 0)), tail)
+            return
+        grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
+        by_tap = grouped.transpose((0, *range(3, grouped.rank), 2, 1))
+        self._convolve(self.steps.strided(x), by_tap, window, tail)
+
+    def _conv_transpose(self, conv: ConvTranspose, x: View, weights: View, tail: TailViews) -> None:
+        """The outputs with the same remainders by the strides form an ordinary convolution with some of the taps."""
+        x, grouped = self.steps.strided(x), weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
+        by_tap = grouped.transpose((0, *range(3, grouped.rank), 1, 2))
+        for phase in itertools.product(*map(range, conv.strides)):
+            part, part_tail, window = by_tap, tail, []
+            for axis, (remainder, stride, dilation) in enumerate(zip(phase, conv.strides, conv.dilations)):
+                shift = remainder + dims.evaluate(conv.padding[axis][0], {})
+                every = range(dims.evaluate(weights.shape[2 + axis], {}))
+                taps = [tap for tap in every if (shift - tap * dilation) % stride == 0]
+                last, common = max(taps, default=0), math.gcd(stride, dilation)
+                outputs = dims.ceil_divide(tail.shape[2 + axis] - remainder, stride)
+                part = part.slice_axis(1 + axis, last, len(taps), -stride // common)
+                views = (view.slice_axis(2 + axis, remainder, outputs, stride) for view in part_tail.views)
+                part_tail = TailViews(tail.formula, tuple(views))
+                before = (last * dilation - shift) // stride
+                window.append(_window_axis(len(taps), 1, dilation // common, before, x.shape[2 + axis], outputs))
+            if 0 not in part_tail.shape:
+                self._convolve(x, part, tuple(window), part_tail)
+
+    def _convolve(self, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews) -> None:
+        """`weights` are [group, *taps, in channel, out channel]."""
+        groups = dims.evaluate(weights.shape[0], {})
+
+        def by_group(view: View) -> View:
+            return view.split_axis(1, groups, view.shape[1] // groups).transpose((1, 0, *range(3, view.rank + 1), 2))
+
+        left = by_group(x)
+        if all(axis.taps == 1 and not axis.padded for axis in window):  # a matmul on a slice
+            for place, (axis, outputs) in enumerate(zip(window, tail.shape[2:])):
+                left = left.slice_axis(2 + place, -axis.before, outputs, axis.stride)
+            weights, window = weights.transpose((0, weights.rank - 2, weights.rank - 1)), ()
+        self._contract(left, weights, 1, window, tail.map(by_group))
+
+    def _contract(
+        self, left: View, right: View, batch_rank: int, window: tuple[WindowAxis, ...], tail: TailViews
+    ) -> None:
+        """`left` is [*batch, *rows, depth], `right` [*batch, *taps, depth, column], `tail` [*batch, *rows, column]."""
+        steps, batch, depth, columns = self.steps, tail.shape[:batch_rank], left.shape[-1], tail.shape[-1]
+        if not window:
+            left, tail = _merge_rows(left, tail, batch_rank)
+        rows, taps = tail.shape[batch_rank:-1], math.prod(axis.taps for axis in window)
+        tiling = choose_tiling(
+            dims.product(rows),
+            columns,
+            depth,
+            taps,
+            dims.product(batch),
+            left.dtype,
+            steps.machine,
+            steps.options.threads,
+        )
+        # Only one copy of weights that the batch shares is packed, or made contiguous.
+        distinct = tuple(size if right.varies_along(axis) else 1 for axis, size in enumerate(batch))
+        right = right.slice((0,) * right.rank, distinct + right.shape[batch_rank:], (1,) * right.rank)
+        weights = right.array() if 0 not in right.shape else None
+        if weights is not None:
+            right = pack(weights, batch_rank, tiling, steps.machine.lanes(left.dtype))
+        else:
+            right = steps.contiguous_along(right, range(right.rank))
+        zeros = None
+        if any(axis.padded for axis in window):
+            left = left if _short_reach(left) else steps.dense_copy(left)
+            zeros = View.of_array(np.zeros(dims.evaluate(depth * left.strides[-1], {}) + 1, left.dtype))
+        slots = Slots()
+        kernel = Contraction(
+            batch,
+            rows,
+            columns,
+            depth,
+            window,
+            tiling,
+            slots.operand(left),
+            slots.operand(right),
+            weights is not None,
+            slots.operand(zeros) if zeros else None,
+            tail.map(lambda view: _with_flat_rows(view, batch_rank)).bind(slots),
+        )
+        steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape) * depth * taps)
+
+    def _slide(
+        self, op: Conv | Pool, window: tuple[WindowAxis, ...], x: View, weights: View | None, tail: TailViews
+    ) -> None:
+        steps, order, slots = self.steps, channels_last(x.rank), Slots()
+        tail = tail.map(lambda view: view.transpose(order))
+        kernel = Sliding(
+            op.kind if isinstance(op, Pool) else "depthwise",
+            tail.shape,
+            window,
+            tile_width(tail.shape[-2], steps.machine.registers),
+            slots.operand(steps.contiguous_along(x, order).transpose(order)),
+            slots.operand(steps.contiguous_along(weights, range(weights.rank))) if weights else None,
+            tail.bind(slots),
+        )
+        steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)
+
+
+def _short_reach(left: View) -> bool:
+    """Whether a buffer of zeros that stands in for a row of `left` is small."""
+    reach = left.shape[-1] * left.strides[-1]
+    return isinstance(reach, int) and reach >= 0 and (left.strides[-1] == 1 or reach <= 2**22)
+
+
+def _merge_rows(left: View, tail: TailViews, batch_rank: int) -> tuple[View, TailViews]:
+    last = left.rank - 1
+    groups = [*([axis] for axis in range(batch_rank)), range(batch_rank, last), [last]]
+    # The left operand takes part with the result's shape, and then gets its own last axis back.
+    (merged, *views), _ = coalesce([left.slice_axis(last, 0, 1).broadcast(tail.shape), *tail.views], groups)
+    own = replace(merged, shape=(*merged.shape[:-1], left.shape[-1]), strides=(*merged.strides[:-1], left.strides[-1]))
+    return own, TailViews(tail.formula, tuple(views))
+
+
+def _with_flat_rows(view: View, batch_rank: int) -> View:
+    """Adds the axis of flat rows, which serves alone where the view walks the rows with one stride."""
+    rows = range(batch_rank, view.rank - 1)
+    runs = merged_axes([view], rows)
+
+    def strides(old: Shape) -> Shape:
+        if len(runs) > 1:
+            return (*old[:-1], 0, old[-1])
+        return (*old[:batch_rank], *(0 for _ in rows), old[runs[0][1]] if runs else 0, old[-1])
+
+    return view.rearranged((*view.shape[:-1], dims.product(view.shape[batch_rank:-1]), view.shape[-1]), strides)

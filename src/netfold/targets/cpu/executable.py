@@ -1,0 +1,126 @@
+"""Runs a compiled module: a plan for each set of sizes, and one native call for each run."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold.errors import InputError
+from netfold.ir import Array, Dim, TensorType, dims
+from netfold.runtime.arena import aligned_bytes, plan_arena
+from netfold.runtime.executable import PlanInfo, StepInfo
+from netfold.targets.cpu.compiler import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Module
+from netfold.targets.cpu.scheduler import HEADER, MOST_TASKS
+from netfold.targets.cpu.threads import scheduler
+
+_MOST_PLANS = 64
+_LEAST_SHARED_WORK = 10_000  # cycles; waking and meeting another core costs about a tenth of this
+
+
+@dataclass(frozen=True)
+class _Plan:
+    table: Array
+    table_address: int
+    arena_bytes: int
+    output_shapes: tuple[tuple[int, ...], ...]
+    threads: int
+
+
+def _make_plan(
+    module: Module, outputs: Sequence[TensorType], threads: int, sizes: tuple[tuple[str, int], ...]
+) -> _Plan:
+    bound = dict(sizes)
+
+    @functools.cache
+    def value(size: Dim) -> int:
+        return dims.evaluate(size, bound)
+
+    offsets, arena_bytes = plan_arena(module.buffer_lives, [value(size) for size in module.buffer_sizes])
+    words: list[int] = []
+    any_shared = False
+    for call in module.calls:
+        tasks = value(call.tasks)
+        shared = 1 < tasks <= MOST_TASKS and value(call.work) >= _LEAST_SHARED_WORK
+        any_shared |= shared
+        length = HEADER + 2 * len(call.addresses) + len(call.sizes)
+        words += [length, module.library.addresses[call.function], tasks, shared]
+        for address in call.addresses:
+            words += [address.base, value(address.offset) + (0 if address.buffer is None else offsets[address.buffer])]
+        words += map(value, call.sizes)
+    table, shapes = np.array(words, np.int64), tuple(tuple(map(value, output.shape)) for output in outputs)
+    return _Plan(table, table.ctypes.data, arena_bytes, shapes, threads if any_shared else 1)
+
+
+class _Workspace:
+    """What one run has to itself. The arena only grows."""
+
+    def __init__(self, module: Module, arrays: int) -> None:
+        self.fault = (ctypes.c_int64 * 3)()
+        self.bases = (ctypes.c_int64 * (FIRST_INPUT_BASE + arrays + len(module.tables)))()
+        self.bases[FAULT_BASE], self.bases[WEIGHTS_BASE] = ctypes.addressof(self.fault), module.weights.ctypes.data
+        self.bases[FIRST_INPUT_BASE + arrays :] = [table.ctypes.data for table in module.tables]
+        self.address = ctypes.addressof(self.bases)
+        self.arena: Array = np.empty(0, np.uint8)
+
+    def prepare(self, arena_bytes: int, arrays: Sequence[Array]) -> None:
+        if arena_bytes > len(self.arena):
+            self.arena = aligned_bytes(arena_bytes)
+            self.bases[ARENA_BASE] = self.arena.ctypes.data
+        self.bases[FIRST_INPUT_BASE : FIRST_INPUT_BASE + len(arrays)] = [array.ctypes.data for array in arrays]
+
+
+class NativeExecutable:
+    def __init__(self, module: Module, outputs: Sequence[TensorType], threads: int) -> None:
+        self._module, self._outputs, self._scheduler = module, outputs, scheduler()
+        self._plan = functools.lru_cache(_MOST_PLANS)(functools.partial(_make_plan, module, outputs, threads))
+        self._idle: list[_Workspace] = []
+
+    def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[_Plan, _Workspace, list[Array]]:
+        plan = self._plan(tuple(sizes.items()))
+        results = [np.empty(shape, output.dtype) for shape, output in zip(plan.output_shapes, self._outputs)]
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self._module, len(arrays) + len(results))
+        workspace.prepare(plan.arena_bytes, [*arrays, *results])
+        return plan, workspace, results
+
+    def _fault(self, workspace: _Workspace, step: int) -> InputError:
+        _, index, size = workspace.fault
+        origin = self._module.calls[step].origin
+        return InputError(f"the index {index} is out of range for an axis of size {size} in layer {origin!r}")
+
+    def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        plan, workspace, results = self._begin(arrays, sizes)
+        steps = len(self._module.calls)
+        try:
+            finished = self._scheduler.run(plan.table_address, steps, workspace.address, plan.threads)
+            if finished < steps:
+                raise self._fault(workspace, finished)
+        finally:
+            self._idle.append(workspace)
+        return results
+
+    def describe(self, sizes: Mapping[str, int]) -> PlanInfo:
+        steps = (
+            StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes), True) for call in self._module.calls
+        )
+        return PlanInfo(tuple(steps), self._plan(tuple(sizes.items())).arena_bytes)
+
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[tuple[StepInfo, float]]:
+        plan, workspace, _results = self._begin(arrays, sizes)  # the kernels write to them, so they must stay alive
+        seconds, word = [], 0
+        for step in range(len(self._module.calls)):
+            start = time.perf_counter()
+            finished = self._scheduler.run(plan.table_address + 8 * word, 1, workspace.address, plan.threads)
+            seconds.append(time.perf_counter() - start)
+            if not finished:
+                raise self._fault(workspace, step)
+            word += int(plan.table[word])
+        self._idle.append(workspace)
+        return list(zip(self.describe(sizes).steps, seconds))

@@ -1,0 +1,1 @@
+"""Kernel generators. A kernel is a frozen description from which its code follows."""

@@ -1,0 +1,228 @@
+"""The register-tiled microkernel under matmul and every convolution that mixes channels.
+
+result[batch, row, column] = sum over tap and depth of left[batch, row + tap, depth] * right[batch, tap, depth, column]
+
+The rows of a tile are any consecutive output cells, each read through a pointer of its own. A tap in the padding
+points at zeros, so one copy of the inner loop serves the borders too.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from netfold.codegen.function import Odometer
+from netfold.codegen.memory import Lanes, Pointer, Variable
+from netfold.codegen.numbers import Index, Number, dot, minimum, multiply_add
+from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
+from netfold.targets.cpu.kernels.tail import Tail
+from netfold.targets.cpu.kernels.tiling import Tiling
+
+_MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
+_MOST_UNROLLED_DEPTH = 4
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Contraction(Kernel):
+    """The operands' axes are:
+
+    left: [*batch, *rows, depth], where the last row axes are the input cells that `window` maps to.
+    right: [*batch, *taps, depth, column], or if `packed`, [*batch, 1] and then the layout of `packing`.
+    tail: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
+    """
+
+    batch: Shape
+    rows: Shape
+    columns: Dim
+    depth: Dim
+    window: tuple[WindowAxis, ...]
+    tiling: Tiling
+    left: Operand
+    right: Operand
+    packed: bool
+    zeros: Operand | None  # as long as the reach of `left` along the depth
+    tail: Tail
+
+    @property
+    def label(self) -> str:
+        return f"tile {self.tiling.rows}x{self.tiling.columns}"
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.taps for axis in self.window)
+
+    @property
+    def tasks(self) -> Shape:
+        blocks = dims.ceil_divide(dims.product(self.rows), self.tiling.block_rows)
+        return (*self.batch, blocks, dims.ceil_divide(self.columns, self.tiling.columns))
+
+    @property
+    def work(self) -> Dim:
+        return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.tail.cost)) // 16
+
+    def generate(self, frame: Frame) -> None:
+        tiling, lanes = self.tiling, frame.machine.lanes(self.left.dtype)
+        columns, rows = frame.size(self.columns), frame.size(dims.product(self.rows))
+        whole_panels = columns // tiling.columns
+        offsets = range(0, tiling.columns, lanes)
+        with frame.each_task(self.tasks) as (*batch, block, panel):
+            start = block * tiling.block_rows
+            task = _Task(self, frame, batch, start, minimum(start + tiling.block_rows, rows), panel)
+            if isinstance(whole_panels, Number) or whole_panels:
+                with frame.when(panel < whole_panels):
+                    task.emit([(offset, Lanes(lanes)) for offset in offsets])
+            rest = columns - whole_panels * tiling.columns
+            if isinstance(rest, Number) or rest:
+                with frame.when(panel >= whole_panels):
+                    task.emit(
+                        [(at, _lanes_for(rest - at, lanes)) for at in offsets if isinstance(rest, Number) or at < rest]
+                    )
+
+
+def _lanes_for(count: Index, lanes: int) -> Lanes:
+    """Half a vector will do for a short remainder, and on some processors costs half as much."""
+    if isinstance(count, Number):
+        return Lanes(lanes, count)
+    width = lanes // 2 if count <= lanes // 2 and lanes >= 8 else lanes
+    return Lanes(width, count if count < width else None)
+
+
+@dataclass
+class _Task:
+    kernel: Contraction
+    frame: Frame
+    batch: list[Index]
+    start: Index
+    stop: Index
+    panel: Index
+
+    def emit(self, vectors: list[tuple[int, Lanes]]) -> None:
+        """`vectors` are the panel's, each with its first column."""
+        kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.left.dtype
+        depth, step = frame.size(kernel.depth), tiling.block_depth
+        spilled = step is not None or kernel.tail.cost > _MOST_UNROLLED_TAIL
+        sums = frame.stack(dtype, (tiling.block_rows if step else tiling.rows) * tiling.columns * spilled)
+        blocks = dims.evaluate(dims.ceil_divide(kernel.depth, step), {}) if step else 1
+        with frame.loop(0, blocks) as block:
+            first = block * (step or 0)
+            count = minimum(depth - first, step) if step and kernel.depth % step != 0 else step or depth
+            weights = _Weights(self, vectors, block, first)
+            cursor = Odometer(frame, frame.sizes(kernel.rows), self.start)
+            finished = Odometer(frame, frame.sizes(kernel.rows), self.start)
+            with frame.loop(self.start, self.stop, tiling.rows) as row:
+                saved = sums + ((row - self.start) * tiling.columns if step else 0)
+                slots = [[saved + (at * tiling.columns + offset) for offset, _ in vectors] for at in range(tiling.rows)]
+                tile = [[frame.variable(0, dtype, lanes.width) for _, lanes in vectors] for _ in range(tiling.rows)]
+                cells = [(total, slot) for totals, line in zip(tile, slots) for total, slot in zip(totals, line)]
+                with frame.when(block > 0):
+                    for total, slot in cells if step else []:
+                        total.set(slot.load(Lanes(total.get().lanes)))
+                places = self._places(cursor, row)
+                self._multiply(tile, places, weights, first, count)
+                if not spilled:
+                    for place, totals in zip(places, tile):
+                        self._finish(place, vectors, [total.get() for total in totals])
+                else:
+                    for total, slot in cells:
+                        slot.store(total.get(), Lanes(total.get().lanes))
+                    with frame.when(block >= blocks - 1), frame.loop(row, minimum(row + tiling.rows, self.stop)) as at:
+                        line = saved + (at - row) * tiling.columns
+                        totals_now = [(line + offset).load(Lanes(lanes.width)) for offset, lanes in vectors]
+                        self._finish([*finished.coordinates(), at], vectors, totals_now)
+                        finished.advance()
+
+    def _places(self, cursor: Odometer, row: Index) -> list[list[Index]]:
+        """The coordinates and the flat index of the tile's rows. Rows past the end repeat the last one."""
+        whole = dims.product(self.kernel.rows) % self.kernel.tiling.rows == 0
+        places = []
+        for _ in range(self.kernel.tiling.rows):
+            places.append([*cursor.coordinates(), row])
+            step = 1 if whole else (self.frame.number(row) + 1 < self.stop).to(dtypes.INT64)
+            cursor.advance(step)
+            row = row + step
+        return places
+
+    def _multiply(
+        self, tile: list[list[Variable]], places: list[list[Index]], weights: _Weights, first: Index, count: Index
+    ) -> None:
+        kernel, frame = self.kernel, self.frame
+        stride = frame.size(kernel.left.strides[-1])
+        with frame.nest([axis.taps for axis in kernel.window]) as taps:
+            pointers = [self._row_pointer(place[:-1], taps, first) for place in places]
+            start = weights.start(taps)
+
+            def step(index: Index) -> None:
+                right = weights.load(start, index)
+                for totals, pointer in zip(tile, pointers):
+                    left = (pointer + index * stride).load()
+                    for total, vector in zip(totals, right):
+                        total.set(multiply_add(left, vector, total.get()))
+
+            if isinstance(count, int) and count <= _MOST_UNROLLED_DEPTH:
+                for unrolled in range(count):
+                    step(unrolled)
+            else:
+                with frame.loop(0, count) as index:
+                    step(index)
+                    weights.prefetch()
+
+    def _row_pointer(self, outputs: list[Index], taps: list[Index], first: Index) -> Pointer:
+        kernel, frame = self.kernel, self.frame
+        plain = len(outputs) - len(taps)
+        axes = list(zip(kernel.window, outputs[plain:], taps))
+        corner = [axis.cell(frame, output, 0) for axis, output, _ in axes]
+        pointer = frame.pointer(kernel.left, [*self.batch, *outputs[:plain], *corner, first])
+        strides = frame.sizes(kernel.left.strides[len(self.batch) + plain : -1])
+        pointer += dot([tap * axis.dilation for axis, _, tap in axes], strides)
+        if kernel.zeros is None:
+            return pointer
+        cells = [cell + tap * axis.dilation for cell, (axis, _, tap) in zip(corner, axes)]
+        return pointer.unless(~all_inside(frame, kernel.window, cells), frame.pointer(kernel.zeros))
+
+    def _finish(self, place: list[Index], vectors: list[tuple[int, Lanes]], totals: list[Number]) -> None:
+        for (offset, lanes), total in zip(vectors, totals):
+            column = self.panel * self.kernel.tiling.columns + offset
+            with self.frame.when(not isinstance(lanes.used, Number) or lanes.used > 0):
+                self.kernel.tail.emit(self.frame, [*self.batch, *place, column], lanes, total)
+
+
+class _Weights:
+    """The right operand of one task, in one block of the depth."""
+
+    def __init__(self, task: _Task, vectors: list[tuple[int, Lanes]], block: Index, first: Index) -> None:
+        kernel, frame, tiling = task.kernel, task.frame, task.kernel.tiling
+        self.vectors = vectors
+        self.ahead: Variable | None = None
+        if not kernel.packed:
+            taps: list[Index] = [0] * len(kernel.window)
+            self.base = frame.pointer(kernel.right, [*task.batch, *taps, first, task.panel * tiling.columns])
+            *self.tap_strides, self.stride = frame.sizes(kernel.right.strides[len(task.batch) : -1])
+            return
+        depth = dims.evaluate(kernel.depth, {})
+        step = tiling.block_depth or depth
+        width = len(vectors) * frame.machine.lanes(kernel.right.dtype)
+        panel_size = -(-depth // step) * step * kernel.taps * tiling.columns
+        self.vectors = [(offset, Lanes(lanes.width)) for offset, lanes in vectors]  # packing has padded them
+        self.stride = width
+        sizes = [axis.taps for axis in kernel.window]
+        self.tap_strides = [math.prod(sizes[axis + 1 :]) * step * width for axis in range(len(sizes))]
+        block_size = kernel.taps * step * width
+        self.base = frame.pointer(kernel.right, [*task.batch, 0]) + (task.panel * panel_size + block * block_size)
+        # The block that follows in memory is needed next. Each tile of this one fetches its share of it.
+        tiles = tiling.block_rows // tiling.rows
+        self.share = min(-(-width * kernel.right.dtype.itemsize // tiles), _CACHE_LINE)
+        self.ahead = frame.variable((self.base + block_size).address) if tiles > 1 else None
+
+    def start(self, taps: list[Index]) -> Pointer:
+        return self.base + dot(taps, self.tap_strides)
+
+    def load(self, start: Pointer, index: Index) -> list[Number]:
+        return [(start + index * self.stride + offset).load(lanes) for offset, lanes in self.vectors]
+
+    def prefetch(self) -> None:
+        if self.ahead:
+            Pointer.at(self.ahead.get(), dtypes.UINT8).prefetch(level=2)
+            self.ahead.set(self.ahead.get() + self.share)

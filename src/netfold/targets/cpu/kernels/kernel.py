@@ -1,0 +1,156 @@
+"""What all kernels share: their arguments, their tasks, and access to strided operands.
+
+A kernel is called as `kernel(arguments, bases, first task, last task + 1)`. `arguments` holds a base's number and a
+byte offset for each pointer, and then the symbolic sizes. `bases[0]` is the address of the run's fault record.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from netfold.codegen import halves
+from netfold.codegen.function import Function, Odometer
+from netfold.codegen.machine import Machine
+from netfold.codegen.memory import SCALAR, Lanes, Pointer
+from netfold.codegen.numbers import Index, Number, dot
+from netfold.ir import Dim, DType, Expr, Shape, dims, dtypes
+from netfold.ir.op import map_sizes
+from netfold.lowering.views import View
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A view as a kernel sees it: pointer number `slot`, strides, and each lookup's indices and stride."""
+
+    slot: int
+    dtype: DType
+    strides: Shape
+    lookups: tuple[tuple[Operand, Dim], ...] = ()
+
+    def varies_along(self, axis: int) -> bool:
+        return self.strides[axis] != 0 or any(indices.varies_along(axis) for indices, _ in self.lookups)
+
+
+class Slots:
+    """Collects the views of one call, in the order of the kernel's pointers."""
+
+    def __init__(self) -> None:
+        self.views: list[View] = []
+
+    def operand(self, view: View) -> Operand:
+        self.views.append(view)
+        slot = len(self.views) - 1
+        return Operand(
+            slot, view.dtype, view.strides, tuple((self.operand(at.indices), at.stride) for at in view.lookups)
+        )
+
+
+@dataclass(frozen=True)
+class Kernel:
+    @property
+    def tasks(self) -> Shape:
+        """The grid of tasks, which may run in any order and at the same time."""
+        raise NotImplementedError
+
+    @property
+    def work(self) -> Dim:
+        """About how many cycles one core needs."""
+        raise NotImplementedError
+
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
+    def generate(self, frame: Frame) -> None:
+        raise NotImplementedError
+
+
+def generalise(kernel: Kernel) -> tuple[Kernel, tuple[Dim, ...]]:
+    """The kernel with a numbered argument in place of each symbolic size, and those sizes."""
+    sizes: dict[Dim, int] = {}
+    general = map_sizes(kernel, lambda size: dims.symbol(f"size{sizes.setdefault(size, len(sizes))}"))
+    return general, tuple(sizes)
+
+
+class Frame(Function):
+    """The function of a generalised kernel, with its arguments loaded."""
+
+    def __init__(self, name: str, machine: Machine, fast_math: bool, pointers: int, sizes: int) -> None:
+        super().__init__(name, 4, machine)
+        self.fast_math = fast_math
+        arguments, self._bases = (Pointer.at(address, dtypes.INT64) for address in self.parameters[:2])
+        self._addresses = [
+            (self._bases + (arguments + 2 * slot).load()).load() + (arguments + 2 * slot + 1).load()
+            for slot in range(pointers)
+        ]
+        self._sizes = {f"size{index}": (arguments + 2 * pointers + index).load() for index in range(sizes)}
+
+    def size(self, size: Dim) -> Index:
+        """An argument, or sums, products and quotients of counts that are arguments."""
+        if not isinstance(size, Expr):
+            return size
+        total: Index = 0
+        for monomial, factor in size.terms.items():
+            term: Index = factor
+            for atom in monomial:
+                if isinstance(atom, dims.Symbol):
+                    term = term * self._sizes[atom.name]
+                else:
+                    assert atom.function == "floordiv"
+                    term = term * (self.number(self.size(atom.left)) // self.size(atom.right))
+            total = total + term
+        return total
+
+    def sizes(self, shape: Shape) -> list[Index]:
+        return [self.size(size) for size in shape]
+
+    @contextmanager
+    def each_task(self, grid: Shape) -> Iterator[list[Index]]:
+        first, stop = self.parameters[2:]
+        odometer = Odometer(self, self.sizes(grid), first)
+        with self.loop(first, stop):
+            yield odometer.coordinates()
+            odometer.advance()
+
+    def fail(self, *details: Index) -> None:
+        """Stops the run after this step. The record is a flag and two numbers for the message."""
+        record = Pointer.at(self._bases.load(), dtypes.INT64)
+        for place, detail in enumerate((1, *details)):
+            (record + place).store(detail)
+
+    def pointer(self, operand: Operand, coordinates: Sequence[Index] | None = None) -> Pointer:
+        """bool is stored as a byte, and a 16-bit float as its bits."""
+        dtype = operand.dtype
+        stored = dtypes.UINT8 if dtype == dtypes.BOOL else halves.BITS if dtypes.is_half(dtype) else dtype
+        start = Pointer.at(self._addresses[operand.slot], stored)
+        return start if coordinates is None else start + dot(coordinates, self.sizes(operand.strides))
+
+    def _locate(self, operand: Operand, coordinates: Sequence[Index], axis: int, lanes: Lanes) -> Pointer:
+        pointer, step = self.pointer(operand, coordinates), operand.strides[axis]
+        spread: Index = 0
+        for indices, stride in operand.lookups:
+            index = self.load(indices, coordinates, axis, lanes).to(dtypes.INT64)
+            if index.lanes == 1:
+                pointer += index * self.size(stride)
+            else:
+                spread = spread + index * self.size(stride)
+        if lanes.width > 1 and (isinstance(spread, Number) or step != 1):
+            return pointer + (spread + lanes.positions(self.text) * self.size(step))
+        return pointer
+
+    def load(self, operand: Operand, coordinates: Sequence[Index], axis: int = -1, lanes: Lanes = SCALAR) -> Number:
+        """A vector along `axis`, or a scalar where the operand does not vary along it. 16-bit floats are widened."""
+        lanes = lanes if operand.varies_along(axis) else SCALAR
+        stored = self._locate(operand, coordinates, axis, lanes).load(lanes)
+        return halves.widen(stored, operand.dtype) if dtypes.is_half(operand.dtype) else stored.to(operand.dtype)
+
+    def store(self, operand: Operand, coordinates: Sequence[Index], axis: int, lanes: Lanes, item: Number) -> None:
+        pointer = self._locate(operand, coordinates, axis, lanes)
+        stored = halves.narrow(item, operand.dtype) if dtypes.is_half(operand.dtype) else item.to(pointer.dtype)
+        pointer.store(stored, lanes)
+
+
+def compute_type(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype

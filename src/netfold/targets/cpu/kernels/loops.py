@@ -1,0 +1,95 @@
+"""Kernels without a reduction: fused elementwise regions, copies and gathers, and the sources of indices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netfold.codegen.memory import SCALAR
+from netfold.codegen.numbers import Index, minimum, select
+from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.lowering.views import coalesce
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand, Slots
+from netfold.targets.cpu.kernels.tail import Tail, TailViews
+
+_TASK_ELEMENTS = 2048
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    """Walks the result in memory order. A task is a stretch of its innermost axis."""
+
+    shape: Shape
+    tail: Tail
+
+    @staticmethod
+    def of(tail: TailViews, slots: Slots) -> Map:
+        views, _ = coalesce(tail.views, [tail.views[0].order()])
+        return Map(views[0].shape, TailViews(tail.formula, tuple(views)).bind(slots))
+
+    @property
+    def tasks(self) -> Shape:
+        return (*self.shape[:-1], dims.ceil_divide(self.shape[-1], _TASK_ELEMENTS))
+
+    @property
+    def work(self) -> Dim:
+        return dims.product(self.shape) * (self.tail.cost + 2) // 8
+
+    def generate(self, frame: Frame) -> None:
+        length = frame.size(self.shape[-1])
+        with frame.each_task(self.tasks) as (*outer, stretch):
+            start = stretch * _TASK_ELEMENTS
+            count: Index = minimum(length - start, _TASK_ELEMENTS)
+            for position, lanes in frame.vectors(start, count, frame.machine.lanes(dtypes.FLOAT32)):
+                self.tail.emit(frame, [*outer, position], lanes)
+
+
+@dataclass(frozen=True)
+class _Serial(Kernel):
+    """One task that fills a dense `result`."""
+
+    result: Operand
+
+    @property
+    def tasks(self) -> Shape:
+        return (1,)
+
+    @property
+    def work(self) -> Dim:
+        return 0
+
+
+@dataclass(frozen=True)
+class Count(_Serial):
+    length: Dim
+
+    def generate(self, frame: Frame) -> None:
+        with frame.loop(0, frame.size(self.length)) as index:
+            (frame.pointer(self.result) + index).store(index)
+
+
+@dataclass(frozen=True)
+class WriteSizes(_Serial):
+    elements: Shape
+
+    def generate(self, frame: Frame) -> None:
+        for index, size in enumerate(frame.sizes(self.elements)):
+            (frame.pointer(self.result) + index).store(frame.number(size).to(self.result.dtype))
+
+
+@dataclass(frozen=True)
+class CheckIndices(_Serial):
+    """Counts negative indices from the end, and fails the run at one that is out of range, before any is used."""
+
+    indices: Operand
+    shape: Shape
+    limit: Dim
+
+    def generate(self, frame: Frame) -> None:
+        limit = frame.size(self.limit)
+        with frame.nest(frame.sizes(self.shape)) as coordinates:
+            given = frame.load(self.indices, coordinates).to(dtypes.INT64)
+            index = select(given < 0, given + limit, given) if self.indices.dtype.kind == "i" else given
+            with frame.when(~index.within(limit)):
+                frame.fail(given, limit)
+                frame.leave(0)
+            frame.store(self.result, coordinates, -1, SCALAR, index)

@@ -1,0 +1,137 @@
+"""Depthwise convolution and pooling: a window slides over each channel alone, with vectors along the channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from netfold.codegen.memory import Lanes, Pointer, Variable
+from netfold.codegen.numbers import Index, Number, dot, maximum, minimum, multiply_add
+from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.targets.cpu.kernels.tail import Tail
+
+_MOST_UNROLLED_TAPS = 15
+
+
+@dataclass(frozen=True)
+class WindowAxis:
+    """Tap `t` of output `o` reads cell `o * stride - before + t * dilation`, if that is from 0 to `size - 1`."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: Dim
+    size: Dim
+    padded: bool  # False where every tap is known to be inside
+    counted: tuple[Dim, Dim] = (0, 0)  # the padding that an average counts
+
+    def cell(self, frame: Frame, output: Index, tap: Index) -> Number:
+        return frame.number(output * self.stride - frame.size(self.before) + tap * self.dilation)
+
+    def counted_taps(self, frame: Frame, output: Index) -> Index:
+        if not self.padded:
+            return self.taps
+        start, (before, after) = self.cell(frame, output, 0), frame.sizes(self.counted)
+
+        def taps_below(cell: Index) -> Number:
+            return minimum((maximum(cell - start, 0) + (self.dilation - 1)) // self.dilation, self.taps)
+
+        return taps_below(frame.size(self.size) + after) - taps_below(-before)
+
+
+def all_inside(frame: Frame, axes: Sequence[WindowAxis], cells: Sequence[Number]) -> Number:
+    inside = frame.number(True, dtypes.BOOL)
+    for axis, cell in zip(axes, cells):
+        inside = inside & cell.within(frame.size(axis.size)) if axis.padded else inside
+    return inside
+
+
+def tile_width(width: Dim, registers: int) -> int:
+    """The outputs along the last axis that one tile holds: enough to hide latency, and with the least left over."""
+    most = 8 if registers >= 32 else 6
+    if not isinstance(width, int):
+        return most
+    return min(range(most, 3, -1), key=lambda tile: -(-width // tile) * (tile + 2)) if width > most else width
+
+
+@dataclass(frozen=True)
+class Sliding(Kernel):
+    """Operands are indexed [batch, *spatial, channel], and `weights` [*window, channel]. A task is one tile."""
+
+    kind: Literal["depthwise", "max", "average"]
+    shape: Shape
+    axes: tuple[WindowAxis, ...]
+    tile: int
+    source: Operand
+    weights: Operand | None
+    tail: Tail
+
+    @property
+    def label(self) -> str:
+        return "depthwise" if self.weights else "pool"
+
+    @property
+    def tasks(self) -> Shape:
+        return (*self.shape[:-2], dims.ceil_divide(self.shape[-2], self.tile))
+
+    @property
+    def work(self) -> Dim:
+        return dims.product(self.shape) * (dims.product(axis.taps for axis in self.axes) + self.tail.cost) // 8
+
+    def generate(self, frame: Frame) -> None:
+        dtype = self.source.dtype
+        width = frame.machine.lanes(dtype)
+        identity = dtypes.lowest(dtype) if self.kind == "max" else 0
+        padding = frame.stack(dtype, width)  # what a tap outside the input reads
+        padding.store(identity, Lanes(width))
+        with frame.each_task(self.tasks) as (*outer, tile):
+            first = tile * self.tile
+            for channel, lanes in frame.vectors(0, frame.size(self.shape[-1]), width):
+                totals = [frame.variable(identity, dtype, width) for _ in range(self.tile)]
+                self._accumulate(frame, [*outer, first, channel], lanes, totals, padding)
+                for offset, total in enumerate(totals):
+                    whole = self.shape[-2] % self.tile == 0 or offset == 0
+                    with frame.when(whole or first + offset < frame.size(self.shape[-2])):
+                        self._finish(frame, [*outer, first + offset, channel], lanes, total.get())
+
+    def _accumulate(
+        self, frame: Frame, at: list[Index], lanes: Lanes, totals: list[Variable], padding: Pointer
+    ) -> None:
+        """Loads each input column once, and adds it to every output of the tile whose window covers it."""
+        batch, *outputs, channel = at
+        last = self.axes[-1]
+        unrolled = last.taps if last.taps <= _MOST_UNROLLED_TAPS else 1
+        columns: dict[int, list[tuple[int, int]]] = {}
+        for output in range(self.tile):
+            for tap in range(unrolled):
+                columns.setdefault(output * last.stride + tap * last.dilation, []).append((output, tap))
+        with frame.nest([*(axis.taps for axis in self.axes[:-1]), last.taps // unrolled]) as taps:
+            cells = [axis.cell(frame, output, tap) for axis, output, tap in zip(self.axes, outputs, taps)]
+            with frame.when(all_inside(frame, self.axes[:-1], cells)):
+                row = frame.pointer(self.source, [batch, *cells, channel])
+                weights = [
+                    frame.load(self.weights, [*taps[:-1], taps[-1] + tap, channel], -1, lanes)
+                    for tap in range(unrolled)
+                    if self.weights
+                ]
+                for column, uses in sorted(columns.items()):
+                    pointer = row + dot([column], frame.sizes(self.source.strides[-2:-1]))
+                    if last.padded or self.shape[-2] % self.tile != 0:
+                        pointer = pointer.unless(~(cells[-1] + column).within(frame.size(last.size)), padding)
+                    x = pointer.load(lanes)
+                    for output, tap in uses:
+                        total = totals[output].get()
+                        if weights:
+                            totals[output].set(multiply_add(x, weights[tap], total))
+                        else:
+                            totals[output].set(maximum(total, x) if self.kind == "max" else total + x)
+
+    def _finish(self, frame: Frame, at: list[Index], lanes: Lanes, total: Number) -> None:
+        if self.kind == "average":
+            count: Index = 1
+            for axis, output in zip(self.axes, at[1:-1]):
+                count = count * axis.counted_taps(frame, output)
+            total = total / frame.number(count).to(total.dtype)
+        self.tail.emit(frame, at, lanes, total)

@@ -1,0 +1,75 @@
+"""Chooses the register tile and the cache blocks of a contraction from the machine's description."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netfold.codegen.machine import Machine
+from netfold.ir import Dim, DType
+from netfold.lowering.views import estimate
+
+_MOST_TILE_ROWS = 8  # each row needs a pointer in a general register
+_MOST_BLOCK_ROWS = 256
+_LATENCY = 8  # independent multiply-adds that keep two pipelines full
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile of `rows` by `columns` sums stays in registers.
+
+    A task covers `block_rows` rows of one panel of `columns` columns, and takes the depth `block_depth` at a time.
+    None is all of it.
+    """
+
+    rows: int
+    columns: int
+    block_rows: int
+    block_depth: int | None
+
+
+def _ceil(count: int, part: int) -> int:
+    return -(-count // part)
+
+
+def _even_part(count: int, most: int, multiple: int) -> int:
+    """The size of equal parts of `count` that are about `most` at most, rounded up to a multiple."""
+    return _ceil(_ceil(count, _ceil(count, max(most, 1))), multiple) * multiple
+
+
+def _register_tile(rows: Dim, vectors: int, machine: Machine) -> tuple[int, int]:
+    def step_cycles(height: int, width: int) -> float:
+        loads = height + 2 * width  # weights come from the second-level cache
+        return max(height * width, loads, _LATENCY) + 0.1 * loads + 1 if width else 0
+
+    def cycles(tile: tuple[int, int]) -> float:
+        height, width = tile
+        tiles = _ceil(rows, height) if isinstance(rows, int) else 1 / height
+        return tiles * (vectors // width * step_cycles(height, width) + step_cycles(height, vectors % width))
+
+    spare = 1 if machine.fused_multiply_add else 2
+    candidates = [
+        (height, width)
+        for height in range(1, _MOST_TILE_ROWS + 1)
+        for width in range(1, min(vectors, 4 if height > 2 else 8) + 1)
+        if height * width + width + spare <= machine.registers and height * width <= machine.registers * 3 // 4
+    ]
+    return min(candidates, key=cycles)
+
+
+def choose_tiling(
+    rows: Dim, columns: Dim, depth: Dim, taps: int, batch: Dim, dtype: DType, machine: Machine, threads: int
+) -> Tiling:
+    lanes = machine.lanes(dtype)
+    height, vectors = _register_tile(rows, max(_ceil(estimate(columns), lanes), 1), machine)
+    width, cached = vectors * lanes, machine.level2_bytes // 4 // dtype.itemsize
+    block_depth = None
+    if isinstance(depth, int) and depth * taps * width > cached and not (isinstance(rows, int) and rows <= height):
+        block_depth = _even_part(depth, cached // (taps * width), lanes)
+    # Weights that stay in cache allow short blocks, which keep the input there too. Others must serve many rows.
+    resident = estimate(depth * columns) * taps <= cached
+    most = 8 * height if resident else _MOST_BLOCK_ROWS
+    if isinstance(rows, int):
+        other_tasks = estimate(batch) * _ceil(estimate(columns), width)
+        most = min(most, _ceil(rows, _ceil(4 * threads, other_tasks))) if threads > 1 else most
+        return Tiling(height, width, _even_part(rows, most, height), block_depth)
+    return Tiling(height, width, most // height * height, block_depth)

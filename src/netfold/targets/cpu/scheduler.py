@@ -1,0 +1,124 @@
+"""The step runner and the thread pool, written in the kernel language over pthreads.
+
+A step table is a run of int64 records: [record length, kernel address, tasks, may be shared, *kernel arguments].
+
+The caller publishes a step by storing its range of tasks in one word. It claims tasks from the front and the workers
+from the back, so that from layer to layer a core tends to meet the data that it wrote. A claim takes a share of what
+is left, and the caller waits for tasks rather than for threads, so a descheduled worker delays little.
+"""
+
+from __future__ import annotations
+
+from netfold.codegen.function import Function
+from netfold.codegen.machine import Machine
+from netfold.codegen.memory import Pointer
+from netfold.codegen.numbers import Number, maximum
+from netfold.ir.dtypes import INT64
+
+HEADER = 4
+MOST_TASKS = 2**31 - 1
+
+# Words of a pool. Those that are written during a step have a cache line each.
+_RANGE, _DONE, _STEP, _BASES, _THREADS, _ACTIVE, _SLEEPERS, _MUTEX, _WAKE = 0, 16, 32, 33, 34, 48, 49, 64, 80
+POOL_WORDS = 96
+
+_SPINS_BEFORE_YIELD = 256
+_SPINS_BEFORE_SLEEP = 2048  # some tens of microseconds, in case another run follows at once
+
+
+def _claim_tasks(f: Function, pool: Pointer, from_front: bool) -> None:
+    """Runs tasks of the published step until none is left to claim."""
+    word = f.variable((pool + _RANGE).atomic_load())
+    with f.repeat_while(lambda: (word.get() >> 32) < (word.get() & MOST_TASKS)):
+        low, high = word.get() >> 32, word.get() & MOST_TASKS
+        count = maximum((high - low) // (2 * (pool + _THREADS).load()), 1)
+        rest = word.get() + (count << 32) if from_front else word.get() - count
+        with f.when((pool + _RANGE).compare_and_swap(word.get(), rest)):
+            # The step is read after the claim, which keeps the caller from moving on.
+            step, first = Pointer.at((pool + _STEP).load(), INT64), low if from_front else high - count
+            f.call_address((step + 1).load(), (step + HEADER).address, (pool + _BASES).load(), first, first + count)
+            (pool + _DONE).atomic_add(count)
+        word.set((pool + _RANGE).atomic_load())
+
+
+def _pause(f: Function, spins: Number) -> None:
+    f.spin_hint()
+    with f.when((spins & (_SPINS_BEFORE_YIELD - 1)).equal(_SPINS_BEFORE_YIELD - 1)):
+        f.call("sched_yield")
+
+
+def _worker(machine: Machine) -> Function:
+    f = Function("netfold_worker", 1, machine)
+    pool, spins, idle = Pointer.at(f.parameters[0], INT64), f.variable(0), f.variable(0)
+    with f.repeat_while(lambda: True):
+        _claim_tasks(f, pool, from_front=False)
+        spins.set(spins.get() + 1)
+        _pause(f, spins.get())
+        idle.set((idle.get() + 1) * (1 - (pool + _ACTIVE).atomic_load()))
+        with f.when(idle.get() > _SPINS_BEFORE_SLEEP):
+            f.call("pthread_mutex_lock", (pool + _MUTEX).address)
+            (pool + _SLEEPERS).atomic_add(1)
+            with f.repeat_while(lambda: (pool + _ACTIVE).atomic_load().equal(0)):
+                f.call("pthread_cond_wait", (pool + _WAKE).address, (pool + _MUTEX).address)
+            (pool + _SLEEPERS).atomic_add(-1)
+            f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
+            idle.set(0)
+    return f
+
+
+def _start(machine: Machine) -> Function:
+    """start(zeroed pool, threads, the worker's address). A thread that cannot start leaves its share to the others."""
+    f = Function("netfold_start", 3, machine)
+    address, threads, worker = f.parameters
+    pool, handle = Pointer.at(address, INT64), f.stack(INT64, 1)
+    (pool + _THREADS).store(threads)
+    f.call("pthread_mutex_init", (pool + _MUTEX).address, 0)
+    f.call("pthread_cond_init", (pool + _WAKE).address, 0)
+    with f.loop(1, threads), f.when(f.call("pthread_create", handle.address, 0, worker, address).equal(0)):
+        f.call("pthread_detach", handle.load())
+    return f
+
+
+def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Number) -> None:
+    with f.when((pool + _ACTIVE).atomic_load().equal(0)):
+        (pool + _ACTIVE).atomic_store(1)
+        with f.when((pool + _SLEEPERS).atomic_load() > 0):
+            f.call("pthread_mutex_lock", (pool + _MUTEX).address)
+            f.call("pthread_cond_broadcast", (pool + _WAKE).address)
+            f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
+    (pool + _STEP).store(step.address)
+    (pool + _BASES).store(bases)
+    (pool + _DONE).store(0)
+    (pool + _RANGE).atomic_store(tasks)
+    _claim_tasks(f, pool, from_front=True)
+    spins = f.variable(0)
+    with f.repeat_while(lambda: (pool + _DONE).atomic_load() < tasks):
+        spins.set(spins.get() + 1)
+        _pause(f, spins.get())
+
+
+def _run(machine: Machine) -> Function:
+    """run(table, steps, bases, pool or 0) gives the number of steps that ended without a fault."""
+    f = Function("netfold_run", 4, machine)
+    table, count, bases, address = f.parameters
+    pool, fault = Pointer.at(address, INT64), Pointer.at(Pointer.at(bases, INT64).load(), INT64)
+    record, finished = f.variable(table), f.variable(0)
+    fault.store(0)
+    with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
+        step = Pointer.at(record.get(), INT64)
+        tasks = (step + 2).load()
+        shared = (step + 3).load().unequal(0) & address.unequal(0)
+        with f.when(shared):
+            _share(f, pool, step, bases, tasks)
+        with f.when(~shared & (tasks > 0)):
+            f.call_address((step + 1).load(), (step + HEADER).address, bases, 0, tasks)
+        record.set((step + step.load()).address)
+        finished.set(finished.get() + 1 - fault.load())
+    with f.when(address.unequal(0)):
+        (pool + _ACTIVE).atomic_store(0)
+    f.leave(finished.get())
+    return f
+
+
+def scheduler_functions(machine: Machine) -> list[Function]:
+    return [_worker(machine), _start(machine), _run(machine)]

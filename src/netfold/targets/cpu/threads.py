@@ -1,0 +1,59 @@
+"""The process's one copy of the scheduler, and its pools of worker threads."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable
+
+from netfold.codegen.llvm.objects import Library, compile_object
+from netfold.codegen.machine import current_machine
+from netfold.runtime.arena import aligned
+from netfold.targets.cpu.scheduler import POOL_WORDS, scheduler_functions
+
+
+def native_function(address: int, parameters: int) -> Callable[..., int]:
+    """Calling it releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
+
+
+class Scheduler:
+    """Programs share pools, and each run has one to itself. Workers live until the process ends, as does their code."""
+
+    def __init__(self) -> None:
+        machine = current_machine()
+        texts = [function.text for function in scheduler_functions(machine)]
+        library = Library({text.name: compile_object(text.source(), machine.processor) for text in texts})
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # a worker may still be spinning while Python exits
+        self._worker = library.addresses["netfold_worker"]
+        self._start = native_function(library.addresses["netfold_start"], 3)
+        self._run = native_function(library.addresses["netfold_run"], 4)
+        self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        os.register_at_fork(after_in_child=self._idle.clear)  # a child has none of the workers
+
+    def _new_pool(self, threads: int) -> int:
+        memory = ctypes.create_string_buffer(8 * POOL_WORDS + 64)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+        pool = aligned(ctypes.addressof(memory))
+        self._start(pool, threads, self._worker)
+        return pool
+
+    def run(self, table: int, steps: int, bases: int, threads: int) -> int:
+        """The number of steps that ended without a fault."""
+        if threads == 1:
+            return self._run(table, steps, bases, 0)
+        try:
+            pool = self._idle[threads].pop()
+        except IndexError:
+            pool = self._new_pool(threads)
+        try:
+            return self._run(table, steps, bases, pool)
+        finally:
+            self._idle[threads].append(pool)
+
+
+@functools.cache
+def scheduler() -> Scheduler:
+    return Scheduler()
