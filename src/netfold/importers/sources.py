@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -47,7 +46,10 @@ def checked_source(source: Source) -> CheckedSource:
         path = Path(os.path.expanduser(source))
         _refuse_other_content(_head(path), str(path))
         return path
-    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+
+    import onnx
+
+    if isinstance(source, onnx.ModelProto):
         return source
     raise ModelError(f"a model must be a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
 
