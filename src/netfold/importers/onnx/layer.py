@@ -111,8 +111,9 @@ def _checked_attributes(node: NodeProto, schema: OpSchema) -> dict[str, Attribut
     for name, attribute in given.items():
         if name not in formals:
             raise ModelError(f"it has the attribute {name!r}, which this opset does not define")
-        if attribute.type != formals[name].type.value:
-            raise ModelError(f"its attribute {name!r} must have the type {formals[name].type.name}")
+        formal_type: Any = formals[name].type
+        if attribute.type != formal_type.value:
+            raise ModelError(f"its attribute {name!r} must have the type {formal_type.name}")
     for name, formal in formals.items():
         if formal.required and name not in given:
             raise ModelError(f"it lacks the attribute {name!r}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from netfold.errors import GraphError, ModelError, NetfoldError, OptionError, UnsupportedError
 from netfold.importers.onnx import signature, topology

@@ -28,7 +28,7 @@ def _clamped(b: GraphBuilder, index: Dim, size: Dim, low: Dim, high: Dim) -> Dim
         return high if index > 0 else dims.minimum(low, high)
     if index != 0 and dims.provably_at_most(index, 0):
         b.guard(Guard(index, "<=", -1, "this bound of a slice must count from the end"))
-        return dims.minimum(dims.maximum(index + size, low), high) if high != size else dims.maximum(index + size, low)
+        return dims.minimum(dims.maximum(index + size, low), high)
     b.guard(Guard(0, "<=", index, "this bound of a slice must count from the front"))
     return dims.minimum(index, high)
 

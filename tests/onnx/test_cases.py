@@ -1,0 +1,69 @@
+"""`ref` against ONNX Runtime or NumPy, and `cpu` against `ref`, on every case of the suite."""
+
+import onnxruntime
+import pytest
+
+import netfold as nf
+from netfold.importers.onnx.converters import CONVERTERS
+from netfold.ir.verifier import verify_graph
+from tests.cases import CASES, quick_cut
+from tests.cases.building import assert_same
+
+STRETCHABLE = [name for name, case in CASES.items() if case.stretch]
+GROWTHS = (0, 1, 2, 5)
+both_sizings = pytest.mark.parametrize("sizing", ["fixed", "symbolic"])
+
+
+def onnx_runtime(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def sized(name, sizing):
+    return CASES[name].symbolic() if sizing == "symbolic" else CASES[name]
+
+
+def results(program, feeds):
+    return list(program.run(feeds).values())
+
+
+@both_sizings
+@pytest.mark.parametrize("name", CASES)
+def test_ref_gives_the_expected_results(name, sizing):
+    case = sized(name, sizing)
+    graph = nf.load(case.model)
+    verify_graph(graph)
+    expected = case.expected or onnx_runtime(CASES[name].model).run(None, case.feeds)
+    assert_same(results(nf.compile(graph, "ref"), case.feeds), expected)
+    if sizing == "fixed":
+        assert [(output.dtype, output.shape) for output in graph.outputs] == [(y.dtype, y.shape) for y in expected]
+
+
+@pytest.mark.parametrize("name", STRETCHABLE)
+def test_ref_follows_other_sizes(name):
+    case = CASES[name].stretchable()
+    program, session = nf.compile(case.model, "ref"), onnx_runtime(case.model)
+    for feeds in map(case.stretched_feeds, GROWTHS):
+        assert_same(results(program, feeds), session.run(None, feeds))
+
+
+@both_sizings
+@pytest.mark.parametrize("name", quick_cut(CASES))
+def test_cpu_gives_the_same_results(name, sizing):
+    case = sized(name, sizing)
+    graph = nf.load(case.model)
+    assert_same(results(nf.compile(graph, "cpu"), case.feeds), results(nf.compile(graph, "ref"), case.feeds))
+
+
+@pytest.mark.parametrize("name", quick_cut(STRETCHABLE))
+def test_cpu_follows_other_sizes(name):
+    case = CASES[name].stretchable()
+    program, reference = nf.compile(case.model, "cpu"), nf.compile(case.model, "ref")
+    for feeds in map(case.stretched_feeds, GROWTHS):
+        assert_same(results(program, feeds), results(reference, feeds))
+
+
+def test_every_op_has_a_case():
+    assert {node.op_type for case in CASES.values() for node in case.model.graph.node} == set(CONVERTERS)
