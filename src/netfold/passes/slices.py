@@ -11,7 +11,7 @@ from netfold.ops.constants import constant_array
 from netfold.passes.patterns import Concat, Gather, Slice, constant, x
 from netfold.rewrite import Outcome, Readers, decline, rule
 
-_WIDEST_CONCAT = 64  # operands; without a limit, flattening a long chain takes quadratic time
+_WIDEST_CONCAT = 64  # operands; without a limit, long chains and many slices would take quadratic time
 
 
 @rule(Slice(x).bind("cut"), priority=3)
@@ -32,7 +32,7 @@ def merge_slices(b: GraphBuilder, x: Value, inner: ops.Slice, outer: ops.Slice) 
 def slice_one_concat_operand(b: GraphBuilder, joined: Value, concat: ops.Concat, cut: ops.Slice) -> Outcome:
     axis = concat.axis
     start, span = cut.starts[axis], (cut.shape[axis] - 1) * cut.steps[axis]
-    for part in joined.operands:
+    for part in joined.operands[:_WIDEST_CONCAT]:
         if all(
             dims.provably_at_most(0, at) and dims.provably_at_most(at + 1, part.shape[axis])
             for at in (start, start + span)
