@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netfold as nf
-from netfold import ops, settings
+from netfold import ops
 from netfold.codegen.machine import runnable_instruction_sets
 from netfold.ir import symbol
 from netfold.ir.text import format_graph
@@ -21,12 +21,6 @@ EXACT = {"add", "sub", "mul", "div", "sqrt", "neg", "abs", "floor", "ceil", "tru
 
 def quick_cut(items, count):
     return [*items[:count], *(pytest.param(item, marks=pytest.mark.full) for item in items[count:])]
-
-
-@pytest.fixture(params=runnable_instruction_sets())
-def instruction_set(request, monkeypatch):
-    monkeypatch.setenv(settings.INSTRUCTION_SET.variable, request.param)
-    return request.param
 
 
 @pytest.mark.parametrize("seed", quick_cut(range(24), 3))

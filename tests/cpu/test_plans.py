@@ -1,0 +1,106 @@
+"""What the cpu target makes of typical blocks. Counting steps catches a lost fusion without a clock."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import netfold as nf
+from netfold import ops
+from netfold.ir import symbol
+from netfold.runtime.arena import plan_arena
+from netfold.targets.cpu import compiler
+from netfold.verification.comparison import compare_outputs
+from netfold.verification.samples import complete_feeds
+
+RANDOM = np.random.default_rng(0)
+
+
+def weights(b, *shape):
+    return b.constant(RANDOM.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[1:]))))
+
+
+def conv(b, x, channels, window=1, activation=None, groups=1, stride=1):
+    op = ops.Conv((stride, stride), (1, 1), ((window // 2,) * 2,) * 2, groups)
+    y = b.emit(op, x, weights(b, channels, x.shape[1] // groups, window, window))
+    y = b.add(y, weights(b, channels, 1, 1))
+    return b.emit(ops.Activation(activation), y) if activation else y
+
+
+def dense(b, x, size):
+    return b.add(b.matmul(x, weights(b, x.shape[-1], size)), weights(b, size))
+
+
+def steps_of(b, y):
+    graph = b.finish({"y": y})
+    program, feeds = nf.compile(graph, threads=1), complete_feeds(graph)
+    assert all(part.ok for part in compare_outputs(program.run(feeds), nf.compile(graph, "ref").run(feeds)))
+    return [step.kernel for step in program.describe(feeds).steps]
+
+
+@pytest.fixture(params=["fixed", "free"])
+def image(request):
+    b, free = ops.GraphBuilder(), request.param == "free"
+    return b, b.input("x", np.float32, (symbol("n"), 3, symbol("h"), symbol("w")) if free else (1, 3, 10, 12))
+
+
+def pooled(b, x):
+    return b.reduce("mean", x, [2, 3], keep_axes=False)
+
+
+def test_a_residual_block_is_one_step_for_each_convolution(image):
+    b, x = image
+    x = conv(b, x, 32, 3, "relu")
+    y = b.add(conv(b, conv(b, conv(b, x, 48, 1, "relu"), 48, 3, "relu", groups=48), 32), x)
+    expected = ["conv+add+relu"] * 3 + ["conv+add+add+relu", "reduce_mean"]
+    assert steps_of(b, pooled(b, b.emit(ops.Activation("relu"), y))) == expected
+
+
+def test_concats_and_channel_splits_copy_nothing(image):
+    b, x = image
+    x = conv(b, x, 32, 3, "silu")
+    halves = [b.slice_axis(x, 1, start, 16) for start in (0, 16)]
+    y = b.concat([x, conv(b, halves[0], 8), conv(b, halves[1], 24)], 1)
+    steps = steps_of(b, pooled(b, conv(b, y, 16)))
+    assert len(steps) == 5 and "copy" not in steps
+
+
+def test_a_transformer_layer_copies_only_its_keys():
+    b = ops.GraphBuilder()
+    x = b.input("x", np.float32, (symbol("batch"), symbol("length"), 32))
+    query, key, value = (b.reshape(dense(b, x, 32), (*x.shape[:2], 2, 16)) for _ in range(3))
+    scores = b.matmul(b.transpose(query, (0, 2, 1, 3)), b.transpose(key, (0, 2, 3, 1)))
+    mixed = b.matmul(b.emit(ops.Softmax((3,)), b.mul(scores, 0.25)), b.transpose(value, (0, 2, 1, 3)))
+    y = b.add(dense(b, b.reshape(b.transpose(mixed, (0, 2, 1, 3)), x.shape), 32), x)
+    y = b.add(b.mul(b.emit(ops.LayerNorm((2,), 1e-5), y), weights(b, 32)), weights(b, 32))
+    steps = steps_of(b, b.emit(ops.Activation("gelu"), dense(b, y, 64)))
+    assert len(steps) == 10 and steps.count("copy") == 1 and steps[-1] == "matmul+add+gelu"
+
+
+def test_equal_layers_share_a_kernel_and_memory():
+    def compiled(layers):
+        b = ops.GraphBuilder()
+        x = b.input("x", np.float32, (symbol("rows"), 24))
+        for _ in range(layers):
+            x = b.pointwise("tanh", dense(b, x, 24))
+        return nf.compile(b.finish({"y": x}), threads=1)
+
+    feeds, few = {"x": np.ones((5, 24), np.float32)}, compiled(3)
+    before = compiler._object_code.cache_info().misses
+    many = compiled(40)
+    many(np.ones((77, 24), np.float32))
+    assert compiler._object_code.cache_info().misses == before
+    assert many.describe(feeds).arena_bytes == few.describe(feeds).arena_bytes > 0
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_buffers_that_live_together_never_overlap(seed):
+    random = np.random.default_rng(seed)
+    lives = sorted((int(first), int(first + random.integers(8))) for first in random.integers(30, size=60))
+    sizes = [int(size) for size in random.integers(0, 5, 60) * random.integers(500, size=60)]
+    offsets, total = plan_arena(lives, sizes)
+    assert all(offset % 64 == 0 and offset + size <= total for offset, size in zip(offsets, sizes))
+    for one, other in itertools.combinations(range(60), 2):
+        if lives[other][0] <= lives[one][1] and sizes[one] and sizes[other]:
+            assert offsets[one] + sizes[one] <= offsets[other] or offsets[other] + sizes[other] <= offsets[one]
+    assert total < sum(sizes)
