@@ -102,6 +102,7 @@ def _pads():
     yield "Pad-value", single("Pad", X, amounts["grow"], Stored(f32(-np.inf)))
     yield "Pad-fed-value", single("Pad", X, amounts["mixed"], f32(2.5))
     yield "Pad-int", single("Pad", i64(1, 2), [1, 2], Stored(np.int64(2**60 + 1)))
+    yield "Pad-crops-border", single("Pad", i64(1, 2, 3), [-4, 2], Stored(np.int64(9)), expected=i64(9))
     yield "Pad-empty", single("Pad", X[:, :0], amounts["grow"], Stored(f32(3)))
     yield "Pad-opset2", single("Pad", X, pads=amounts["grow"], value=1.5, opset=7)
     expected = np.pad(X, [(0, 1), (1, 2), (3, 0)], "edge")

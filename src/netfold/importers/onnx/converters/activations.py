@@ -99,6 +99,6 @@ def identity(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Dropout", structure=["training_mode"], limits="no training mode")
 def dropout(b: GraphBuilder, layer: Layer, x: Value, ratio: Value | None = None) -> tuple[Value, Value]:
-    if any(layer.numbers("training_mode")) and (ratio is None or scalar_constant(ratio) != 0):
+    if (ratio is None or scalar_constant(ratio) != 0) and any(layer.numbers("training_mode")):
         raise UnsupportedError("it is in training mode; export the model for inference")
     return x, b.full(x.shape, 1, dtypes.BOOL if layer.version >= 10 else x.dtype)

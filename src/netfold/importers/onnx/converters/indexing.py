@@ -7,9 +7,10 @@ from itertools import accumulate
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Dim, Expr, Guard, Value, dims, dtypes, require
-from netfold.ops import GraphBuilder
+from netfold.ops import GraphBuilder, Pad
 from netfold.ops.builder import positive_axis
 from netfold.ops.constants import scalar_constant
+from netfold.ops.movement import Padding
 
 _FAR = 2**29  # exporters spell "to the end" as 10**9, or as the largest int32 or int64
 
@@ -83,14 +84,25 @@ def pad(b: GraphBuilder, layer: Layer, x: Value, value: Value | None = None) -> 
     axes, pads = listed_axes(layer, x.rank, x.rank), layer.sizes("paddings" if layer.version == 1 else "pads")
     require(len(pads) == 2 * len(axes), f"it needs two pads for each of {len(axes)} axes, not {list(pads)}")
     by_axis = dict(zip(axes, zip(pads, pads[len(axes) :])))
-    amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    amounts = tuple(by_axis.get(axis, (0, 0)) for axis in range(x.rank))
     mode = layer.choice("mode", "constant", "reflect", "edge", "wrap")
-    if mode != "constant" or value is None or value.type.size == 0:
-        return b.pad(x, amounts, mode, layer.attribute("value", 0))
+    if mode != "constant":
+        return b.pad(x, amounts, mode)
+    if value is None or value.type.size == 0:
+        return _pad_with(b, x, amounts, layer.attribute("value", 0))
     if (number := scalar_constant(value)) is not None:
-        return b.pad(x, amounts, mode, number)
+        return _pad_with(b, x, amounts, number)
     inside = b.full((1 if pair == (0, 0) else size for size, pair in zip(x.shape, amounts)), True, dtypes.BOOL)
-    return b.select(b.pad(inside, amounts), b.pad(x, amounts), b.reshape(value, ()))
+    return b.select(_pad_with(b, inside, amounts, False), _pad_with(b, x, amounts, 0), b.reshape(value, ()))
+
+
+def _pad_with(b: GraphBuilder, x: Value, amounts: Padding, number: float) -> Value:
+    """In ONNX a crop may reach into the border on the other side. Where it might, that border is added first."""
+    whole = Pad(amounts)
+    axes = zip(x.shape, whole.crops, whole.borders)
+    if all(border == (0, 0) or dims.provably_at_most(sum(crop), size) for size, crop, border in axes):
+        return b.pad(x, amounts, value=number)
+    return b.pad(b.pad(x, whole.borders, value=number), ((-before, -after) for before, after in whole.crops))
 
 
 @converts("Trilu")
