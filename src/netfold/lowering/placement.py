@@ -57,7 +57,8 @@ class Placement:
         if isinstance(reader.op, Transpose) and reader.op.order[-1] == order[-1]:
             moved = self.place(reader.output, range(value.rank), True, depth + 1)
             return moved.transpose([reader.op.order.index(axis) for axis in range(value.rank)])
-        if isinstance(reader.op, Reshape) and reader.output in self._output_views and order == tuple(sorted(order)):
+        moving = [axis for axis in order if value.shape[axis] != 1]
+        if isinstance(reader.op, Reshape) and reader.output in self._output_views and moving == sorted(moving):
             return self._output_views[reader.output].reshape(value.shape)
         return None
 

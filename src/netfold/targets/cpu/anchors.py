@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netfold.ir import Dim, Op, Shape, dims
-from netfold.lowering.placement import channels_last
+from netfold.lowering.formula import Literal, Term
+from netfold.lowering.placement import channels_last, scratch
 from netfold.lowering.views import View, coalesce, merged_axes
 from netfold.ops import Conv, ConvTranspose, MatMul, Pool
+from netfold.ops.movement import Padding
 from netfold.ops.windows import extent
 from netfold.targets.cpu.kernels.contraction import Contraction
 from netfold.targets.cpu.kernels.kernel import Slots
@@ -21,6 +23,8 @@ from netfold.targets.cpu.kernels.sliding import Sliding, WindowAxis, tile_width
 from netfold.targets.cpu.kernels.tail import TailViews
 from netfold.targets.cpu.kernels.tiling import choose_tiling
 from netfold.targets.cpu.steps import StepList
+
+_MOST_PLANES = 15
 
 
 def result_order(op: Op, rank: int) -> tuple[int, ...]:
@@ -69,13 +73,28 @@ class AnchorLowering:
         if weights.shape[:2] == (conv.groups, 1) and conv.groups > 1:
             self._slide(conv, window, x, weights.transpose((*conv.spatial_axes, 0)), tail)
             return
+        if any(axis.padded for axis in window) and not x.is_contiguous_along(1):
+            if dims.provably_at_most(x.shape[1], _MOST_PLANES):
+                x = self._with_border(x, conv.padding)
+                window = tuple(replace(axis, before=0, padded=False) for axis in window)
+            else:
+                x = self.steps.dense_copy(x, channels_last(x.rank))
         grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
         by_tap = grouped.transpose((0, *range(3, grouped.rank), 2, 1))
         self._convolve(self.steps.strided(x), by_tap, window, tail)
 
+    def _with_border(self, x: View, padding: Padding) -> View:
+        """A picture with few channels keeps its planes, and gains real zeros: that costs less than testing each tap."""
+        spatial = (before + size + after for size, (before, after) in zip(x.shape[2:], padding))
+        whole = scratch(x.dtype, (*x.shape[:2], *spatial))
+        self.steps.map(TailViews((Term(Literal(0), x.dtype),), (whole,)), "fill")
+        self.steps.copy(x, whole.slice((0, 0, *(before for before, _ in padding)), x.shape, (1,) * x.rank))
+        return whole
+
     def _conv_transpose(self, conv: ConvTranspose, x: View, weights: View, tail: TailViews) -> None:
         """The outputs with the same remainders by the strides form an ordinary convolution with some of the taps."""
-        x, grouped = self.steps.strided(x), weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
+        x = self.steps.contiguous_along(x, channels_last(x.rank))
+        grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
         by_tap = grouped.transpose((0, *range(3, grouped.rank), 1, 2))
         for phase in itertools.product(*map(range, conv.strides)):
             part, part_tail, window = by_tap, tail, []
@@ -135,8 +154,7 @@ class AnchorLowering:
             right = steps.contiguous_along(right, range(right.rank))
         zeros = None
         if any(axis.padded for axis in window):
-            left = left if _short_reach(left) else steps.dense_copy(left)
-            zeros = View.of_array(np.zeros(dims.evaluate(depth * left.strides[-1], {}) + 1, left.dtype))
+            zeros = View.of_array(np.zeros(dims.evaluate(depth, {}) + 1, left.dtype))
         slots = Slots()
         kernel = Contraction(
             batch,
@@ -168,12 +186,6 @@ class AnchorLowering:
             tail.bind(slots),
         )
         steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)
-
-
-def _short_reach(left: View) -> bool:
-    """Whether a buffer of zeros that stands in for a row of `left` is small."""
-    reach = left.shape[-1] * left.strides[-1]
-    return isinstance(reach, int) and reach >= 0 and (left.strides[-1] == 1 or reach <= 2**22)
 
 
 def _merge_rows(left: View, tail: TailViews, batch_rank: int) -> tuple[View, TailViews]:

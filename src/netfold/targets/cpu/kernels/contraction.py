@@ -43,7 +43,7 @@ class Contraction(Kernel):
     left: Operand
     right: Operand
     packed: bool
-    zeros: Operand | None  # as long as the reach of `left` along the depth
+    zeros: Operand | None  # stands in for a row of `left`, whose depth then has stride 1
     tail: Tail
 
     @property
