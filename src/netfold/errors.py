@@ -21,6 +21,10 @@ class InputError(NetfoldError):
     """A feed is missing, unknown, or of the wrong type, shape or value."""
 
 
+class GuardError(InputError):
+    """The sizes fed break a condition that the graph was built on."""
+
+
 class OptionError(NetfoldError):
     """An argument or a setting has a value that makes no sense."""
 

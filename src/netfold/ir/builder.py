@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterable, Mapping
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netfold.errors import GraphError
-from netfold.ir.dims import Dim
+from netfold.ir import dims
+from netfold.ir.dims import Dim, Expr
 from netfold.ir.dtypes import Array
 from netfold.ir.graph import Graph, Node, Output, Value, schedule
 from netfold.ir.op import Op, as_tuple
@@ -19,7 +22,8 @@ from netfold.ir.types import Guard, TensorType
 class Builder:
     """Set `origin` to the source layer before emitting its nodes. An op emitted twice on the same values is shared."""
 
-    def __init__(self) -> None:
+    def __init__(self, symbol_names: set[str] | None = None) -> None:
+        self.symbol_names = set() if symbol_names is None else symbol_names
         self.origin = ""
         self.inputs: list[Value] = []
         self.defaults: dict[Value, Array] = {}
@@ -27,8 +31,23 @@ class Builder:
         self.guards: dict[Guard, None] = {}
         self._emitted: dict[Hashable, Node] = {}
 
-    def input(self, name: str, dtype: DTypeLike, shape: Iterable[Dim]) -> Value:
-        value = Value(TensorType(np.dtype(dtype), tuple(shape)), name=name)
+    def nested(self) -> Self:
+        """A builder for a graph inside this one, which may use this one's sizes but not its values."""
+        inner = type(self)(self.symbol_names)
+        inner.origin = self.origin
+        return inner
+
+    def fresh_symbol(self, hint: str, low: int = 0, high: int = dims.LARGEST_SIZE) -> Expr:
+        """For a size that depends on data, which some op must define."""
+        names = (f"{hint}_{number}" for number in itertools.count(len(self.symbol_names)))
+        name = next(name for name in names if name not in self.symbol_names)
+        self.symbol_names.add(name)
+        return dims.symbol(name, low, high)
+
+    def input(self, name: str, dtype: DTypeLike, shape: Iterable[Dim] | None) -> Value:
+        type = TensorType.unranked(np.dtype(dtype)) if shape is None else TensorType(np.dtype(dtype), tuple(shape))
+        self.symbol_names.update(symbol.name for size in type.shape or () for symbol in dims.symbols_of(size))
+        value = Value(type, name=name)
         self.inputs.append(value)
         return value
 

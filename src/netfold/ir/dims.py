@@ -162,6 +162,11 @@ def symbol(name: str, low: int = 0, high: int = LARGEST_SIZE) -> Expr:
     return _from_atom(Symbol(name, low, high))
 
 
+def as_symbol(size: Dim) -> Symbol | None:
+    """The symbol that `size` is, if it is nothing more."""
+    return size.atom if isinstance(size, Expr) and isinstance(size.atom, Symbol) else None
+
+
 def symbols_of(size: Dim) -> frozenset[Symbol]:
     return size.symbols if isinstance(size, Expr) else frozenset()
 

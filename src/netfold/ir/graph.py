@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from netfold.ir import dims
 from netfold.ir.dims import Expr, Shape, Symbol
@@ -82,6 +83,17 @@ class Output:
         return self.value.shape
 
 
+class Source(Protocol):
+    """The way back to the model that a graph was imported from, for feeds that the graph cannot follow."""
+
+    @property
+    def assumed_defaults(self) -> Collection[str]:
+        """The inputs in `Graph.defaults` whose values decided some shape, and so were read as constants."""
+
+    def reimport(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> Graph:
+        """The model with these input shapes. The defaults named in `fed` are not read as constants."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """Never changed once built. `defaults` holds the inputs that may be left out, with their values."""
@@ -92,6 +104,7 @@ class Graph:
     guards: tuple[Guard, ...] = ()
     defaults: Mapping[Value, Array] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
+    source: Source | None = None
 
     @property
     def parameters(self) -> tuple[Value, ...]:

@@ -72,6 +72,15 @@ class Op:
         """The sizes that depend on data and become known when this op runs."""
         return ()
 
+    @property
+    def foldable(self) -> bool:
+        """False for an op that must wait for the run even where its operands are constants."""
+        return not self.defined_symbols
+
+    def measure(self, results: Sequence[Array]) -> Mapping[str, int]:
+        """The values of those `defined_symbols` that are not simply sizes of the results."""
+        return {}
+
     def infer(self, *operands: TensorType) -> TensorType | tuple[TensorType, ...]:
         """The result types. Raises GraphError where the operands do not fit."""
         raise NotImplementedError

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, cast
 
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Shape, Symbol
@@ -20,6 +21,15 @@ class TensorType:
     dtype: DType
     shape: Shape
 
+    @staticmethod
+    def unranked(dtype: DType) -> TensorType:
+        """Its shape is None. Only graph inputs, outputs and `Deferred` ops meet such a type, so nothing else asks."""
+        return TensorType(dtype, cast(Shape, None))
+
+    @property
+    def ranked(self) -> bool:
+        return self.shape is not None
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -32,7 +42,7 @@ class TensorType:
         return TensorType(self.dtype, tuple(shape))
 
     def __str__(self) -> str:
-        return self.dtype.name + format_shape(self.shape)
+        return self.dtype.name + (format_shape(self.shape) if self.ranked else "[...]")
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Guard:
     reason: str = field(compare=False)
     origin: str = field(default="", compare=False)
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return dims.symbols_of(self.left) | dims.symbols_of(self.right)
 
@@ -59,6 +69,10 @@ class Guard:
     def holds(self, sizes: Mapping[str, int]) -> bool:
         left, right = dims.evaluate(self.left, sizes), dims.evaluate(self.right, sizes)
         return left == right if self.relation == "==" else left <= right
+
+    def failure(self, sizes: Mapping[str, int]) -> str:
+        left, right = dims.evaluate(self.left, sizes), dims.evaluate(self.right, sizes)
+        return f"{self.reason}, but here {left} {'is not' if self.relation == '==' else 'exceeds'} {right}"
 
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"

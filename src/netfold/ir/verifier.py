@@ -91,7 +91,7 @@ def _verify_node(node: Node, defined: set[Value], bound: set[Symbol], declared: 
 
 
 def _symbols_in(*types: TensorType) -> set[Symbol]:
-    sizes = [size for type in types for size in type.shape]
+    sizes = [size for type in types for size in type.shape or ()]
     for size in sizes:
         require(isinstance(size, Expr) or (type(size) is int and size >= 0), f"{size!r} is not a size")
     return {symbol for size in sizes for symbol in dims.symbols_of(size)}

@@ -4,6 +4,7 @@ from netfold.ops.activations import Activation, PRelu
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
 from netfold.ops.constants import Constant, Iota, Sizes
+from netfold.ops.control import Deferred, If, Loop, ReadSizes
 from netfold.ops.matmul import MatMul
 from netfold.ops.movement import Assume, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from netfold.ops.norms import LayerNorm, LogSoftmax, RmsNorm, Softmax
@@ -22,17 +23,21 @@ __all__ = [
     "Constant",
     "Conv",
     "ConvTranspose",
+    "Deferred",
     "Elementwise",
     "Gather",
     "GraphBuilder",
+    "If",
     "Iota",
     "LayerNorm",
     "LogSoftmax",
+    "Loop",
     "MatMul",
     "PRelu",
     "Pad",
     "Pointwise",
     "Pool",
+    "ReadSizes",
     "Reduce",
     "Reshape",
     "Resize",

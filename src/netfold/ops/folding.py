@@ -26,7 +26,7 @@ def fold_constants(op: Op, operands: Sequence[Value], results: Sequence[TensorTy
 
     The result of an elementwise op keeps size 1 on the axes along which every operand is broadcast.
     """
-    if isinstance(op, Constant | Broadcast) or op.symbols or op.defined_symbols:
+    if isinstance(op, Constant | Broadcast) or not op.foldable or op.symbols:
         return None
     compact = [array for array in map(compact_constant, operands) if array is not None]
     if len(compact) < len(operands):
@@ -82,7 +82,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 
 def fold_sizes(op: Op, operands: Sequence[Value], result: TensorType) -> Array | None:
     """The result as an object array, if `op` rearranges or combines symbolic sizes in a way that stays one."""
-    if op.symbols or not any(isinstance(unbroadcast(value).op, Sizes) for value in operands):
+    if not op.foldable or op.symbols or not any(isinstance(unbroadcast(value).op, Sizes) for value in operands):
         return None
     counts = dims.static([result.size, *(value.type.size for value in operands)])
     if counts is None or max(counts) > _MOST_SIZES or result.dtype not in (dtypes.INT32, dtypes.INT64, dtypes.BOOL):

@@ -67,8 +67,8 @@ class Assume(Op):
         return x.with_shape(self.shape)
 
     def guards(self, *operands: TensorType) -> Iterator[Guard]:
-        reason = f"the shapes {format_shape(operands[0].shape)} and {format_shape(self.shape)} must agree"
-        return (Guard(own, "==", assumed, reason) for own, assumed in zip(operands[0].shape, self.shape))
+        for axis, (own, assumed) in enumerate(zip(operands[0].shape, self.shape)):
+            yield Guard(own, "==", assumed, f"the sizes that meet on axis {axis} must agree")
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0]

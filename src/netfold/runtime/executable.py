@@ -31,14 +31,18 @@ class PlanInfo:
     arena_bytes: int
 
 
+@dataclass
+class Profile:
+    results: list[Array]
+    timings: list[tuple[StepInfo, float]]  # in seconds
+    arena_bytes: int = 0
+
+
 class Executable(Protocol):
     """A compiled graph. `arrays` are C-contiguous and fit its inputs, and `sizes` binds its symbols."""
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         """The outputs, as fresh arrays."""
 
-    def describe(self, sizes: Mapping[str, int]) -> PlanInfo:
-        """What a run at these sizes does."""
-
-    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[tuple[StepInfo, float]]:
-        """Runs once, and gives the seconds that each step took."""
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
+        """Runs once, a step at a time."""

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netfold.errors import InputError
+from netfold.errors import GuardError, InputError
 from netfold.ir import Array, DType, Expr, Graph, Guard, Shape, Value, dims, dtypes, format_shape
-from netfold.ir.dims import Symbol
 
 Feeds: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
@@ -86,13 +85,10 @@ def _within(floats: Array, integer: DType) -> Array:
     return np.asarray((wide >= float(dtypes.lowest(integer))) & (wide < float(dtypes.highest(integer) + 1)))
 
 
-def symbol_of(size: dims.Dim) -> Symbol | None:
-    """The symbol that `size` is, if it is nothing more."""
-    return size.atom if isinstance(size, Expr) and isinstance(size.atom, Symbol) else None
-
-
 def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterable[Guard] = ()) -> dict[str, int]:
     """The value of each symbol, given the shapes fed. Guards on sizes that only a run reveals are left to that run."""
+    ranked = [(value, shape) for value, shape in zip(inputs, shapes) if value.type.ranked]
+    inputs, shapes = [value for value, _ in ranked], [shape for _, shape in ranked]
     sizes: dict[str, int] = {}
     binders: dict[str, str] = {}
     for value, shape in zip(inputs, shapes):
@@ -100,7 +96,7 @@ def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterabl
             hint = _shape_hint(value.shape, shape)
             raise InputError(f"input {value.name!r} must be {value.type}, but has shape {format_shape(shape)}{hint}")
         for axis, size in enumerate(shape):
-            symbol = symbol_of(value.shape[axis])
+            symbol = dims.as_symbol(value.shape[axis])
             if symbol is None:
                 continue
             place = f"{size} on axis {axis} of input {value.name!r}"
@@ -113,12 +109,12 @@ def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterabl
         Guard(expected, "==", size, f"axis {axis} of input {value.name!r} must have size {expected}")
         for value, shape in zip(inputs, shapes)
         for axis, (expected, size) in enumerate(zip(value.shape, shape))
-        if isinstance(expected, Expr) and symbol_of(expected) is None
+        if isinstance(expected, Expr) and dims.as_symbol(expected) is None
     ]
     due = [guard for guard in (*derived, *guards) if all(symbol.name in sizes for symbol in guard.symbols)]
     for guard in due:
         if not guard.holds(sizes):
-            raise InputError(_broken_guard(guard, inputs, shapes, sizes) + _nearby_hint(inputs, sizes, due))
+            raise GuardError(_broken_guard(guard, inputs, shapes, sizes) + _nearby_hint(inputs, sizes, due))
     return sizes
 
 
@@ -148,9 +144,7 @@ def _broken_guard(guard: Guard, inputs: Sequence[Value], shapes: Sequence[Sizes]
         if any(dims.symbols_of(size) & guard.symbols for size in value.shape)
     )
     layer = f"layer {guard.origin!r}" if guard.origin else "the model"
-    left, right = dims.evaluate(guard.left, sizes), dims.evaluate(guard.right, sizes)
-    relation = "is not" if guard.relation == "==" else "exceeds"
-    return f"{layer} cannot take {involved}: {guard.reason}, but here {left} {relation} {right}"
+    return f"{layer} cannot take {involved}: {guard.failure(sizes)}"
 
 
 def _nearby_hint(inputs: Sequence[Value], sizes: Mapping[str, int], guards: Sequence[Guard]) -> str:

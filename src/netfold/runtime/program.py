@@ -6,24 +6,27 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from netfold.errors import InputError
+from netfold.errors import GuardError, InputError, ModelError
 from netfold.ir import Array, Graph, Output, Value
 from netfold.runtime.executable import Executable, Options, PlanInfo, StepInfo
 from netfold.runtime.feeds import Feeds, as_array, bind_sizes, list_inputs, refuse_missing, refuse_unknown
 
-# Compiles the graph with these defaults made into inputs, and gives the graph that the executable takes.
-Build: TypeAlias = Callable[[tuple[str, ...]], tuple[Graph, Executable]]
+# Compiles a graph with these defaults made into inputs, and gives the graph that the executable takes.
+Build: TypeAlias = Callable[[Graph, tuple[str, ...]], tuple[Graph, Executable]]
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 _REMEMBERED_SHAPES = 256
 _REMEMBERED_VARIANTS = 8
 
 
 class _Variant:
-    """The executable for one choice of overridden defaults."""
+    """The executable for one choice of overridden defaults, and if `shapes` is given, for those shapes alone."""
 
-    def __init__(self, build: Build, fed: tuple[str, ...]) -> None:
-        graph, self.executable = build(fed)
-        self.inputs = graph.inputs
+    def __init__(self, graph: Graph, build: Build, fed: tuple[str, ...], shapes: Shapes | None = None) -> None:
+        if graph.source and (shapes is not None or any(name in graph.source.assumed_defaults for name in fed)):
+            graph = graph.source.reimport(dict(zip((value.name for value in graph.inputs), shapes or ())), fed)
+        graph, self.executable = build(graph, fed)
+        self.inputs, self.fed = graph.inputs, fed
         self.bind = lru_cache(_REMEMBERED_SHAPES)(partial(bind_sizes, graph.inputs, guards=graph.guards))
 
 
@@ -34,8 +37,8 @@ class Program:
         self.graph, self.target, self.options = graph, target, options
         self._input_names = {value.name for value in graph.inputs}
         self._output_names = [output.name for output in graph.outputs]
-        self._usual = _Variant(build, ())
-        self._overriding = lru_cache(_REMEMBERED_VARIANTS)(partial(_Variant, build))
+        self._usual = _Variant(graph, build, ())
+        self._special = lru_cache(_REMEMBERED_VARIANTS)(partial(_Variant, graph, build))
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -57,19 +60,20 @@ class Program:
             raise InputError("a program is called with arrays; for a dict of them, use program.run(feeds)")
         if len(feeds) != len(variant.inputs):
             raise InputError(f"the model takes {list_inputs(self.inputs)}, but the call gave {len(feeds)}")
-        arrays = list(map(as_array, feeds, variant.inputs))
-        results = variant.executable.run(arrays, variant.bind(tuple([array.shape for array in arrays])))
+        executable, arrays, sizes = self._bind(variant, list(map(as_array, feeds, variant.inputs)))
+        results = executable.run(arrays, sizes)
         return results[0] if len(results) == 1 else tuple(results)
 
     def describe(self, feeds: Feeds) -> PlanInfo:
-        """The steps and the memory that a run on feeds of these shapes takes."""
-        executable, _, sizes = self._prepare(feeds)
-        return executable.describe(sizes)
+        """The steps and the memory of a run on these feeds. Branches and loops depend on them, so it runs once."""
+        executable, arrays, sizes = self._prepare(feeds)
+        profile = executable.profile(arrays, sizes)
+        return PlanInfo(tuple(step for step, _ in profile.timings), profile.arena_bytes)
 
     def profile(self, feeds: Feeds) -> list[tuple[StepInfo, float]]:
         """Runs once, and gives each step with its seconds."""
         executable, arrays, sizes = self._prepare(feeds)
-        return executable.profile(arrays, sizes)
+        return executable.profile(arrays, sizes).timings
 
     def __repr__(self) -> str:
         return f"<Program for {self.target}, threads={self.options.threads}: {self.graph!r}>"
@@ -77,8 +81,21 @@ class Program:
     def _prepare(self, feeds: Feeds) -> tuple[Executable, list[Array], Mapping[str, int]]:
         usual = type(feeds) is dict and feeds.keys() == self._input_names
         variant = self._usual if usual else self._variant_for(feeds)
-        arrays = [as_array(feeds[value.name], value) for value in variant.inputs]
-        return variant.executable, arrays, variant.bind(tuple([array.shape for array in arrays]))
+        return self._bind(variant, [as_array(feeds[value.name], value) for value in variant.inputs])
+
+    def _bind(self, variant: _Variant, arrays: list[Array]) -> tuple[Executable, list[Array], Mapping[str, int]]:
+        shapes = tuple([array.shape for array in arrays])
+        try:
+            return variant.executable, arrays, variant.bind(shapes)
+        except GuardError as broken:
+            # A guard may only be an assumption, such as that neither of two sizes in a broadcast is 1.
+            if self.graph.source is None:
+                raise
+            try:
+                special = self._special(variant.fed, shapes)
+            except ModelError:
+                raise broken from None
+        return special.executable, arrays, special.bind(shapes)
 
     def _variant_for(self, feeds: Feeds) -> _Variant:
         if not isinstance(feeds, Mapping):
@@ -89,4 +106,4 @@ class Program:
         refuse_unknown(feeds, self.inputs, self.graph.defaults)
         refuse_missing(feeds, self.inputs)
         fed = tuple(value.name for value in self.graph.defaults if value.name in feeds)
-        return self._overriding(fed) if fed else self._usual
+        return self._special(fed) if fed else self._usual

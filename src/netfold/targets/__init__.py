@@ -20,10 +20,10 @@ def require_known(target: str) -> None:
 def compile_graph(graph: Graph, target: str, options: Options) -> Program:
     """`cpu` optimises the graph first, and `ref` runs it as it is."""
     require_known(target)
-    return Program(graph, target, options, partial(_build, graph, target, options))
+    return Program(graph, target, options, partial(_build, target, options))
 
 
-def _build(graph: Graph, target: str, options: Options, fed: tuple[str, ...]) -> tuple[Graph, Executable]:
+def _build(target: str, options: Options, graph: Graph, fed: tuple[str, ...]) -> tuple[Graph, Executable]:
     if graph.defaults:
         from netfold.passes.specialise import fix_defaults
 

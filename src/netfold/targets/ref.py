@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.ir import Array, Graph, Node, dims
+from netfold.ir import Array, Graph, dims
 from netfold.ir.interpreter import evaluate_node, interpret
 from netfold.ops import Constant
-from netfold.runtime.executable import Options, PlanInfo, StepInfo
+from netfold.runtime.executable import Options, Profile, StepInfo
 
 
 @dataclass(frozen=True)
@@ -21,22 +21,16 @@ class Reference:
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         return [np.array(result, order="C") for result in interpret(self.graph, arrays, sizes)]
 
-    def describe(self, sizes: Mapping[str, int]) -> PlanInfo:
-        return PlanInfo(tuple(_step(node, sizes) for node in self.graph.nodes if not isinstance(node.op, Constant)), 0)
-
-    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[tuple[StepInfo, float]]:
-        values = dict(zip(self.graph.parameters, arrays))
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
+        values, sizes = dict(zip(self.graph.parameters, arrays)), dict(sizes)
         timings = []
         for node in self.graph.nodes:
-            start = time.perf_counter()
-            values.update(zip(node.outputs, evaluate_node(node, [values[value] for value in node.inputs], sizes)))
+            operands, start = [values[value] for value in node.inputs], time.perf_counter()
+            values.update(zip(node.outputs, evaluate_node(node, operands, sizes, self.graph.guards)))
             if not isinstance(node.op, Constant):
-                timings.append((_step(node, sizes), time.perf_counter() - start))
-        return timings
-
-
-def _step(node: Node, sizes: Mapping[str, int]) -> StepInfo:
-    return StepInfo(node.op.label, node.origin, dims.evaluate(node.flops, sizes), native=False)
+                step = StepInfo(node.op.label, node.origin, dims.evaluate(node.flops, sizes), native=False)
+                timings.append((step, time.perf_counter() - start))
+        return Profile([values[output.value] for output in self.graph.outputs], timings)
 
 
 def build(graph: Graph, options: Options) -> Reference:

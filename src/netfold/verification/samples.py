@@ -12,7 +12,7 @@ from netfold.ir import Array, Graph, Node, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ops import Assume, Broadcast, Cast, Concat, Gather, Pad, Pointwise, Reshape, Slice, Transpose
 from netfold.ops.constants import compact_constant
-from netfold.runtime.feeds import Feeds, as_array, bind_sizes, refuse_unknown, symbol_of
+from netfold.runtime.feeds import Feeds, as_array, bind_sizes, refuse_unknown
 
 # In order of preference. Strided networks want multiples of 32, or a little more than one.
 _BATCH_SIZES = (1, 2, 4, 8, 3)
@@ -80,7 +80,7 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
 
 
 def _usual_sizes(value: Value, axis: int) -> Sequence[int]:
-    symbol = symbol_of(value.shape[axis])
+    symbol = dims.as_symbol(value.shape[axis])
     if (axis == 0 and value.rank > 1) or (symbol and "batch" in symbol.name.lower()):
         return _BATCH_SIZES
     return _PICTURE_SIZES if value.rank == 4 and {value.shape[1], value.shape[3]} & {1, 3, 4} else _OTHER_SIZES

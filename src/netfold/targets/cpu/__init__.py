@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from netfold.codegen.machine import current_machine
-from netfold.ir import Graph, Op, Value
+from netfold.ir import Graph, Node, Op, Value
 from netfold.lowering.expand import expansions
 from netfold.lowering.regions import fuse
+from netfold.lowering.segments import Segmented
 from netfold.ops import Activation, GraphBuilder
+from netfold.passes import optimise
 from netfold.rewrite import rewrite
 from netfold.runtime.executable import Executable, Options
 from netfold.targets.cpu.compiler import compile_steps
 from netfold.targets.cpu.executable import NativeExecutable
 from netfold.targets.cpu.kernels.arithmetic import has_polynomial
-from netfold.targets.cpu.lowering import Lowering
+from netfold.targets.cpu.lowering import RULES, Lowering
 from netfold.targets.cpu.steps import StepList
 
 
@@ -26,7 +28,21 @@ def lower(graph: Graph, options: Options) -> Graph:
 
 
 def build(graph: Graph, options: Options) -> Executable:
+    """`graph` should be optimised already."""
+    lowered = lower(graph, options)
+    if all(map(_is_native, lowered.nodes)):
+        return _build_native(lowered, options)
+    return Segmented(
+        lowered, _is_native, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
+    )
+
+
+def _is_native(node: Node) -> bool:
+    return type(node.op) in RULES
+
+
+def _build_native(graph: Graph, options: Options) -> Executable:
     steps = StepList(current_machine(), options)
-    Lowering(lower(graph, options), steps).run()
+    Lowering(graph, steps).run()
     module = compile_steps(steps.steps, len(graph.parameters), len(graph.outputs), steps.machine, options.fast_math)
     return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)

@@ -13,7 +13,7 @@ import numpy as np
 from netfold.errors import InputError
 from netfold.ir import Array, Dim, TensorType, dims
 from netfold.runtime.arena import aligned_bytes, plan_arena
-from netfold.runtime.executable import PlanInfo, StepInfo
+from netfold.runtime.executable import Profile, StepInfo
 from netfold.targets.cpu.compiler import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Module
 from netfold.targets.cpu.scheduler import HEADER, MOST_TASKS
 from netfold.targets.cpu.threads import scheduler
@@ -106,21 +106,16 @@ class NativeExecutable:
             self._idle.append(workspace)
         return results
 
-    def describe(self, sizes: Mapping[str, int]) -> PlanInfo:
-        steps = (
-            StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes), True) for call in self._module.calls
-        )
-        return PlanInfo(tuple(steps), self._plan(tuple(sizes.items())).arena_bytes)
-
-    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[tuple[StepInfo, float]]:
-        plan, workspace, _results = self._begin(arrays, sizes)  # the kernels write to them, so they must stay alive
-        seconds, word = [], 0
-        for step in range(len(self._module.calls)):
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
+        plan, workspace, results = self._begin(arrays, sizes)
+        timings, word = [], 0
+        for index, call in enumerate(self._module.calls):
+            step = StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes), native=True)
             start = time.perf_counter()
             finished = self._scheduler.run(plan.table_address + 8 * word, 1, workspace.address, plan.threads)
-            seconds.append(time.perf_counter() - start)
+            timings.append((step, time.perf_counter() - start))
             if not finished:
-                raise self._fault(workspace, step)
+                raise self._fault(workspace, index)
             word += int(plan.table[word])
         self._idle.append(workspace)
-        return list(zip(self.describe(sizes).steps, seconds))
+        return Profile(results, timings, plan.arena_bytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from netfold.errors import InputError, UnsupportedError
+from netfold.errors import InputError
 from netfold.ir import Dim, Graph, Node, Op, Value, dtypes
 from netfold.lowering.formula import formula_of
 from netfold.lowering.placement import Placement, concat_parts, preferred_order, scratch
@@ -33,8 +33,6 @@ class Lowering:
 
     def run(self) -> None:
         for node in self.graph.nodes:
-            if type(node.op) not in RULES:
-                raise UnsupportedError(f"the cpu target cannot run {node.op.label} (layer {node.origin!r})")
             self.steps.origin = node.origin
             if 0 in node.output.shape:
                 self.views[node.output] = scratch(node.output.dtype, node.output.shape)
