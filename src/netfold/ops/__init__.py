@@ -1,21 +1,32 @@
 """The canonical ops: their attributes, type rules and meanings."""
 
 from netfold.ops.activations import Activation, PRelu
+from netfold.ops.bits import BitCast
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
 from netfold.ops.constants import Constant, Iota, Sizes
 from netfold.ops.control import Deferred, If, Loop, ReadSizes
+from netfold.ops.cumulative import Cumulative
+from netfold.ops.determinant import Determinant
+from netfold.ops.lookups import GatherElements, GatherND, ScatterElements, ScatterND
 from netfold.ops.matmul import MatMul
 from netfold.ops.movement import Assume, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from netfold.ops.norms import LayerNorm, LogSoftmax, RmsNorm, Softmax
+from netfold.ops.ordering import ArgReduce, TopK
 from netfold.ops.pointwise import Cast, Elementwise, Pointwise
+from netfold.ops.quantization import Dequantize, Quantize
+from netfold.ops.random import Random
+from netfold.ops.recurrent import Gru, Lstm, Rnn
 from netfold.ops.reduce import Reduce
 from netfold.ops.resize import Resize
+from netfold.ops.selection import NonMaxSuppression, NonZero, Unique
 from netfold.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
     "Activation",
+    "ArgReduce",
     "Assume",
+    "BitCast",
     "Broadcast",
     "Cast",
     "Composite",
@@ -23,27 +34,43 @@ __all__ = [
     "Constant",
     "Conv",
     "ConvTranspose",
+    "Cumulative",
     "Deferred",
+    "Dequantize",
+    "Determinant",
     "Elementwise",
     "Gather",
+    "GatherElements",
+    "GatherND",
     "GraphBuilder",
+    "Gru",
     "If",
     "Iota",
     "LayerNorm",
     "LogSoftmax",
     "Loop",
+    "Lstm",
     "MatMul",
+    "NonMaxSuppression",
+    "NonZero",
     "PRelu",
     "Pad",
     "Pointwise",
     "Pool",
+    "Quantize",
+    "Random",
     "ReadSizes",
     "Reduce",
     "Reshape",
     "Resize",
     "RmsNorm",
+    "Rnn",
+    "ScatterElements",
+    "ScatterND",
     "Sizes",
     "Slice",
     "Softmax",
+    "TopK",
     "Transpose",
+    "Unique",
 ]

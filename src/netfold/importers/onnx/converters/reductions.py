@@ -1,4 +1,4 @@
-"""The Reduce family, and the global pools, which reduce the spatial axes."""
+"""The Reduce family, running sums and products, and the global pools, which reduce the spatial axes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from netfold.importers.onnx.converters.operands import floating, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, require
-from netfold.ops import GraphBuilder
+from netfold.ops import Cumulative, GraphBuilder
+from netfold.ops.builder import positive_axis
 from netfold.ops.reduce import ReduceKind
 
 _KINDS: dict[str, ReduceKind] = {
@@ -70,3 +71,12 @@ def global_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     if layer.op_type in _KINDS:
         return b.reduce(_KINDS[layer.op_type], x, range(2, x.rank))
     return b.cast(norm(b, precise(b, x), range(2, x.rank), layer.attribute("p")), x.dtype)
+
+
+@converts("CumSum", "CumProd", structure=["axis"])
+def cumulative(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    axes = layer.integers("axis")
+    require(len(axes) == 1, f"it needs one axis, not {list(axes)}")
+    exclusive, reverse = bool(layer.attribute("exclusive")), bool(layer.attribute("reverse"))
+    op = Cumulative("sum" if layer.op_type == "CumSum" else "prod", positive_axis(axes[0], x.rank), exclusive, reverse)
+    return b.emit(op, x)

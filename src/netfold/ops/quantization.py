@@ -1,0 +1,90 @@
+"""Linear quantisation, in which the integer q stands for (q - zero point) * scale."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from netfold.ir import Guard, TensorType, Value, dims, dtypes, require
+from netfold.ops.builder import GraphBuilder
+from netfold.ops.composite import Composite
+from netfold.ops.movement import require_axes
+
+
+@dataclass(frozen=True)
+class _Linear(Composite):
+    """Its operands are a tensor, a scale and a zero point. The last two have one shape, which is
+
+    - that of a scalar, for the whole tensor;
+    - that of a vector, with an entry for each place along `axis`; or
+    - with a `block_size`, that of the tensor, but with an entry for each block of so many places along `axis`.
+    """
+
+    axis: int = 0
+    block_size: int = 0
+
+    def _check(self, x: TensorType, scale: TensorType, zero: TensorType) -> None:
+        require(dtypes.is_float(scale.dtype), "the scale must be a float")
+        require(dtypes.is_integer(zero.dtype), "the quantised type must be an integer")
+        require(scale.shape == zero.shape, "the scale and the zero point differ in shape")
+        require(self.block_size >= 0, "a block size cannot be negative")
+        require(scale.rank == x.rank if self.block_size else scale.rank <= 1, "the scale has the wrong rank")
+        if scale.rank or self.block_size:
+            require_axes([self.axis], x.rank)
+
+    def guards(self, *operands: TensorType) -> Iterator[Guard]:
+        x, scale, _ = operands
+        needed = list(x.shape if self.block_size else x.shape[self.axis :][: scale.rank])
+        if self.block_size:
+            needed[self.axis] = dims.ceil_divide(needed[self.axis], self.block_size)
+        for own, size in zip(scale.shape, needed):
+            yield Guard(own, "==", size, f"the scale {scale} must fit {x} along axis {self.axis}")
+
+    def _spread(self, b: GraphBuilder, parameter: Value, x: Value) -> Value:
+        if self.block_size:
+            parameter = b.gather(parameter, b.div(b.iota(x.shape[self.axis]), self.block_size), self.axis)
+        elif parameter.rank:
+            parameter = b.reshape(parameter, parameter.shape + (1,) * (x.rank - self.axis - 1))
+        return b.broadcast(parameter, x.shape)
+
+
+@dataclass(frozen=True)
+class Quantize(_Linear):
+    """round(x / scale) + zero point, saturated to the zero point's type. Halves go to the even neighbour."""
+
+    name = "quantize"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, scale, zero = operands
+        self._check(x, scale, zero)
+        require(x.dtype == scale.dtype, "the tensor and the scale must have the same type")
+        return TensorType(zero.dtype, x.shape)
+
+    def expand(self, b: GraphBuilder, *operands: Value) -> tuple[Value, ...]:
+        """16-bit floats are not widened first: their quotient is rounded to their own type, which can decide a tie."""
+        return (self.decompose(b, *operands),)
+
+    def decompose(self, b: GraphBuilder, *operands: Value) -> Value:
+        x, scale, zero = operands
+        wide = dtypes.FLOAT64 if x.dtype == dtypes.FLOAT64 or zero.dtype.itemsize > 2 else dtypes.FLOAT32
+        steps = b.pointwise("round", b.cast(b.div(x, self._spread(b, scale, x)), wide))
+        return b.cast(b.add(steps, self._spread(b, b.cast(zero, wide), x)), zero.dtype)
+
+
+@dataclass(frozen=True)
+class Dequantize(_Linear):
+    """(x - zero point) * scale, in the scale's type. The difference is exact."""
+
+    name = "dequantize"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, scale, zero = operands
+        self._check(x, scale, zero)
+        require(x.dtype == zero.dtype, "the tensor and the zero point must have the same type")
+        return TensorType(scale.dtype, x.shape)
+
+    def decompose(self, b: GraphBuilder, *operands: Value) -> Value:
+        x, scale, zero = operands
+        wide = dtypes.INT64 if x.dtype.itemsize > 2 else dtypes.INT32
+        steps = b.sub(b.cast(x, wide), self._spread(b, b.cast(zero, wide), x))
+        return b.mul(b.cast(steps, scale.dtype), self._spread(b, scale, x))
