@@ -110,7 +110,7 @@ def test_a_symbolic_size_has_no_truth_value_and_no_order():
 
 
 def test_evaluation_needs_every_symbol():
-    with pytest.raises(KeyError, match="unbound"):
+    with pytest.raises(KeyError, match="'m'"):
         dims.evaluate(n + m, {"n": 1})
 
 

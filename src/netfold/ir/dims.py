@@ -10,14 +10,15 @@ from __future__ import annotations
 import json
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal, TypeAlias
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
+_REMEMBERED = 8192
 
 
 @dataclass(frozen=True)
@@ -87,20 +88,10 @@ class Expr:
         return Expr, (self.terms,)  # string hashes differ between processes
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _from_terms(terms)
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int) and other == 1:
-            return self
-        terms: Terms = {}
-        for left, left_factor in self.terms.items():
-            for right, right_factor in terms_of(other).items():
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
-                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
-        return _from_terms(terms)
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -127,6 +118,10 @@ class Expr:
         return other - other // self * self
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         text = ""
         for monomial, factor in self.terms.items():
             parts = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [atom.text for atom in monomial]
@@ -234,10 +229,25 @@ def substitute(size: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def evaluate(size: Dim, values: Mapping[str, int]) -> int:
-    result = substitute(size, values)
-    if isinstance(result, Expr):
-        raise KeyError(f"the size {result} has unbound symbols")
-    return result
+    """Raises KeyError for a symbol that `values` lacks."""
+    if not isinstance(size, Expr):
+        return size
+    total = 0
+    for monomial, term in size.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                term *= values[atom.name]
+            else:
+                term *= _ON_INTEGERS[atom.function](evaluate(atom.left, values), evaluate(atom.right, values))
+        total += term
+    return total
+
+
+_ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": lambda size, divisor: size // divisor if divisor else 0,
+    "min": min,
+    "max": max,
+}
 
 
 def divide_exactly(size: Dim, divisor: Dim) -> Dim | None:
@@ -273,15 +283,34 @@ def _from_terms(terms: Terms) -> Dim:
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
-def _floor_divide(size: Dim, divisor: Dim) -> Dim:
+# A model's layers ask for the same few sizes again and again, and a remembered result has its bounds ready.
+@lru_cache(_REMEMBERED)
+def _add(size: Expr, other: Dim) -> Dim:
+    terms = dict(size.terms)
+    for monomial, factor in terms_of(other).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return _from_terms(terms)
+
+
+@lru_cache(_REMEMBERED)
+def _multiply(size: Expr, other: Dim) -> Dim:
+    terms: Terms = {}
+    for left, left_factor in size.terms.items():
+        for right, right_factor in terms_of(other).items():
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
+            terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+    return _from_terms(terms)
+
+
+@lru_cache(_REMEMBERED)
+def _divide_expression(size: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, Expr):
         # Cancelling a divisor that may be zero would turn 0 // 0 into something other than 0.
         exact = divide_exactly(size, divisor) if size == 0 or provably_different(divisor, 0) else None
         return _from_atom(Call("floordiv", size, divisor)) if exact is None else exact
     if divisor <= 0:
         return _floor_divide(-size, -divisor) if divisor else 0
-    if not isinstance(size, Expr):
-        return size // divisor
+    assert isinstance(size, Expr)
     whole = _from_terms({monomial: factor // divisor for monomial, factor in size.terms.items()})
     rest = size - whole * divisor
     low, high = bounds(rest)
@@ -296,6 +325,12 @@ def _floor_divide(size: Dim, divisor: Dim) -> Dim:
             # (x // c + y) // d == (x + c*y) // (c*d)
             return whole + (call.left + (rest - _from_atom(call)) * call.right) // (call.right * divisor)
     return whole + _from_atom(Call("floordiv", rest, divisor))
+
+
+def _floor_divide(size: Dim, divisor: Dim) -> Dim:
+    if isinstance(size, Expr) or isinstance(divisor, Expr):
+        return _divide_expression(size, divisor)
+    return size // divisor if divisor else 0
 
 
 CALLS = {"floordiv": _floor_divide, "min": minimum, "max": maximum}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,25 +115,37 @@ class Op:
     @cached_property
     def key(self) -> Hashable:
         """Equal only for ops that compute the same. Unlike `==`, it tells 0.0 from -0.0."""
-        return type(self), *(_exact(getattr(self, field.name)) for field in dataclasses.fields(self))
+        return type(self), *[_exact(getattr(self, name)) for name in _field_names(type(self))]
 
 
 def map_sizes(item: T, change: Callable[[Expr], Dim]) -> T:
     """A copy of nested tuples and dataclasses with `change` applied to every symbolic size."""
     result: Any = item
+    if type(item) in _WITHOUT_SIZES:
+        return item
     if isinstance(item, Expr):
         result = change(item)
     elif isinstance(item, tuple):
-        parts = tuple(map_sizes(part, change) for part in item)
-        result = item if all(new is old for new, old in zip(parts, item)) else parts
+        parts = tuple([part if type(part) is int else map_sizes(part, change) for part in item])
+        result = item if all(map(operator.is_, parts, item)) else parts
     elif hasattr(item, "map_sizes"):  # a graph
         result = item.map_sizes(change)
-    elif dataclasses.is_dataclass(item) and not isinstance(item, type | Symbol):
-        fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        changed = {name: new for name, old in fields.items() if (new := map_sizes(old, change)) is not old}
-        result = dataclasses.replace(item, **changed) if changed else item
+    elif names := _field_names(item.__class__):
+        old = [getattr(item, name) for name in names]
+        new = [map_sizes(part, change) for part in old]
+        result = item if all(map(operator.is_, new, old)) else type(item)(**dict(zip(names, new)))
     typed: T = result
     return typed
+
+
+_WITHOUT_SIZES = frozenset((int, float, bool, str, type(None), Symbol, Tensor))
+_FIELD_NAMES: dict[type, tuple[str, ...]] = {}
+
+
+def _field_names(kind: type) -> tuple[str, ...]:
+    if kind not in _FIELD_NAMES:
+        _FIELD_NAMES[kind] = tuple(f.name for f in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
+    return _FIELD_NAMES[kind]
 
 
 def require(condition: bool, problem: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,6 +14,7 @@ from netfold.ir import Array, Dim, DType, Shape, dims
 _TYPICAL_SIZE = 128
 
 
+@functools.lru_cache(4096)
 def estimate(size: Dim) -> int:
     """A stand-in for a size, for choices that affect only speed."""
     typical = {symbol.name: min(max(_TYPICAL_SIZE, symbol.low), symbol.high) for symbol in dims.symbols_of(size)}

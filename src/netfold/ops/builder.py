@@ -110,7 +110,10 @@ class GraphBuilder(Builder):
 
     def broadcast(self, x: Value, shape: Iterable[Dim]) -> Value:
         shape = tuple(shape)
-        require(x.rank <= len(shape), f"{x.type} does not broadcast to {format_shape(shape)}")
+        if shape == x.shape:
+            return x
+        if x.rank > len(shape):
+            raise GraphError(f"{x.type} does not broadcast to {format_shape(shape)}")
         x = self.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
         x = self.assume(x, (1 if own == 1 else size for own, size in zip(x.shape, shape)))
         return x if shape == x.shape else self.emit(Broadcast(shape), x)

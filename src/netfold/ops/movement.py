@@ -31,7 +31,7 @@ def subscript(array: Array, *index: Any) -> Array:
 
 
 def _not_negative(shape: Shape) -> Iterator[Guard]:
-    return (Guard(0, "<=", size, "a size cannot be negative") for size in shape)
+    return (Guard(0, "<=", size, "a size cannot be negative") for size in shape if dims.bounds(size)[0] < 0)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,9 @@ class Reshape(Op):
 
     def guards(self, *operands: TensorType) -> Iterator[Guard]:
         yield from _not_negative(self.shape)
-        reason = f"a reshape to {format_shape(self.shape)} must keep the number of elements"
-        yield Guard(operands[0].size, "==", dims.product(self.shape), reason)
+        if operands[0].size != dims.product(self.shape):
+            reason = f"a reshape to {format_shape(self.shape)} must keep the number of elements"
+            yield Guard(operands[0].size, "==", dims.product(self.shape), reason)
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].reshape(_integers(self.shape))

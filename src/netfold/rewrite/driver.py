@@ -9,14 +9,17 @@ from collections.abc import Callable, Hashable, Iterable
 
 from netfold.errors import CompileError, GraphError
 from netfold.ir import Builder, Graph, Node, Op, Output, Value
+from netfold.ir.collector import collector_paused
 from netfold.ir.graph import schedule
 from netfold.ir.op import as_tuple
 from netfold.rewrite.patterns import Match
 from netfold.rewrite.rule import Declined, Rule, Trace
 
 _STEPS_PER_NODE = 200
+_NOTHING_YET = Match()
 
 
+@collector_paused()
 def rewrite(graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder], trace: Trace | None = None) -> Graph:
     """A new graph in which no rule applies, no two nodes compute the same, and none is dead."""
     return _Driver(graph, rules, builder, trace or Trace()).run()
@@ -33,7 +36,7 @@ class _Driver:
     def __init__(self, graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder], trace: Trace) -> None:
         self.graph, self.builder, self.trace = graph, builder, trace
         self.rules = sorted(rules, key=lambda rule: -rule.priority)
-        self.rules_by_root: dict[tuple[type[Op], str], list[Rule]] = {}
+        self.candidates: dict[tuple[object, ...], list[Rule]] = {}  # by the kinds of a node's op and its operands'
         self.steps_left = _STEPS_PER_NODE * (len(graph.nodes) + 1)
         self.guards = dict.fromkeys(graph.guards)
         self.serial = itertools.count()
@@ -94,14 +97,15 @@ class _Driver:
     def _try_rules(self, node: Node) -> bool:
         if self.trace.stopped:
             return False
-        root = (type(node.op), node.op.label)
-        if root not in self.rules_by_root:
-            self.rules_by_root[root] = [rule for rule in self.rules if rule.pattern.accepts_root(node.op)]
-        return any(
-            self._apply(rule, node, match)
-            for rule in self.rules_by_root[root]
-            for match in rule.pattern.match(node.output, Match())
-        )
+        operands = [value.node and value.node.op for value in node.inputs]
+        kinds = tuple([op and (type(op), op.label) for op in (node.op, *operands)])
+        if kinds not in self.candidates:
+            self.candidates[kinds] = [rule for rule in self.rules if rule.pattern.may_match(node.op, operands)]
+        for rule in self.candidates[kinds]:
+            for match in rule.pattern.match(node.output, _NOTHING_YET):
+                if self._apply(rule, node, match):
+                    return True
+        return False
 
     def _apply(self, rule: Rule, node: Node, match: Match) -> bool:
         inner = (value for matched in match.private if matched is not node for value in matched.outputs)

@@ -34,8 +34,8 @@ class Pattern:
         """Every way in which `value` fits, given what `state` has captured."""
         raise NotImplementedError
 
-    def accepts_root(self, op: Op) -> bool:
-        """False if no result of `op` can match, judging by its class and label alone."""
+    def may_match(self, op: Op | None, operands: Sequence[Op | None] | None = None) -> bool:
+        """False if no result of `op` can match, judging only by its class and label and those of its operands' ops."""
         return True
 
     def bind(self, name: str) -> Pattern:
@@ -78,11 +78,18 @@ class Apply(Pattern):
     attributes: Mapping[str, Any] = field(default_factory=dict)
     label: str | None = None
 
-    def accepts_root(self, op: Op) -> bool:
-        return isinstance(op, self.op_class) and self.label in (None, op.label)
+    def may_match(self, op: Op | None, operands: Sequence[Op | None] | None = None) -> bool:
+        if op is None or not isinstance(op, self.op_class) or self.label not in (None, op.label):
+            return False
+        if operands is None or self.operands is None:
+            return True
+        orders = (operands, operands[::-1]) if op.commutative else (operands,)
+        return any(all(part.may_match(each) for part, each in zip(self.operands, order)) for order in orders)
 
     def fits(self, op: Op) -> bool:
-        return self.accepts_root(op) and all(getattr(op, name) == wanted for name, wanted in self.attributes.items())
+        if not isinstance(op, self.op_class) or (self.label and self.label != op.label):
+            return False
+        return not self.attributes or all(getattr(op, name) == wanted for name, wanted in self.attributes.items())
 
     def match(self, value: Value, state: Match) -> Iterator[Match]:
         node = value.node
@@ -102,8 +109,8 @@ class Chain(Pattern):
     link: Apply
     terms: tuple[Pattern, ...]
 
-    def accepts_root(self, op: Op) -> bool:
-        return self.link.accepts_root(op)
+    def may_match(self, op: Op | None, operands: Sequence[Op | None] | None = None) -> bool:
+        return self.link.may_match(op)
 
     def match(self, value: Value, state: Match) -> Iterator[Match]:
         for leaves, linked in self._split(value, len(self.terms), state):
@@ -125,8 +132,8 @@ class Chain(Pattern):
 class _Wrapper(Pattern):
     inner: Pattern
 
-    def accepts_root(self, op: Op) -> bool:
-        return self.inner.accepts_root(op)
+    def may_match(self, op: Op | None, operands: Sequence[Op | None] | None = None) -> bool:
+        return self.inner.may_match(op, operands)
 
 
 @dataclass(frozen=True)
@@ -150,8 +157,8 @@ class _Either(Pattern):
     first: Pattern
     second: Pattern
 
-    def accepts_root(self, op: Op) -> bool:
-        return self.first.accepts_root(op) or self.second.accepts_root(op)
+    def may_match(self, op: Op | None, operands: Sequence[Op | None] | None = None) -> bool:
+        return self.first.may_match(op, operands) or self.second.may_match(op, operands)
 
     def match(self, value: Value, state: Match) -> Iterator[Match]:
         yield from self.first.match(value, state)

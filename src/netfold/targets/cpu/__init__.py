@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from netfold.codegen.machine import current_machine
 from netfold.ir import Graph, Node, Op, Value
+from netfold.ir.collector import collector_paused
 from netfold.lowering.expand import expansions
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
@@ -27,6 +28,7 @@ def lower(graph: Graph, options: Options) -> Graph:
     return fuse(rewrite(graph, expansions(is_native), GraphBuilder))
 
 
+@collector_paused()
 def build(graph: Graph, options: Options) -> Executable:
     """`graph` should be optimised already."""
     lowered = lower(graph, options)

@@ -6,6 +6,7 @@ byte offset for each pointer, and then the symbolic sizes. `bases[0]` is the add
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -67,10 +68,15 @@ class Kernel:
         raise NotImplementedError
 
 
+@functools.cache
+def _argument(place: int) -> Expr:
+    return dims.symbol(f"size{place}")
+
+
 def generalise(kernel: Kernel) -> tuple[Kernel, tuple[Dim, ...]]:
     """The kernel with a numbered argument in place of each symbolic size, and those sizes."""
     sizes: dict[Dim, int] = {}
-    general = map_sizes(kernel, lambda size: dims.symbol(f"size{sizes.setdefault(size, len(sizes))}"))
+    general = map_sizes(kernel, lambda size: _argument(sizes.setdefault(size, len(sizes))))
     return general, tuple(sizes)
 
 
