@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 from onnx.defs import OpSchema
 
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.onnx.inlining import Names
+from netfold.importers.onnx.items import Item
 from netfold.importers.onnx.tensors import TensorReader
 from netfold.ir import Dim, DType, Expr, Shape, Value, dtypes, require
-from netfold.ops import Cast
+from netfold.ops import Cast, GraphBuilder
 from netfold.ops.constants import constant_array, size_array
 
 
 class UnknownStructureError(UnsupportedError):
-    """The shape of a layer's result depends on `value`, which is known only at run time."""
+    """The shape of a layer's result depends on `values`, or else on symbolic sizes. The layer waits for the run."""
 
-    def __init__(self, message: str, value: Value | None = None) -> None:
+    def __init__(self, message: str, *values: Value | None) -> None:
         super().__init__(message)
-        self.value = value
+        self.values = tuple(value for value in values if value is not None)
 
 
-@cache
-def schema_of(op_type: str, opset: int) -> OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+class Scope(Protocol):
+    """The graph around a layer."""
+
+    @property
+    def names(self) -> Names: ...
+
+    def item(self, name: str) -> Item: ...
+
+    def measure(self, value: Value, signed: bool) -> Shape | None:
+        """A size for each element of `value`, if it can be read at run time."""
+
+    def import_nested(self, b: GraphBuilder, graph: GraphProto, items: Mapping[str, Item]) -> list[Item]:
+        """Emits a subgraph into `b`, given its inputs and what it takes from outside, and gives its outputs."""
 
 
-def named_inputs(node: NodeProto, schema: OpSchema) -> list[tuple[str, str]]:
-    """For each input of `node`, what the schema calls it and the name of its value, which is empty if left out."""
+def named_inputs(node: NodeProto, schema: OpSchema | None, roles: Sequence[str]) -> list[tuple[str, str]]:
+    """For each input of `node`, its role and the name of its value, which is empty if left out."""
+    if schema is None:
+        return [(roles[index] if index < len(roles) else str(index), name) for index, name in enumerate(node.input)]
     roles = [formal.name for formal in schema.inputs]
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ModelError(f"it has {len(node.input)} input(s), but takes {', '.join(roles) or 'none'}")
@@ -39,14 +52,20 @@ def named_inputs(node: NodeProto, schema: OpSchema) -> list[tuple[str, str]]:
 
 
 class Layer:
-    """`structure` holds the inputs that decide the shape of the result, by the names that the schema gives them."""
+    """`structure` holds the inputs that decide the shape of the result, by the names that the schema gives them.
 
-    def __init__(self, node: NodeProto, schema: OpSchema, structure: Mapping[str, Value], tensors: TensorReader):
-        self.op_type = node.op_type
-        self.version = schema.since_version
+    Without a schema, `version` is that of the op's domain, and attributes are taken as they come.
+    """
+
+    def __init__(
+        self, node: NodeProto, schema: OpSchema | None, opset: int, structure: Mapping[str, Value], scope: Scope
+    ) -> None:
+        self.node, self.op_type, self.scope = node, node.op_type, scope
+        self.version = schema.since_version if schema else opset
         self.outputs = tuple(node.output)
-        self._structure, self._tensors = structure, tensors
-        self._attributes = _checked_attributes(node, schema)
+        self._structure = structure
+        given = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
+        self._attributes = _checked_attributes(given, schema) if schema else given
 
     def attribute(self, name: str, absent: Any = None) -> Any:
         """The node's value, else the opset's default, else `absent`. Text is a str, and a tensor an array."""
@@ -54,7 +73,7 @@ class Layer:
             return absent
         value = onnx.helper.get_attribute_value(self._attributes[name])
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            return self._tensors.read(value)
+            return TensorReader(None).read(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def choice(self, name: str, *choices: str) -> Any:
@@ -83,6 +102,20 @@ class Layer:
         require(whole, f"its {name} must be integers, not {list(numbers)}")
         return tuple(number if isinstance(number, Expr) else int(number) for number in numbers)
 
+    def measured(self, name: str, signed: bool = False) -> Shape:
+        """Like `sizes`, but an element that only the run can tell is a symbol: a size, or if `signed` any int64."""
+        try:
+            return self.sizes(name)
+        except UnknownStructureError:
+            sizes = self.scope.measure(self._structure[name], signed)
+            if sizes is None:
+                raise
+            return sizes
+
+    def value(self, name: str) -> Value | None:
+        """The structural input `name` as an ordinary operand."""
+        return self._structure.get(name)
+
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self.fixed(name, size) for size in self.sizes(name))
 
@@ -101,13 +134,11 @@ class Layer:
 
     def unknown(self, name: str) -> UnknownStructureError:
         message = f"its input {name!r} decides the shape of the result, but is known only at run time"
-        mend = "make it an initializer, or if it comes from the sizes of an input, fix those with shapes="
-        return UnknownStructureError(f"{message}; {mend}", self._structure.get(name))
+        return UnknownStructureError(message, self._structure.get(name))
 
 
-def _checked_attributes(node: NodeProto, schema: OpSchema) -> dict[str, AttributeProto]:
+def _checked_attributes(given: dict[str, AttributeProto], schema: OpSchema) -> dict[str, AttributeProto]:
     formals = schema.attributes
-    given = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
     for name, attribute in given.items():
         if name not in formals:
             raise ModelError(f"it has the attribute {name!r}, which this opset does not define")

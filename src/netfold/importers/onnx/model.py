@@ -9,16 +9,15 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from netfold.errors import GraphError, ModelError, NetfoldError, OptionError, UnsupportedError
-from netfold.importers.onnx import signature, topology
+from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.layer import UnknownStructureError
+from netfold.importers.onnx.source import OnnxSource
 from netfold.importers.onnx.tensors import TensorReader
-from netfold.importers.onnx.translation import Translation
 from netfold.ir import Graph, format_shape
-from netfold.ops import GraphBuilder
-
-_FIRST_IR_WITH_DEFAULTS = 4  # earlier files must list every initializer as an input
+from netfold.ir.collector import collector_paused
 
 
+@collector_paused()
 def load(
     source: Path | bytes | onnx.ModelProto,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -52,35 +51,25 @@ def _parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _opsets(model: onnx.ModelProto) -> dict[str, int]:
-    opsets = {topology.domain_of(entry.domain): entry.version for entry in model.opset_import}
-    if model.ir_version < 3:  # the format had no opsets yet
-        opsets.setdefault("", 1)
-    newest = onnx.defs.onnx_opset_version()
-    if opsets.get("", 0) > newest:
-        raise UnsupportedError(f"it uses opset {opsets['']}, but the installed onnx package ends at {newest}")
-    return opsets
-
-
 def _import(
     model: onnx.ModelProto,
     tensors: TensorReader,
     shapes: Mapping[str, Sequence[int | str]],
     outputs: Sequence[str] | None,
 ) -> Graph:
-    graph, b = model.graph, GraphBuilder()
+    graph = model.graph
     names = [output.name for output in graph.output] if outputs is None else _chosen_outputs(graph, outputs)
     if not names:
         raise ModelError("it has no outputs")
-    translation = Translation(b, graph, names, _opsets(model), tensors)
-    required = [info for info in graph.input if info.name not in translation.initializers]
-    for name, type in signature.input_types(required, shapes).items():
-        translation.values[name] = b.input(name, type.dtype, type.shape)
-    if model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
-        translation.allow_overrides([info.name for info in graph.input if info.name in translation.initializers])
-    results = translation.run()
-    signature.require_freed(required, shapes, b.guards)
-    return b.finish(results, {entry.key: entry.value for entry in model.metadata_props})
+    opsets = functions.model_opsets(model)
+    needed = topology.needed_nodes(graph.node, topology.given_names(graph), names)
+    functions.Functions(model.functions).require_supported(needed, opsets)
+    stored = skeleton.initializers(graph)
+    required = [info for info in graph.input if info.name not in stored]
+    inputs = signature.input_types(required, shapes)
+    imported = OnnxSource.of(*skeleton.split(model, needed, names, tensors), inputs).reimport({}, ())
+    signature.require_freed(required, shapes, imported.guards)
+    return imported
 
 
 def _chosen_outputs(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[str]:

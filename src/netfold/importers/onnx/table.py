@@ -1,4 +1,4 @@
-"""The table of ONNX ops that can be imported. The modules in `converters` fill it."""
+"""The table of ONNX ops that can be imported. The modules in `converters` fill it, and users may add to it."""
 
 from __future__ import annotations
 
@@ -6,33 +6,55 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from netfold.ir import Value
+from netfold.errors import UnsupportedError
+from netfold.importers.onnx.inlining import Expansion
+from netfold.importers.onnx.items import Item
 
-Convert: TypeAlias = Callable[..., Value | Sequence[Value]]
+Convert: TypeAlias = Callable[..., Item | Sequence[Item] | Expansion]
 ConvertT = TypeVar("ConvertT", bound=Convert)
+
+
+class DeclinedError(UnsupportedError):
+    """A converter leaves this node to the op's function body. Where there is none, the message is the error."""
 
 
 @dataclass(frozen=True)
 class Converter:
-    """`convert(b, layer, *operands)` gives the results of a node. An operand that the node leaves out is None.
-
-    `structure` names the inputs whose values decide the shape of the result. They are not among the operands: the
-    function reads them from the layer, which also finds them in the attributes of older opsets.
-    """
-
     convert: Convert
     structure: tuple[str, ...] = ()
+    measured: tuple[str, ...] = ()
     limits: str = ""
+    inputs: tuple[str, ...] = ()
+    containers: bool = False
 
 
 CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*op_types: str, structure: Sequence[str] = (), limits: str = "") -> Callable[[ConvertT], ConvertT]:
-    """Adds a function to the table. `limits` says what it refuses, for the page of supported ops."""
+def converts(
+    *op_types: str,
+    structure: Sequence[str] = (),
+    measured: Sequence[str] = (),
+    limits: str = "",
+    inputs: Sequence[str] = (),
+    containers: bool = False,
+) -> Callable[[ConvertT], ConvertT]:
+    """Makes `convert(b, layer, *operands)` the importer of these ops, spelt `domain.Op` outside the default domain.
+
+    It gives the results of a node. An operand that the node leaves out is None.
+
+    structure:  the inputs whose values decide the shape of the result. They are not among the operands: the function
+                reads them from the layer, which also finds them in the attributes of older opsets.
+    measured:   more of those, which it reads with `Layer.measured`, so that one compile serves all their values.
+    limits:     what it refuses, for the page of supported ops.
+    inputs:     names for the first inputs of an op that has no ONNX schema, by which `structure` can refer to them.
+    containers: its operands may be sequences and optionals.
+    """
 
     def register(convert: ConvertT) -> ConvertT:
-        CONVERTERS.update(dict.fromkeys(op_types, Converter(convert, tuple(structure), limits)))
+        roles = tuple(dict.fromkeys((*structure, *measured)))
+        converter = Converter(convert, roles, tuple(measured), limits, tuple(inputs), containers)
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
         return convert
 
     return register

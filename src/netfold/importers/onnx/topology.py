@@ -1,14 +1,23 @@
-"""Which nodes of an ONNX graph are needed, and in what order. Nothing here recurses."""
+"""Which nodes of an ONNX graph are needed, and in what order. Only the nesting of subgraphs recurses."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
+from typing import TypeVar
 
 from onnx import GraphProto, NodeProto
 
 from netfold.errors import ModelError
+
+Proto = TypeVar("Proto", NodeProto, GraphProto)
+
+
+def copy_of(original: Proto) -> Proto:
+    copy = type(original)()
+    copy.CopyFrom(original)
+    return copy
 
 
 def domain_of(name: str) -> str:
@@ -33,28 +42,40 @@ def defined_names(graph: GraphProto) -> set[str]:
     return given_names(graph) | {name for node in graph.node for name in node.output if name}
 
 
+def own_graphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     """The graphs in the attributes of `node`, at any depth."""
     pending = [node]
     while pending:
-        for attribute in pending.pop().attribute:
-            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                yield graph
-                pending.extend(graph.node)
+        for graph in own_graphs(pending.pop()):
+            yield graph
+            pending.extend(graph.node)
+
+
+def with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from graph.node
+
+
+def free_names(graph: GraphProto) -> set[str]:
+    """What a subgraph takes from the graphs around it."""
+    return {info.name for info in graph.output}.union(*map(read_names, graph.node)) - defined_names(graph)
 
 
 def read_names(node: NodeProto) -> set[str]:
     """The inputs of `node`, and what its subgraphs take from outside."""
-    read, inner = set(node.input), {""}
-    for graph in subgraphs(node):
-        read |= {name for child in graph.node for name in child.input} | {output.name for output in graph.output}
-        inner |= defined_names(graph)
-    return (read - inner | set(node.input)) - {""}
+    return set(node.input).union(*map(free_names, own_graphs(node))) - {""}
 
 
-def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
+def needed_nodes(all_nodes: Iterable[NodeProto], given: Set[str], outputs: Iterable[str]) -> list[NodeProto]:
     """The nodes that `outputs` depend on, each after what it reads, and otherwise in the file's order."""
-    nodes, given = list(graph.node), given_names(graph)
+    nodes = list(all_nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
@@ -63,7 +84,7 @@ def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
             producers[name] = index
 
     def producers_of(names: Iterable[str], reader: str) -> set[int]:
-        computed = set(names) - given
+        computed = {name for name in names if name not in given}
         if missing := sorted(name for name in computed if name not in producers):
             raise ModelError(f"{reader} needs {missing[0]!r}, which nothing defines")
         return {producers[name] for name in computed}

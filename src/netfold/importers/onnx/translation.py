@@ -1,119 +1,207 @@
-"""Walks the nodes of an ONNX graph, and hands each to its converter."""
+"""Walks the nodes of an ONNX graph, and hands each to its converter or puts its body in its place."""
 
 from __future__ import annotations
 
-from collections import Counter
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from onnx import GraphProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import GraphProto, NodeProto, defs
 from onnx.defs import OpSchema
 
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
-from netfold.importers.onnx import topology
+from netfold.importers.onnx import functions, inlining, topology
 from netfold.importers.onnx.converters import CONVERTERS
-from netfold.importers.onnx.layer import Layer, named_inputs, schema_of
-from netfold.importers.onnx.tensors import TensorReader
-from netfold.ir import Value
+from netfold.importers.onnx.functions import Functions, Opsets, schema_of
+from netfold.importers.onnx.inlining import Expansion, Names
+from netfold.importers.onnx.items import Item, kind_of, tensors_in
+from netfold.importers.onnx.layer import Layer, UnknownStructureError, named_inputs
+from netfold.importers.onnx.measuring import Measures
+from netfold.importers.onnx.table import Converter, DeclinedError
+from netfold.ir import Array, Shape, Value, dims
 from netfold.ops import GraphBuilder
 
-_READ_ONLY_SIZES = ("Shape", "Size")
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with the opsets of the model or the function that it comes from."""
+
+    node: NodeProto
+    opsets: Opsets
+
+    def structure(self, measured: bool = True) -> dict[str, str]:
+        """The names of the inputs that decide the shape of the result, by role."""
+        converter, schema = CONVERTERS.get(topology.qualified_type(self.node)), schema_of(self.node, self.opsets)
+        if converter is None:
+            return {}
+        roles = [formal.name for formal in schema.inputs] if schema else converter.inputs
+        wanted = set(converter.structure).difference(() if measured else converter.measured)
+        return {role: name for role, name in zip(roles, self.node.input) if name and role in wanted}
+
+    def __str__(self) -> str:
+        domain = topology.domain_of(self.node.domain)
+        opset = f", opset {self.opsets[domain]}" if domain in self.opsets else ""
+        return f"layer {topology.origin_of(self.node)!r} ({topology.qualified_type(self.node)}{opset})"
 
 
+@dataclass
+class Waiting:
+    """The steps that cannot be imported yet, the names that they define, and why the first of each chain waits."""
+
+    steps: list[Step] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    causes: list[UnknownStructureError] = field(default_factory=list)
+
+
+@dataclass
 class Translation:
-    """Emits what `outputs` need into `b`. Put the graph's inputs into `values` before `run`."""
+    """Emits nodes into `b`. `items` starts with the graph's inputs, and `weights` become constants when first read.
 
-    def __init__(
-        self,
-        b: GraphBuilder,
-        graph: GraphProto,
-        outputs: Sequence[str],
-        opsets: Mapping[str, int],
-        tensors: TensorReader,
-    ) -> None:
-        self.values: dict[str, Value] = {}
-        self.initializers: dict[str, TensorProto | SparseTensorProto] = {
-            **{tensor.name: tensor for tensor in graph.initializer},
-            **{sparse.values.name: sparse for sparse in graph.sparse_initializer},
-        }
-        self._b, self._outputs, self._opsets, self._tensors = b, outputs, opsets, tensors
-        self._nodes = topology.needed_nodes(graph, outputs)
-        self._read = {name for node in self._nodes for name in topology.read_names(node)} | set(outputs)
-        self._require_supported()
+    Without `waiting`, unknown structure is an error. With `exact`, a layer waits until all its sizes are numbers, so
+    that nothing is assumed of them.
+    """
 
-    def allow_overrides(self, initializers: Sequence[str]) -> None:
-        """Makes these optional inputs, except for those on whose values some shape depends."""
-        structural = self._structural_names() if initializers else set()
-        for name in initializers:
-            if name not in structural:
-                self.values[name] = self._b.optional_input(name, self._tensors.read(self.initializers[name]))
+    b: GraphBuilder
+    functions: Functions
+    names: Names
+    items: dict[str, Item]
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    waiting: Waiting | None = None
+    exact: bool = False
 
-    def run(self) -> dict[str, Value]:
-        for node in self._nodes:
-            self._b.origin = topology.origin_of(node)
+    def __post_init__(self) -> None:
+        self._measures = Measures(self.b)
+        self._pending: list[tuple[Step, set[str]]] = []
+        self._read: set[str] = set()
+        self._opsets: Opsets = {}
+
+    def item(self, name: str) -> Item:
+        if name not in self.items:
+            if name not in self.weights:
+                raise ModelError(f"it needs {name!r}, which nothing defines")
+            self.items[name] = self.b.constant(self.weights[name])
+        return self.items[name]
+
+    def measure(self, value: Value, signed: bool) -> Shape | None:
+        return None if self.exact else self._measures.sizes(value, signed)
+
+    def import_nested(self, b: GraphBuilder, graph: GraphProto, items: Mapping[str, Item]) -> list[Item]:
+        inner, outputs = Translation(b, self.functions, self.names, dict(items)), [info.name for info in graph.output]
+        inner.run(inlining.graph_nodes(graph), self._opsets, outputs)
+        return [inner.item(name) for name in outputs]
+
+    def run(self, nodes: Sequence[NodeProto], opsets: Opsets, outputs: Iterable[str]) -> None:
+        self._read.update(outputs)
+        self._push(nodes, opsets)
+        while self._pending:
+            step, reads = self._pending.pop()
+            if self.waiting and not self.waiting.names.isdisjoint(reads):
+                self._postpone(step, self.waiting)
+                continue
             try:
-                self._convert(node)
-            except NetfoldError as error:
-                error.args = (f"{self._describe(node)}: {error}",)
-                raise
-            except (ArithmeticError, IndexError, ValueError) as error:
-                raise ModelError(f"{self._describe(node)}: its inputs and attributes do not fit: {error}") from error
-        return {name: self._value(name) for name in self._outputs}
+                self._take(step, reads)
+            except UnknownStructureError as error:
+                if self.waiting is None:
+                    raise
+                self.waiting.causes.append(error)
+                self._postpone(step, self.waiting)
 
-    def _convert(self, node: NodeProto) -> None:
-        converter, schema = CONVERTERS[node.op_type], self._schema(node)
-        operands: list[Value | None] = []
-        structure: dict[str, Value] = {}
-        optional = {formal.name for formal in schema.inputs if formal.option == OpSchema.FormalParameterOption.Optional}
-        for role, name in named_inputs(node, schema):
-            if role in converter.structure:
-                structure |= {role: self._value(name)} if name else {}
-            elif name or role in optional:
-                operands.append(self._value(name) if name else None)
-            else:
-                raise ModelError(f"it lacks its input {role!r}")
-        results = converter.convert(self._b, Layer(node, schema, structure, self._tensors), *operands)
-        results = [results] if isinstance(results, Value) else results
-        self.values.update(zip(node.output, results))
-        for name in node.output[len(results) :]:
-            if name in self._read:
-                raise UnsupportedError(f"netfold cannot compute its output {name!r}")
+    def _push(self, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
+        for node in reversed(nodes):
+            reads = topology.read_names(node)
+            self._read |= reads
+            self._pending.append((Step(node, opsets), reads))
 
-    def _value(self, name: str) -> Value:
-        if name not in self.values:
-            self.values[name] = self._b.constant(self._tensors.read(self.initializers[name]))
-        return self.values[name]
+    @staticmethod
+    def _postpone(step: Step, waiting: Waiting) -> None:
+        waiting.steps.append(step)
+        waiting.names.update(filter(None, step.node.output))
 
-    def _schema(self, node: NodeProto) -> OpSchema:
-        if "" not in self._opsets:
-            raise ModelError("the model does not say which opset it uses")
-        schema = schema_of(node.op_type, self._opsets[""])
+    def _take(self, step: Step, reads: set[str]) -> None:
+        self.b.origin, self._opsets = topology.origin_of(step.node), step.opsets
+        try:
+            for value in (value for name in reads if name in self.items for value in tensors_in(self.items[name])):
+                if not value.type.ranked or (self.exact and dims.static(value.shape) is None):
+                    raise UnknownStructureError("the shape of an input is known only at run time")
+            self._import(step.node)
+        except NetfoldError as error:
+            error.args = (f"{step}: {error}",)
+            raise
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise ModelError(f"{step}: its inputs and attributes do not fit: {error}") from error
+
+    def _import(self, node: NodeProto) -> None:
+        converter, local = CONVERTERS.get(topology.qualified_type(node)), self.functions.called_by(node)
+        schema = None if local else self._schema(node)
+        refusal = UnsupportedError("netfold cannot import this op")
+        if converter:
+            try:
+                return self._convert(node, converter, schema)
+            except DeclinedError as error:
+                refusal = UnsupportedError(str(error))
+        if local:
+            opsets = {**self._opsets, **functions.opsets_of(local.opset_import)}
+            return self._push(inlining.inline_function(local, node, local.attribute_proto, self.names), opsets)
         if schema is None:
-            raise ModelError("there is no such op in this opset")
+            raise refusal
+        named_inputs(node, schema, ())
+        opset = Layer(node, schema, 0, {}, self).version  # which checks the attributes
+        operands = [self.item(name) if name else None for name in node.input]
+        body = functions.schema_body(schema, self._opsets.get(schema.domain, opset), node, operands)
+        if body is None:
+            raise refusal
+        nodes = inlining.inline_function(body, node, functions.schema_defaults(schema), self.names)
+        own = functions.opsets_of(body.opset_import)
+        # ONNX gives a new body whenever an op in it changes, so a body also holds for the later opsets.
+        opsets = {**self._opsets, **{domain: max(own[domain], self._opsets.get(domain, 0)) for domain in own}}
+        return self._push(nodes, opsets)
+
+    def _schema(self, node: NodeProto) -> OpSchema | None:
+        domain = topology.domain_of(node.domain)
+        schema = schema_of(node, self._opsets)
+        if schema is None and defs.has(node.op_type, domain):
+            stated = domain in self._opsets
+            raise ModelError(
+                "there is no such op in this opset" if stated else "the model does not say which opset it uses"
+            )
         return schema
 
-    def _describe(self, node: NodeProto) -> str:
-        opset = f", opset {self._opsets['']}" if "" in self._opsets else ""
-        return f"layer {topology.origin_of(node)!r} ({node.op_type}{opset})"
+    def _convert(self, node: NodeProto, converter: Converter, schema: OpSchema | None) -> None:
+        operands: list[Item | None] = []
+        structure: dict[str, Value] = {}
+        formals = schema.inputs if schema else ()
+        required = {formal.name for formal in formals if formal.option != OpSchema.FormalParameterOption.Optional}
+        for role, name in named_inputs(node, schema, converter.inputs):
+            item = self.item(name) if name else None
+            structural = role in converter.structure
+            if item is None and role in required and not structural:
+                raise ModelError(f"it lacks its input {role!r}")
+            if item is not None and not isinstance(item, Value) and (structural or not converter.containers):
+                raise ModelError(f"its input {role!r} must be a tensor, not {kind_of(item)}")
+            if not structural:
+                operands.append(item)
+            elif isinstance(item, Value):
+                structure[role] = item
+        layer = Layer(node, schema, self._opsets.get(topology.domain_of(node.domain), 1), structure, self)
+        if schema is None:
+            _fit_operands(converter, operands)
+        results = converter.convert(self.b, layer, *operands)
+        if isinstance(results, Expansion):
+            self.items.update(results.items)
+            self._push(results.nodes, self._opsets)
+            return
+        results = results if isinstance(results, Sequence) else [results]
+        for name in node.output[len(results) :]:
+            if name in self._read:
+                raise DeclinedError(f"netfold cannot compute its output {name!r}")
+        self.items.update((name, item) for name, item in zip(node.output, results) if name)
 
-    def _structural_names(self) -> set[str]:
-        names: set[str] = set()
-        for node in reversed(self._nodes):
-            if node.op_type not in _READ_ONLY_SIZES and not names.isdisjoint(node.output):
-                names.update(node.input)
-            elif schema := schema_of(node.op_type, self._opsets.get("", 0)):
-                structure = CONVERTERS[node.op_type].structure
-                names.update(name for formal, name in zip(schema.inputs, node.input) if formal.name in structure)
-        return names
 
-    def _require_supported(self) -> None:
-        counts = Counter(map(topology.qualified_type, _with_nested(self._nodes)))
-        lacking = [f"{name} ({count})" for name, count in counts.most_common() if name not in CONVERTERS]
-        if lacking:
-            raise UnsupportedError(f"it uses ops that netfold cannot import, this many times: {', '.join(lacking)}")
-
-
-def _with_nested(nodes: Iterable[NodeProto]) -> Iterable[NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in topology.subgraphs(node):
-            yield from graph.node
+def _fit_operands(converter: Converter, operands: list[Item | None]) -> None:
+    """For an op without a schema, the converter's own parameters say which inputs there are."""
+    while operands and operands[-1] is None:
+        operands.pop()
+    try:
+        inspect.signature(converter.convert).bind(None, None, *operands)
+    except TypeError as error:
+        raise ModelError(f"it has {len(operands)} input(s), which does not fit the op: {error}") from None
