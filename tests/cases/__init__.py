@@ -4,14 +4,38 @@ import zlib
 
 import pytest
 
-from tests.cases import elementwise, layers, movement, resize, traps, windows
+from tests.cases import (
+    draws,
+    elementwise,
+    layers,
+    lookups,
+    movement,
+    quantized,
+    recurrent,
+    resize,
+    searches,
+    traps,
+    windows,
+)
 
 _QUICK_SHARE = 6
 
 
 def _collect():
     found = {}
-    for family in (elementwise, layers, movement, resize, traps, windows):
+    for family in (
+        elementwise,
+        layers,
+        lookups,
+        searches,
+        quantized,
+        movement,
+        recurrent,
+        draws,
+        resize,
+        traps,
+        windows,
+    ):
         for name, case in family.cases():
             key = f"{family.__name__.rpartition('.')[2]}/{name}"
             assert key not in found, f"two cases are called {key}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -18,6 +19,7 @@ from netfold.ir.interpreter import Call, ControlFlow
 
 FLAG = TensorType(dtypes.BOOL, ())
 COUNT = TensorType(dtypes.INT64, ())
+LOOP_TURNS: ContextVar[tuple[int, ...]] = ContextVar("loop_turns", default=())  # of the running loops, outermost first
 _MOST_RESOLUTIONS = 16
 
 
@@ -133,7 +135,11 @@ class Loop(ControlFlow):
         for index in range(int(count)):
             if not flag:
                 break
-            flag, *given = call(self.body, [np.array(index, np.int64), *carried, *fixed], sizes)
+            outside = LOOP_TURNS.set((*LOOP_TURNS.get(), index))
+            try:
+                flag, *given = call(self.body, [np.array(index, np.int64), *carried, *fixed], sizes)
+            finally:
+                LOOP_TURNS.reset(outside)
             carried = given[: self.carried]
             for stack, layer in zip(stacks, given[self.carried :]):
                 stack.append(layer)

@@ -7,6 +7,9 @@ from netfold.importers.onnx.converters import (
     lookups,
     matrices,
     norms,
+    ordering,
+    packed,
+    quantization,
     random,
     recurrent,
     reductions,
@@ -14,6 +17,7 @@ from netfold.importers.onnx.converters import (
     selection,
     shapes,
     sources,
+    unfolding,
     windows,
 )
 from netfold.importers.onnx.table import CONVERTERS
@@ -26,6 +30,9 @@ __all__ = [
     "lookups",
     "matrices",
     "norms",
+    "ordering",
+    "packed",
+    "quantization",
     "random",
     "recurrent",
     "reductions",
@@ -33,5 +40,6 @@ __all__ = [
     "selection",
     "shapes",
     "sources",
+    "unfolding",
     "windows",
 ]
