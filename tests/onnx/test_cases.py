@@ -37,7 +37,7 @@ def test_ref_gives_the_expected_results(name, sizing):
     verify_graph(graph)
     expected = case.expected or onnx_runtime(CASES[name].model).run(None, case.feeds)
     assert_same(results(nf.compile(graph, "ref"), case.feeds), expected)
-    if sizing == "fixed":
+    if sizing == "fixed" and not any(node.op.defined_symbols for node in graph.nodes):
         assert [(output.dtype, output.shape) for output in graph.outputs] == [(y.dtype, y.shape) for y in expected]
 
 

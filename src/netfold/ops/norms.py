@@ -38,7 +38,11 @@ class LogSoftmax(_AlongAxes):
     def decompose(self, b: GraphBuilder, *operands: Value) -> Value:
         (x,) = operands
         shifted = b.sub(x, b.reduce("max", x, self.axes))
-        return b.sub(shifted, b.pointwise("log", b.reduce("sum", b.pointwise("exp", shifted), self.axes)))
+        # The peak's own term, 1, is kept out of the sum, where it would swallow a small total of the others.
+        is_peak = b.pointwise("equal", shifted, 0)
+        others = b.reduce("sum", b.select(is_peak, 0, b.pointwise("exp", shifted)), self.axes)
+        ties = b.sub(b.reduce("sum", b.cast(is_peak, x.dtype), self.axes), 1)
+        return b.sub(shifted, b.pointwise("log1p", b.add(others, ties)))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Value, dtypes
-from netfold.ops import GraphBuilder
+from netfold.ops import BitCast, GraphBuilder
 
 _SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sigmoid", "Not"),
@@ -116,3 +116,9 @@ def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 @converts("CastLike")
 def cast_like(b: GraphBuilder, layer: Layer, x: Value, like: Value) -> Value:
     return b.cast(x, like.dtype)
+
+
+@converts("BitCast")
+def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    dtype = element_type(layer.attribute("to"), "its result")
+    return x if dtype == x.dtype else b.emit(BitCast(dtype), x)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from netfold.importers.onnx.converters.operands import floating, one_way
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, require
-from netfold.ops import GraphBuilder
+from netfold.ops import Determinant, GraphBuilder
+from netfold.ops.builder import simplest
 
 _FIRST_GEMM_OF_ANY_RANK = 29
 
@@ -34,3 +35,10 @@ def gemm(b: GraphBuilder, layer: Layer, left: Value, right: Value, bias: Value |
 
 def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
     return floating(b, x) if factor == 1 else b.mul(floating(b, x), factor)
+
+
+@converts("Det")
+def determinant(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    require(x.rank >= 2, f"{x.type} holds no matrix")
+    side = simplest(x.shape[-2:])
+    return b.emit(Determinant(), b.assume(x, (*x.shape[:-2], side, side)))

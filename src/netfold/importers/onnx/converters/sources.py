@@ -9,8 +9,11 @@ import numpy as np
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
+from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Expr, Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
+from netfold.ops.builder import positive_axis
+from netfold.ops.lookups import counting
 
 _CONSTANT_FORMS = {
     "value": None,
@@ -60,5 +63,28 @@ def range_(b: GraphBuilder, layer: Layer) -> Value:
         steps = b.iota(count) if delta == 1 else b.mul(b.iota(count), delta)
         return b.cast(steps if start == 0 else b.add(steps, start), dtype)
     first, last, step = (layer.floats(name)[0] for name in names)
-    counting = b.cast(b.iota(max(math.ceil((last - first) / step), 0)), dtypes.FLOAT64)
-    return b.cast(b.add(b.mul(counting, step), first), dtype)
+    numbered = b.cast(b.iota(max(math.ceil((last - first) / step), 0)), dtypes.FLOAT64)
+    return b.cast(b.add(b.mul(numbered, step), first), dtype)
+
+
+@converts("EyeLike")
+def eye_like(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    require(x.rank == 2, f"{x.type} is no matrix")
+    rows, columns = (counting(b, length, axis, 2) for axis, length in enumerate(x.shape))
+    code = layer.attribute("dtype")
+    dtype = x.dtype if code is None else element_type(code, "its result")
+    return b.cast(b.pointwise("equal", b.add(rows, layer.attribute("k")), columns), dtype)
+
+
+@converts("OneHot", structure=["depth"])
+def one_hot(b: GraphBuilder, layer: Layer, indices: Value, values: Value) -> Value:
+    """An index out of range turns nothing on. Before opset 11 no index counts from the end."""
+    depths = layer.measured("depth") if dtypes.is_integer(layer.dtype("depth")) else layer.numbers("depth")
+    require(len(depths) == 1, f"it needs one depth, not {list(depths)}")
+    depth = depths[0] if isinstance(depths[0], Expr) else int(depths[0])
+    axis, rank = positive_axis(layer.attribute("axis"), indices.rank + 1), indices.rank + 1
+    places = b.unsqueeze(b.cast(indices, dtypes.INT64), [axis])
+    if layer.version >= 11:
+        places = b.select(b.less(places, 0), b.add(places, depth), places)
+    off, on = (b.slice_axis(b.reshape(values, (2,)), 0, place, 1) for place in range(2))
+    return b.select(b.pointwise("equal", places, counting(b, depth, axis, rank)), on, off)

@@ -10,14 +10,16 @@ from netfold.importers.onnx.converters.operands import placed, precise
 from netfold.importers.onnx.converters.reductions import magnitude_power, root
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Shape, Value, dims, require
+from netfold.ir import Dim, Shape, Value, dims, dtypes, require
 from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool
+from netfold.ops.lookups import counting
 from netfold.ops.movement import Padding
+from netfold.ops.ordering import reaches
 from netfold.ops.windows import extent
 
 
 @dataclass(frozen=True)
-class _Window:
+class Window:
     """The attributes that all these ops share, with an entry for each spatial axis."""
 
     taps: tuple[int, ...]
@@ -27,9 +29,9 @@ class _Window:
     auto_pad: str
 
     @classmethod
-    def of(cls, layer: Layer, x: Value, taps: tuple[int, ...]) -> _Window:
+    def of(cls, layer: Layer, rank: int, taps: tuple[int, ...]) -> Window:
         count = len(taps)
-        require(count > 0 and x.rank == count + 2, f"{x.type} does not fit a window of {list(taps)}")
+        require(count > 0 and rank == count + 2, f"an input of rank {rank} does not fit a window of {list(taps)}")
         strides, dilations = _per_axis(layer, "strides", count, 1), _per_axis(layer, "dilations", count, 1)
         require(min(taps + strides + dilations) > 0, "windows, strides and dilations must be positive")
         auto_pad = layer.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", "") or "NOTSET"
@@ -80,14 +82,14 @@ def _biased(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
 
 @converts("Conv")
 def conv(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    window, groups = _Window.of(layer, x, _taps(layer, weights)), layer.attribute("group")
+    window, groups = Window.of(layer, x.rank, _taps(layer, weights)), layer.attribute("group")
     op = Conv(window.strides, window.dilations, window.padding(x.shape[2:]), groups)
     return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[1] * groups), weights), bias)
 
 
 @converts("ConvTranspose")
 def conv_transpose(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    window, count = _Window.of(layer, x, _taps(layer, weights)), x.rank - 2
+    window, count = Window.of(layer, x.rank, _taps(layer, weights)), x.rank - 2
     extra = _per_axis(layer, "output_padding", count, 0)
     wanted: Shape = layer.integers("output_shape")[-count:]  # some files include the batch and the channels
     if not wanted and window.auto_pad.startswith("SAME"):
@@ -102,7 +104,7 @@ def conv_transpose(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias
     return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[0]), weights), bias)
 
 
-def _pool_padding(layer: Layer, window: _Window, x: Value) -> tuple[Padding, Padding]:
+def _pool_padding(layer: Layer, window: Window, x: Value) -> tuple[Padding, Padding]:
     """The declared padding, and that with the overhang of ceil mode, in which no window may start."""
     declared = window.padding(x.shape[2:])
     if not layer.attribute("ceil_mode") or window.auto_pad != "NOTSET":
@@ -113,20 +115,46 @@ def _pool_padding(layer: Layer, window: _Window, x: Value) -> tuple[Padding, Pad
     )
 
 
-@converts("MaxPool", limits="no `Indices` output")
-@converts("AveragePool")
-def pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    window = _Window.of(layer, x, layer.integers("kernel_shape"))
+def _places_of_peaks(b: GraphBuilder, op: Pool, x: Value, peaks: Value, column_major: bool) -> Value:
+    """Where each window first holds its maximum, as an index into the flattened `x`."""
+    spatial, rank = x.shape[2:], 2 * x.rank - 2
+    cells, places, inside = x, b.scalar(0, dtypes.INT64), b.scalar(True, dtypes.BOOL)
+    for index, size in enumerate(spatial):
+        axis = 2 + 2 * index  # the window's position, followed by an axis for its taps
+        starts = b.mul(counting(b, peaks.shape[2 + index], axis, rank), op.strides[index])
+        reach = b.sub(b.mul(counting(b, op.window[index], axis + 1, rank), op.dilations[index]), op.padding[index][0])
+        wanted = b.add(starts, reach)
+        clamped = b.min(b.max(wanted, 0), size - 1)
+        cells = b.gather(cells, b.reshape(clamped, clamped.shape[axis : axis + 2]), axis)
+        places = b.add(b.mul(places, size), clamped)
+        inside = b.pointwise("and", inside, b.pointwise("equal", wanted, clamped))
+    tap_axes, area = range(3, rank, 2), dims.product(spatial)
+    found = b.pointwise("and", inside, reaches(b, cells, b.unsqueeze(peaks, tap_axes)))
+    first = b.reduce("min", b.select(found, places, area - 1), tap_axes, keep_axes=False)
+    if column_major:
+        reordered = b.transpose(b.reshape(b.iota(area), spatial[::-1]), reversed(range(len(spatial))))
+        first = b.gather(b.reshape(reordered, (area,)), first, 0)
+    planes = b.reshape(b.iota(dims.product(x.shape[:2])), (*x.shape[:2], *(1,) * len(spatial)))
+    return b.add(b.mul(planes, area), first)
+
+
+@converts("MaxPool", "AveragePool")
+def pool(b: GraphBuilder, layer: Layer, x: Value) -> Value | tuple[Value, Value]:
+    window = Window.of(layer, x.rank, layer.integers("kernel_shape"))
     declared, padding = _pool_padding(layer, window, x)
     counted = declared if layer.attribute("count_include_pad") else ((0, 0),) * len(padding)
-    if layer.op_type == "MaxPool":
-        return b.emit(Pool(window.strides, window.dilations, padding, "max", window.taps, counted), x)
-    return b.emit(Pool(window.strides, window.dilations, padding, "average", window.taps, counted), x)
+    if layer.op_type == "AveragePool":
+        return b.emit(Pool(window.strides, window.dilations, padding, "average", window.taps, counted), x)
+    op = Pool(window.strides, window.dilations, padding, "max", window.taps, counted)
+    peaks = b.emit(op, x)
+    if not any(layer.outputs[1:]):
+        return peaks
+    return peaks, _places_of_peaks(b, op, x, peaks, bool(layer.attribute("storage_order")))
 
 
 @converts("LpPool")
 def lp_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    window, order = _Window.of(layer, x, layer.integers("kernel_shape")), layer.attribute("p")
+    window, order = Window.of(layer, x.rank, layer.integers("kernel_shape")), layer.attribute("p")
     _, padding = _pool_padding(layer, window, x)
     average = Pool(window.strides, window.dilations, padding, "average", window.taps, padding)
     sums = b.mul(b.emit(average, magnitude_power(b, precise(b, x), order)), math.prod(window.taps))

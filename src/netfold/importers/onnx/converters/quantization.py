@@ -1,0 +1,105 @@
+"""Linear quantisation, and the convolutions and matmuls of quantised integers, which accumulate in int32."""
+
+from __future__ import annotations
+
+from netfold.importers.onnx.converters.operands import placed, precise
+from netfold.importers.onnx.converters.windows import conv
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.importers.onnx.tensors import element_type
+from netfold.ir import DType, Value, dtypes, require
+from netfold.ops import Dequantize, GraphBuilder, Quantize
+from netfold.ops.builder import positive_axis
+
+_LIMITS = "only to and from integers of 8 bits or more"
+
+
+def _stated_type(layer: Layer, name: str, otherwise: DType) -> DType:
+    code = layer.attribute(name)
+    return element_type(code, f"its {name}") if code else otherwise
+
+
+def _emit_linear(
+    b: GraphBuilder, layer: Layer, kind: type[Quantize | Dequantize], x: Value, scale: Value, zero: Value
+) -> Value:
+    block_size = layer.attribute("block_size", 0)
+    if scale.type.size == 1 and not block_size:
+        return b.emit(kind(), x, b.reshape(scale, ()), b.reshape(zero, ()))
+    axis = 0 if x.rank == 1 else positive_axis(layer.attribute("axis", 1), x.rank)
+    return b.emit(kind(axis, block_size), x, scale, b.broadcast(zero, scale.shape))
+
+
+@converts("QuantizeLinear", limits=_LIMITS)
+def quantize(b: GraphBuilder, layer: Layer, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    dtype = _stated_type(layer, "output_dtype", dtypes.UINT8 if zero is None else zero.dtype)
+    zero = b.scalar(0, dtype) if zero is None else zero
+    require(zero.dtype == dtype, f"its zero point {zero.type} must have its output_dtype {dtype.name}")
+    precision = _stated_type(layer, "precision", scale.dtype if dtypes.is_float(scale.dtype) else dtypes.FLOAT64)
+    return _emit_linear(b, layer, Quantize, b.cast(x, precision), b.cast(scale, precision), zero)
+
+
+@converts("DequantizeLinear", limits=_LIMITS)
+def dequantize(b: GraphBuilder, layer: Layer, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    dtype = _stated_type(layer, "output_dtype", scale.dtype)
+    scale = scale if dtype == scale.dtype else precise(b, scale)
+    return b.cast(_emit_linear(b, layer, Dequantize, x, scale, b.scalar(0, x.dtype) if zero is None else zero), dtype)
+
+
+def _along(b: GraphBuilder, parameter: Value, axis: int, x: Value) -> Value:
+    """A scale or a zero point that is ready to meet `x`. A vector lies along `axis`."""
+    if parameter.type.size == 1:
+        return b.reshape(parameter, ())
+    return placed(b, parameter, positive_axis(axis, x.rank), x) if parameter.rank == 1 else parameter
+
+
+def _centred(b: GraphBuilder, x: Value, zero: Value | None, axis: int) -> Value:
+    require(dtypes.is_integer(x.dtype), f"it takes integers, not {x.type}")
+    wide = b.cast(x, dtypes.INT32)
+    return wide if zero is None else b.sub(wide, _along(b, b.cast(zero, dtypes.INT32), axis, x))
+
+
+def _requantized(b: GraphBuilder, total: Value, left: Value, right: Value, scale: Value, zero: Value) -> Value:
+    """From int32 sums, given the scales of both factors. The multiplier is float32, as in other runtimes."""
+    multiplier = b.div(b.mul(precise(b, left), precise(b, right)), precise(b, scale))
+    steps = b.pointwise("round", b.mul(b.cast(total, multiplier.dtype), multiplier))
+    return b.cast(b.add(steps, b.cast(zero, steps.dtype)), zero.dtype)
+
+
+@converts("MatMulInteger")
+def integer_matmul(
+    b: GraphBuilder,
+    layer: Layer,
+    left: Value,
+    right: Value,
+    left_zero: Value | None = None,
+    right_zero: Value | None = None,
+) -> Value:
+    return b.matmul(_centred(b, left, left_zero, -2), _centred(b, right, right_zero, -1))
+
+
+@converts("QLinearMatMul")
+def quantized_matmul(b: GraphBuilder, layer: Layer, *operands: Value) -> Value:
+    left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = operands
+    total = integer_matmul(b, layer, left, right, left_zero, right_zero)
+    rows = -2 if right.rank > 1 else -1
+    parameters = zip((left_scale, right_scale, scale, zero), (rows, -1, rows, rows))
+    return _requantized(b, total, *(_along(b, parameter, axis, total) for parameter, axis in parameters))
+
+
+@converts("ConvInteger")
+def integer_conv(
+    b: GraphBuilder,
+    layer: Layer,
+    x: Value,
+    weights: Value,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+) -> Value:
+    return conv(b, layer, _centred(b, x, x_zero, 1), _centred(b, weights, weights_zero, 0))
+
+
+@converts("QLinearConv")
+def quantized_conv(b: GraphBuilder, layer: Layer, *operands: Value) -> Value:
+    x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *bias = operands
+    total = conv(b, layer, _centred(b, x, x_zero, 1), _centred(b, weights, weights_zero, 0), *bias)
+    return _requantized(b, total, *(_along(b, part, 1, total) for part in (x_scale, weights_scale, scale, zero)))
