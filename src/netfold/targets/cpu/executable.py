@@ -19,6 +19,7 @@ from netfold.targets.cpu.scheduler import HEADER, MOST_TASKS
 from netfold.targets.cpu.threads import scheduler
 
 _MOST_PLANS = 64
+_MOST_SPARE_BYTES = 1 << 28
 _LEAST_SHARED_WORK = 10_000  # cycles; waking and meeting another core costs about a tenth of this
 
 
@@ -69,7 +70,8 @@ class _Workspace:
 
     def prepare(self, arena_bytes: int, arrays: Sequence[Array]) -> None:
         if arena_bytes > len(self.arena):
-            self.arena = aligned_bytes(arena_bytes)
+            # Pages cost nothing until they are touched, and room to grow spares touching them all again.
+            self.arena = aligned_bytes(min(4 * arena_bytes, arena_bytes + _MOST_SPARE_BYTES))
             self.bases[ARENA_BASE] = self.arena.ctypes.data
         self.bases[FIRST_INPUT_BASE : FIRST_INPUT_BASE + len(arrays)] = [array.ctypes.data for array in arrays]
 
