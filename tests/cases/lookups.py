@@ -99,6 +99,16 @@ def _windows():
     yield "col2im_3d", single("Col2Im", rand(4, 2, 4, 18), [3, 4, 3], [1, 2, 2])
 
 
+def _losses_and_crops():
+    scores, labels, weights = rand(0, 3, 5, 4), integers(1, 0, 5, 3, 4, dtype=np.int64), np.abs(rand(2, 5))
+    for reduction in ("none", "mean"):
+        how = {"reduction": reduction, "ignore_index": 2}
+        yield f"likelihood_loss_{reduction}", single("NegativeLogLikelihoodLoss", scores, labels, weights, **how)
+        yield f"entropy_loss_{reduction}", single("SoftmaxCrossEntropyLoss", scores, labels, outputs=2, **how)
+    yield "entropy_loss_opset_12", single("SoftmaxCrossEntropyLoss", scores, labels, weights, opset=12, reduction="sum")
+    yield "center_crop_pad", single("CenterCropPad", scores, [7, 2], axes=(-1, 1))
+
+
 def cases():
-    for family in (_gathers, _scatters, _sequences, _marks, _windows):
+    for family in (_gathers, _scatters, _sequences, _marks, _windows, _losses_and_crops):
         yield from family()

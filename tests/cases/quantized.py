@@ -38,8 +38,10 @@ def _linear():
     rounded = np.int8([1, 3, 3, 1, -1, 127, -128, 127, -128])
     yield "quantize_ties_and_limits", single("QuantizeLinear", ties, f32(1), np.int8(1), expected=rounded)
     yield "quantize_stated_type", single("QuantizeLinear", x, _scales(4, 7), output_dtype=element_code(np.int8))
-    halves = np.float16([2050]), np.float16(1.5), np.int16(0)  # 1366.67 is 1367 in either precision
-    yield "quantize_half", single("QuantizeLinear", *halves, expected=np.int16([1367]))
+    halves = np.float16([1502]), np.float16(1.5), np.int16(0)  # 1001.33, which float16 rounds to the tie 1001.5
+    yield "quantize_half", single("QuantizeLinear", *halves, expected=np.int16([1002]))
+    precisely = {"precision": element_code(np.float32), "opset": 23, "expected": np.int16([1001])}
+    yield "quantize_half_precisely", single("QuantizeLinear", *halves, **precisely)
     yield "quantize_empty", single("QuantizeLinear", x[:0], f32(1))
     yield "dequantize_int32_opset_10", single("DequantizeLinear", _codes(5, np.int32, 9), f32(1e-4), opset=10)
     yield "dequantize_half", single("DequantizeLinear", _codes(6, np.int8, 9), np.float16(0.3), np.int8(-7))

@@ -66,4 +66,4 @@ def test_cpu_follows_other_sizes(name):
 
 
 def test_every_op_has_a_case():
-    assert {node.op_type for case in CASES.values() for node in case.model.graph.node} == set(CONVERTERS)
+    assert not set(CONVERTERS) - {node.op_type for case in CASES.values() for node in case.model.graph.node}

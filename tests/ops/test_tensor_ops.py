@@ -116,3 +116,9 @@ def test_matmul_broadcasts_as_numpy_does(left, right):
     random = np.random.default_rng(0)
     x, y = random.integers(-9, 9, left, np.int32), random.integers(-9, 9, right, np.int32)
     assert_array_equal(run(ops.GraphBuilder.matmul, x, y), x @ y, strict=True)
+
+
+def test_log_softmax_keeps_the_log_of_a_probability_near_one():
+    result = run_op(ops.LogSoftmax((1,)), np.float32([[0, -30, -30], [2, 2, -np.inf], [np.inf, 0, 0]]))
+    expected = [[-2 * np.exp(-30), -30, -30], [-np.log(2), -np.log(2), -np.inf], [np.nan] * 3]
+    np.testing.assert_allclose(result, expected, rtol=1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from netfold.ir import Array, Op, Value, dtypes
 from netfold.ir.interpreter import interpret
@@ -14,14 +15,16 @@ from netfold.ops.builder import GraphBuilder
 class Composite(Op):
     """Kept whole in the graph, and expanded only for a target that lacks it."""
 
+    widens: ClassVar[bool] = True
+
     def decompose(self, b: GraphBuilder, *operands: Value) -> Value | tuple[Value, ...]:
-        """The definition, which must be numerically stable. 16-bit floats arrive as float32."""
+        """The definition, which must be numerically stable. With `widens`, 16-bit floats arrive as float32."""
         raise NotImplementedError
 
     def expand(self, b: GraphBuilder, *operands: Value) -> tuple[Value, ...]:
         """The decomposition, with the types that `infer` promises."""
         types = as_tuple(self.infer(*(operand.type for operand in operands)))
-        wide = (b.cast(value, dtypes.FLOAT32) if dtypes.is_half(value.dtype) else value for value in operands)
+        wide = (b.cast(x, dtypes.FLOAT32) if self.widens and dtypes.is_half(x.dtype) else x for x in operands)
         results = as_tuple(self.decompose(b, *wide))
         return tuple(b.assume(b.cast(result, type.dtype), type.shape) for result, type in zip(results, types))
 

@@ -58,6 +58,7 @@ class GatherND(Composite):
     """Each vector along the last axis of the indices picks a slice, among the axes that follow the batch axes."""
 
     name = "gather_nd"
+    widens = False
     batch_rank: int = 0
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -82,6 +83,7 @@ class GatherND(Composite):
 class _ByElement(Composite):
     """Each index stands for its own place, but for its value along `axis`."""
 
+    widens = False
     axis: int
 
     def _check(self, x: TensorType, indices: TensorType) -> None:

@@ -53,16 +53,13 @@ class Quantize(_Linear):
     """round(x / scale) + zero point, saturated to the zero point's type. Halves go to the even neighbour."""
 
     name = "quantize"
+    widens = False  # the quotient is rounded to the scale's own type, which can make it a tie
 
     def infer(self, *operands: TensorType) -> TensorType:
         x, scale, zero = operands
         self._check(x, scale, zero)
         require(x.dtype == scale.dtype, "the tensor and the scale must have the same type")
         return TensorType(zero.dtype, x.shape)
-
-    def expand(self, b: GraphBuilder, *operands: Value) -> tuple[Value, ...]:
-        """16-bit floats are not widened first: their quotient is rounded to their own type, which can decide a tie."""
-        return (self.decompose(b, *operands),)
 
     def decompose(self, b: GraphBuilder, *operands: Value) -> Value:
         x, scale, zero = operands
