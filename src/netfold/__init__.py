@@ -1,6 +1,6 @@
-"""netfold: an inference compiler. `load` a model, `compile` it, run the `Program`, and `verify` the answers."""
+"""netfold: an inference compiler. `load` a model, `compile` it, run the `Program`, `verify` it and `export` it."""
 
-from netfold.api import compile, load, verify
+from netfold.api import compile, export, load, verify
 from netfold.errors import (
     CompileError,
     GraphError,
@@ -12,10 +12,11 @@ from netfold.errors import (
 )
 from netfold.ir import Graph
 from netfold.runtime.program import Program
-from netfold.verification.report import Report
+from netfold.verification.report import ExportReport, Report
 
 __all__ = [
     "CompileError",
+    "ExportReport",
     "Graph",
     "GraphError",
     "InputError",
@@ -26,6 +27,7 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "compile",
+    "export",
     "load",
     "verify",
 ]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from netfold import targets
 from netfold.errors import OptionError
-from netfold.importers.sources import Source, checked_source
+from netfold.exporters import ExportOptions, format_of
+from netfold.importers.sources import Source, checked_source, import_source
 from netfold.ir import Graph
 from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
@@ -16,13 +19,13 @@ from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
 from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import choose_oracle, verify_program
-from netfold.verification.report import Report
+from netfold.verification.report import ExportReport, Report
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
 def load(source: Source, *, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
-    """Imports a model from a path, bytes or an `onnx.ModelProto`.
+    """Imports a model from a path, bytes, an `onnx.ModelProto` or `hf://owner/repo/file`.
 
     `shapes` overrides the shapes of the inputs that it names; each size is an int or a symbol's name.
     `outputs` names the tensors to compute in place of the model's own outputs.
@@ -30,10 +33,7 @@ def load(source: Source, *, shapes: Shapes | None = None, outputs: Sequence[str]
     checked = checked_source(source)
     if shapes is not None and not isinstance(shapes, Mapping):
         raise OptionError(f"shapes must map input names to shapes, as in {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
-
-    from netfold.importers import onnx
-
-    return onnx.load(checked, shapes=shapes, outputs=_names(outputs))
+    return import_source(checked, shapes, _names(outputs))
 
 
 def compile(
@@ -76,6 +76,41 @@ def verify(
     original = None if isinstance(source, Graph) else checked_source(source)
     oracle = choose_oracle(program.graph, original, edited=bool(shapes or outputs))
     return verify_program(program, oracle, feeds, seed, tolerance)
+
+
+def export(
+    source: Graph | Source,
+    path: str | os.PathLike[str],
+    *,
+    opset: int | None = None,
+    fp16: bool = False,
+    channels_last: bool = False,
+    external_data: bool | None = None,
+    check: bool = True,
+    feeds: Feeds | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> ExportReport:
+    """Optimises a model and writes it in the format that the suffix of `path` names: .onnx or .nf.
+
+    With `check`, the file is first run against the source, on `feeds` or on inputs drawn from `seed`. If they differ,
+    CompileError is raised, and whatever was at `path` stays.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"the path to write must be a string or a Path, not a {type(path).__name__}")
+    if tolerance is not None and not tolerance >= 0:
+        raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
+    target, options = Path(path).expanduser(), ExportOptions(opset, bool(fp16), bool(channels_last), external_data)
+    format_of(target, options)
+    original = None if isinstance(source, Graph) else checked_source(source)
+    graph = _graph(source if original is None else original, shapes, outputs)
+
+    from netfold.verification.conversion import Check, convert
+
+    trial = Check(feeds, seed, tolerance, edited=bool(shapes or outputs)) if check else None
+    return convert(graph, original, target, options, trial)
 
 
 def _graph(source: Graph | Source, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:

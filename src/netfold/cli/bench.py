@@ -16,6 +16,7 @@ from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.errors import CompileError
+from netfold.importers.sources import checked_source
 from netfold.ir import Array, format_shape
 from netfold.runtime.feeds import check_feeds
 from netfold.runtime.program import Program
@@ -83,7 +84,9 @@ def _agreeing_rival(
     source: ModelOptions, program: Program, feeds: Mapping[str, Array], results: Mapping[str, Array]
 ) -> Peer:
     shapes = {value.name: feeds[value.name].shape for value in program.inputs}
-    rival = open_onnxruntime(source.model.expanduser(), program.options.threads, shapes=shapes, outputs=source.tensor)
+    rival = open_onnxruntime(
+        checked_source(source.model), program.options.threads, shapes=shapes, outputs=source.tensor
+    )
     for comparison in compare_outputs(results, rival.run(feeds)):
         if not comparison.ok:
             raise CompileError(f"netfold and {rival.name} disagree, so their times mean nothing: output {comparison}")

@@ -22,7 +22,7 @@ Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the report 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .nf file, or hf://owner/repo/file.")]
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=SHAPE", help="An input's shape, as in x=1,3,224,224. May be repeated."),

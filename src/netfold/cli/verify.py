@@ -11,6 +11,7 @@ from netfold.cli import console
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.importers.sources import checked_source
 from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import choose_oracle, verify_program
 from netfold.verification.report import Report
@@ -32,7 +33,7 @@ def verify(
     """
     graph = source.load()
     feeds = inputs.read(graph, pictures)
-    oracle = choose_oracle(graph, source.model.expanduser(), edited=bool(source.shape or source.tensor))
+    oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
     report = verify_program(compilation.compile(graph), oracle, feeds, inputs.seed, tolerance)
     if as_json:
         console.show_json(report_fields(report))

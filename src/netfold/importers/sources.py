@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from netfold.errors import ModelError
+from netfold.formats.nf import MAGIC
+from netfold.ir import Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -16,6 +19,7 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 CheckedSource: TypeAlias = "Path | bytes | ModelProto"
 
 _HEAD_BYTES = 256
+_HUB_SCHEME = "hf:/"  # a `Path` folds the two slashes of hf:// into one
 _EXPORT = "export the model to ONNX"
 
 # No ONNX file matches any of these: it starts with the tag of a ModelProto field.
@@ -43,7 +47,12 @@ def checked_source(source: Source) -> CheckedSource:
         _refuse_other_content(data[:_HEAD_BYTES], "the data given as a model")
         return data
     if isinstance(source, str | os.PathLike):
-        path = Path(os.path.expanduser(source))
+        text = os.fspath(source)
+        if text.startswith(_HUB_SCHEME):
+            from netfold.importers.hub import fetch
+
+            text = str(fetch(text))
+        path = Path(os.path.expanduser(text))
         _refuse_other_content(_head(path), str(path))
         return path
 
@@ -52,6 +61,25 @@ def checked_source(source: Source) -> CheckedSource:
     if isinstance(source, onnx.ModelProto):
         return source
     raise ModelError(f"a model must be a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
+
+
+def is_nf(source: CheckedSource) -> bool:
+    head = _head(source) if isinstance(source, Path) else source
+    return isinstance(head, bytes) and head.startswith(MAGIC)
+
+
+def import_source(
+    source: CheckedSource, shapes: Mapping[str, Sequence[int | str]] | None = None, outputs: Sequence[str] | None = None
+) -> Graph:
+    """Only the importer that the content calls for is loaded."""
+    if isinstance(source, Path | bytes) and is_nf(source):
+        from netfold.importers import nf
+
+        return nf.load(source, shapes, outputs)
+
+    from netfold.importers import onnx
+
+    return onnx.load(source, shapes=shapes, outputs=outputs)
 
 
 def _head(path: Path) -> bytes:

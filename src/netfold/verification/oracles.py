@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from netfold import targets
 from netfold.errors import OptionError, UnsupportedError
-from netfold.importers.sources import CheckedSource
-from netfold.ir import Graph, TensorType
+from netfold.importers.sources import CheckedSource, is_nf
+from netfold.ir import Array, Graph, TensorType
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
@@ -32,10 +33,12 @@ def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = Fal
     """
     if source is None:
         reason = "a graph was given without its source"
+    elif is_nf(source):
+        reason = "no other runtime reads a .nf file"
     elif not has_onnxruntime():
         reason = "ONNX Runtime is not installed (pip install onnxruntime)"
     else:
-        shapes = {value.name: value.shape for value in graph.inputs} if edited else None
+        shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
         outputs = [output.name for output in graph.outputs] if edited else None
         try:
             return Oracle(open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs))
@@ -54,18 +57,26 @@ def verify_program(
     given = {} if feeds is None else feeds
     arrays = complete_feeds(program.graph, given, seed)
     actual, expected = program.run(arrays), oracle.peer.run(arrays)
-    inputs = tuple(
-        f"{name!r}: {TensorType(array.dtype, array.shape)}, {'as given' if name in given else f'random (seed {seed})'}"
-        for name, array in arrays.items()
-    )
-    flat = tuple(
-        f"every element of {name!r} is {array.flat[0]!s}, which proves little; try real inputs"
-        for name, array in expected.items()
-        if array.size > 1 and ((array == array.flat[0]) | (array != array)).all()
-    )
+    inputs, flat = describe_inputs(arrays, given, seed), flat_outputs(expected)
     threads = program.options.threads
     subject = f"netfold on {program.target}"
     if program.target != "ref":
         subject += f" with {threads} thread{'s' * (threads > 1)}"
     comparisons = compare_outputs(actual, expected, tolerance)
     return Report(subject, oracle.peer.name, inputs, tolerance, comparisons, oracle.notes + flat)
+
+
+def describe_inputs(arrays: Mapping[str, Array], given: Collection[str], seed: int) -> tuple[str, ...]:
+    return tuple(
+        f"{name!r}: {TensorType(array.dtype, array.shape)}, {'as given' if name in given else f'random (seed {seed})'}"
+        for name, array in arrays.items()
+    )
+
+
+def flat_outputs(outputs: Mapping[str, Array]) -> tuple[str, ...]:
+    """A note for each output that would hide most faults."""
+    return tuple(
+        f"every element of {name!r} is {array.flat[0]!s}, which proves little; try real inputs"
+        for name, array in outputs.items()
+        if array.size > 1 and ((array == array.flat[0]) | (array != array)).all()
+    )

@@ -1,7 +1,8 @@
-"""The result of a verification."""
+"""The results of a verification and of an export."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from netfold.verification.comparison import Comparison
@@ -34,5 +35,40 @@ class Report:
                 *(f"  output {output}" for output in self.outputs),
                 f"  allowed: floats within {self.tolerance:g} of each output's largest value, integers exact",
                 *(f"  note: {note}" for note in self.notes),
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """`files` are the model and then its data. `check` is None where the file was not run, and a note says why."""
+
+    files: tuple[str, ...]
+    format: str
+    ops_before: Mapping[str, int]
+    ops_after: Mapping[str, int]
+    bytes_before: int | None
+    bytes_after: int
+    check: Report | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.check is None or self.check.ok
+
+    @property
+    def error(self) -> float | None:
+        """The largest difference from the source, as a share of that output's largest value."""
+        return None if self.check is None else max(output.error for output in self.check.outputs)
+
+    def __str__(self) -> str:
+        earlier = "" if self.bytes_before is None else f"{self.bytes_before:,} -> "
+        return "\n".join(
+            [
+                f"wrote {' and '.join(self.files)} ({self.format})",
+                f"  ops: {sum(self.ops_before.values()):,} -> {sum(self.ops_after.values()):,}",
+                f"  bytes: {earlier}{self.bytes_after:,}",
+                *(f"  note: {note}" for note in self.notes),
+                *([] if self.check is None else [str(self.check)]),
             ]
         )

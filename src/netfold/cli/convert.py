@@ -1,0 +1,60 @@
+"""`netfold convert`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import netfold as nf
+from netfold.cli import console
+from netfold.cli.inputs import InputOptions
+from netfold.cli.options import Json, ModelOptions
+from netfold.cli.pictures import PictureOptions
+from netfold.cli.verify import report_fields
+
+
+def convert(
+    source: ModelOptions,
+    inputs: InputOptions,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .onnx or .nf file to write.")],
+    pictures: PictureOptions,
+    opset: Annotated[int | None, typer.Option(metavar="N", help="The ONNX opset. By default, the source's.")] = None,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Store large weights as float16.")] = False,
+    external_data: Annotated[
+        bool, typer.Option("--external-data", help="Keep ONNX weights in a file of their own, even if they are small.")
+    ] = False,
+    check: Annotated[bool, typer.Option(help="Run the new file against the source before it is put in place.")] = True,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each output's largest value.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Simplify a model and write it as ONNX or .nf.
+
+    The file is put in place only after it has matched the source, on the input files or on random values.
+    """
+    report = nf.export(
+        source.model,
+        output,
+        opset=opset,
+        fp16=fp16,
+        external_data=external_data or None,
+        check=check,
+        feeds=inputs.read(source.load(), pictures) if inputs.files else None,
+        seed=inputs.seed,
+        tolerance=tolerance,
+        shapes=source.shapes,
+        outputs=source.tensor or None,
+    )
+    if as_json:
+        fields = None if report.check is None else report_fields(report.check)
+        console.show_json({"ok": report.ok, **asdict(report), "error": report.error, "check": fields})
+        return
+    before, after = report.ops_before, report.ops_after
+    rows = [(label, before.get(label, 0), after.get(label, 0)) for label in {**before, **after}]
+    console.show_table(["op", ">before", ">after"], [*rows, ("total", sum(before.values()), sum(after.values()))])
+    console.show()
+    console.show(str(report))

@@ -1,0 +1,44 @@
+"""The ways out: each exporter writes an optimised graph as a file, and is imported when first used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from netfold.errors import OptionError
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """`external_data=None` keeps the weights in a file of their own only where they are large."""
+
+    opset: int | None = None
+    fp16: bool = False
+    channels_last: bool = False
+    external_data: bool | None = None
+
+
+@dataclass(frozen=True)
+class Written:
+    """`format` is in words. `data_files` lie beside the file, and `notes` tell its user what has changed."""
+
+    format: str
+    ops: Mapping[str, int] = field(default_factory=dict)
+    data_files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+# The options that each format has.
+FORMATS = {".onnx": ("opset", "fp16", "external_data"), ".nf": ("fp16",)}
+
+
+def format_of(path: Path, options: ExportOptions) -> str:
+    """The suffix of `path`, once it is known to name a format that has these options."""
+    suffix = path.suffix.lower()
+    if suffix not in FORMATS:
+        raise OptionError(f"the suffix of {path} must name a format that netfold writes: {' or '.join(FORMATS)}")
+    for option in fields(options):
+        if getattr(options, option.name) is not option.default and option.name not in FORMATS[suffix]:
+            raise OptionError(f"{suffix} files have no option {option.name}, only {', '.join(FORMATS[suffix])}")
+    return suffix

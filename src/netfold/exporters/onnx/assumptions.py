@@ -1,0 +1,67 @@
+"""Making a file fail, rather than answer differently, at sizes that break what its graph assumed."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from netfold.exporters.onnx.writer import Writer
+from netfold.exporters.preparation import all_nodes
+from netfold.ir import Graph, Guard, dims, dtypes
+from netfold.ops import Assume
+
+CHECK_LAYER = "netfold_assumed_sizes_do_not_hold"
+
+
+def necessary_guards(*graphs: Graph) -> set[Guard]:
+    """Those without which an op has no meaning, so that the source gives no answer either."""
+    found: set[Guard] = set()
+    for node in (node for graph in graphs for node in all_nodes(graph)):
+        guards = node.op.guards(*(value.type for value in node.inputs))
+        found.update(guard for guard in guards if not (isinstance(node.op, Assume) and _may_broadcast(guard)))
+    return found
+
+
+def _may_broadcast(guard: Guard) -> bool:
+    return not (dims.provably_different(guard.left, 1) and dims.provably_different(guard.right, 1))
+
+
+def _bounds_only_the_range(guard: Guard) -> bool:
+    """No tensor that fits in memory has a size beyond int32."""
+    limits = (side for side in (guard.left, guard.right) if isinstance(side, int))
+    return guard.relation == "<=" and any(abs(limit) >= dims.LARGEST_SIZE for limit in limits)
+
+
+def write_checked(w: Writer, graph: Graph, inputs: list[str]) -> list[str]:
+    """Writes the graph. Each output is multiplied by a 1 that is gathered from outside its table on a breach.
+
+    The check must carry a value into the outputs, or a runtime's optimiser would drop it.
+    """
+    tensors, sizes = w.write_graph(graph, inputs), w.sizes
+    assumed = [
+        guard
+        for guard in graph.guards
+        if guard not in w.model.necessary and not _bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
+    ]
+    w.model.checked += assumed
+    breaches = list(w.breaches)
+    for relation in ("==", "<="):
+        if guards := [guard for guard in assumed if guard.relation == relation]:
+            gaps = sizes.node("Sub", *map(sizes.vector, zip(*((guard.left, guard.right) for guard in guards))))
+            breach = sizes.node("Abs", gaps) if relation == "==" else sizes.node("Max", gaps, sizes.one(0))
+            breaches.append(breach)
+    if not breaches:
+        return tensors
+    w.origin = CHECK_LAYER
+    index = reduce(
+        lambda left, right: w.node("Add", left, right), (w.node("ReduceSum", each, keepdims=0) for each in breaches)
+    )
+    ones = {
+        dtype: w.node("Gather", w.constant([1], dtype), index)
+        for dtype in dict.fromkeys(y.dtype for y in graph.outputs)
+    }
+    return [
+        tensor
+        if tensor == output.name
+        else w.compute("And" if output.dtype == dtypes.BOOL else "Mul", output.dtype, (tensor, ones[output.dtype]))
+        for output, tensor in zip(graph.outputs, tensors)
+    ]

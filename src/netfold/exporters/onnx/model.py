@@ -1,0 +1,110 @@
+"""From a canonical graph to an ONNX file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+
+import onnx
+
+from netfold.errors import CompileError, OptionError, UnsupportedError
+from netfold.exporters import ExportOptions, Written
+from netfold.exporters.onnx import rules  # noqa: F401  (it fills the table)
+from netfold.exporters.onnx.assumptions import necessary_guards, write_checked
+from netfold.exporters.onnx.draft import Names
+from netfold.exporters.onnx.protobuf import Serialiser
+from netfold.exporters.onnx.table import NeedsOpsetError
+from netfold.exporters.onnx.writer import Model, Writer
+from netfold.exporters.preparation import prepare
+from netfold.formats.onnx import Summary
+from netfold.ir import Graph, Guard
+
+OLDEST_OPSET = 13
+_USUAL_OPSET = 20  # the first with Gelu
+_NEWEST_DEFAULT_OPSET = 26  # runtimes lag behind the onnx package
+_MOST_INTERNAL_BYTES = 3 << 29  # protobuf ends at 2 GiB
+_MOST_GUARDS_SHOWN = 3
+
+
+def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, source: Summary | None = None) -> Written:
+    """Optimises `graph` and writes it. External data goes to `data_name`, beside `path`."""
+    source = source or Summary()
+    opset = _default_opset(source) if options.opset is None else _checked_opset(options.opset)
+    prepared = prepare(graph, options.fp16)
+    necessary = necessary_guards(graph, prepared)
+    while True:
+        try:
+            w = _draft(prepared, opset, necessary)
+            break
+        except NeedsOpsetError as error:
+            if options.opset is not None:
+                raise UnsupportedError(f"{error}, but opset {opset} was asked for") from None
+            opset = error.opset
+
+    weight_bytes = sum(array.nbytes for array in w.draft.initializers.values())
+    large = weight_bytes > _MOST_INTERNAL_BYTES
+    if large and options.external_data is False:
+        raise OptionError(f"{weight_bytes:,} bytes of weights do not fit in one ONNX file; leave out external_data")
+    external = large or bool(options.external_data)
+    with path.with_name(data_name).open("wb") if external else nullcontext() as data:
+        model = Serialiser(w.draft, source, data).model({"": opset, **w.model.domains}, graph.metadata)
+    notes = _assumption_notes(w.model.checked)
+    ranked = _find_ranks(model)
+    path.write_bytes(model.SerializeToString())
+    if ranked:
+        _require_valid(path)
+    else:
+        notes += ("the rank of an input or output is unknown; runtimes accept that, but onnx.checker does not",)
+    ops = Counter(node.op_type for node in w.draft.all_nodes() if node.op_type != "Constant")
+    return Written(f"ONNX opset {opset}", dict(ops.most_common()), (data_name,) * external, notes)
+
+
+def _default_opset(source: Summary) -> int:
+    opset = _USUAL_OPSET if source.opset is None or source.opset < OLDEST_OPSET else source.opset
+    return min(opset, _NEWEST_DEFAULT_OPSET, onnx.defs.onnx_opset_version())
+
+
+def _checked_opset(opset: int) -> int:
+    newest = onnx.defs.onnx_opset_version()
+    if not hasattr(opset, "__index__") or not OLDEST_OPSET <= opset <= newest:
+        raise OptionError(f"the opset must be a whole number from {OLDEST_OPSET} to {newest}, not {opset!r}")
+    return int(opset)
+
+
+def _draft(graph: Graph, opset: int, necessary: set[Guard]) -> Writer:
+    inputs = [value.name for value in graph.parameters]
+    w = Writer(Model(opset, Names([*inputs, *(output.name for output in graph.outputs)]), necessary))
+    w.draft.inputs = {value.name: value.type for value in graph.parameters}
+    w.draft.initializers = {value.name: array for value, array in graph.defaults.items()}
+    for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs)):
+        if output.name in w.draft.inputs and tensor != output.name:
+            raise UnsupportedError(f"{output.name!r} names both an input and a different output, which ONNX forbids")
+        w.draft.set_output(output.name, tensor, output.value.type)
+    w.draft.prune()
+    w.draft.absorb_identities()
+    return w
+
+
+def _find_ranks(model: onnx.ModelProto) -> bool:
+    """Lets ONNX's inference fill in the outputs that have no shape, and tells whether the interface now has all."""
+    if not all(output.type.tensor_type.HasField("shape") for output in model.graph.output):
+        for output, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(model).graph.output):
+            if not output.type.tensor_type.HasField("shape"):
+                output.type.CopyFrom(inferred.type)
+    return all(info.type.tensor_type.HasField("shape") for info in (*model.graph.input, *model.graph.output))
+
+
+def _require_valid(path: Path) -> None:
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        raise CompileError(f"{path.name} was not written, since it would not be valid ONNX: {error}") from error
+
+
+def _assumption_notes(guards: list[Guard]) -> tuple[str, ...]:
+    if not guards:
+        return ()
+    more = len(guards) - _MOST_GUARDS_SHOWN
+    listed = "; ".join(map(str, guards[:_MOST_GUARDS_SHOWN])) + (f"; and {more} more" if more > 0 else "")
+    return (f"the file fails, even where the source would broadcast, at sizes that break: {listed}",)

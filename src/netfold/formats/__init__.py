@@ -1,0 +1,1 @@
+"""Containers and schemas that an importer and an exporter share."""

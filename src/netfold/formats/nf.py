@@ -1,0 +1,110 @@
+"""The container of a .nf file: a header, a JSON index that holds the graph's text, and aligned weights."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.ir import Array, DType
+
+MAGIC = b"\x89NF\r\n\x1a\n\x00"
+VERSION = 1
+ALIGNMENT = 64
+ELEMENT_TYPES = frozenset(
+    ("bool", "float16", "bfloat16", "float32", "float64")
+    + tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+)
+
+# The magic, the version, the index's CRC-32, the index's length and the file's length.
+_HEADER = struct.Struct("<8sIIQQ")
+_CHUNK_BYTES = 1 << 26
+
+
+def little_endian_chunks(array: Array) -> Iterator[memoryview]:
+    """The elements' bytes in row-major order, without a copy where they already lie so."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    data = (flat if sys.byteorder == "little" else flat.byteswap()).view(np.uint8)
+    return (data[start : start + _CHUNK_BYTES].data for start in range(0, len(data), _CHUNK_BYTES))
+
+
+def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
+    return offset + -offset % alignment
+
+
+def write_container(path: Path, text: str, weights: Sequence[Array]) -> None:
+    entries, end = [], 0
+    for array in weights:
+        checksum = 0
+        for chunk in little_endian_chunks(array):
+            checksum = zlib.crc32(chunk, checksum)
+        entries.append({"dtype": array.dtype.name, "shape": array.shape, "offset": aligned(end), "crc32": checksum})
+        end = aligned(end) + array.nbytes
+    index = json.dumps({"graph": text, "weights": entries}).encode()
+    start = aligned(_HEADER.size + len(index))
+    with path.open("wb") as file:
+        file.write(_HEADER.pack(MAGIC, VERSION, zlib.crc32(index), len(index), start + end))
+        file.write(index.ljust(start - _HEADER.size, b"\0"))
+        for array in weights:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            file.writelines(little_endian_chunks(array))
+
+
+def read_container(source: Path | bytes) -> tuple[str, list[Array]]:
+    """The graph's text, and the weights that it refers to. Those of a file are mapped, not copied."""
+    try:
+        data = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.asarray(np.memmap(source, mode="r"))
+    except OSError as error:
+        raise ModelError(f"it cannot be read: {error.strerror}") from None
+    if len(data) < _HEADER.size:
+        raise ModelError(f"it is cut short: {len(data)} bytes do not even hold the header")
+    _, version, checksum, index_length, length = _HEADER.unpack(data[: _HEADER.size].tobytes())
+    if version > VERSION:
+        raise UnsupportedError(
+            f"it is a version {version} file, but this netfold reads up to {VERSION}; upgrade netfold"
+        )
+    if len(data) < length:
+        raise ModelError(f"it is cut short: it has {len(data):,} of its {length:,} bytes; copy or convert it again")
+    index = data[_HEADER.size : _HEADER.size + index_length].tobytes()
+    if not version or len(data) > length or len(index) < index_length or zlib.crc32(index) != checksum:
+        raise _corrupt("its header and its index do not agree")
+    stored = data[aligned(_HEADER.size + index_length) :]
+    try:
+        fields = json.loads(index)
+        return str(fields["graph"]), [_weight(stored, number, entry) for number, entry in enumerate(fields["weights"])]
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise _corrupt(f"its index is malformed ({error!r})") from None
+
+
+def _weight(stored: Array, number: int, entry: Any) -> Array:
+    dtype, shape, offset = _element_type(entry["dtype"]), tuple(entry["shape"]), entry["offset"]
+    end = offset + math.prod(shape) * dtype.itemsize
+    if min((offset, *shape)) < 0 or offset % ALIGNMENT or end > len(stored):
+        raise _corrupt(f"weight {number} lies outside the file")
+    data = stored[offset:end]
+    if zlib.crc32(data.data) != entry["crc32"] or (dtype.kind == "b" and data.max(initial=0) > 1):
+        raise _corrupt(f"weight {number} does not match its checksum")
+    array = data.view(dtype).reshape(shape)
+    if sys.byteorder != "little":
+        return array.byteswap()
+    return array if array.flags.aligned else array.copy()
+
+
+def _element_type(name: str) -> DType:
+    if name not in ELEMENT_TYPES:
+        raise _corrupt(f"{name!r} is not an element type")
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (it adds bfloat16 to NumPy, and is slow to import)
+    return np.dtype(name)
+
+
+def _corrupt(problem: str) -> ModelError:
+    return ModelError(f"it is corrupt: {problem}; copy or convert it again")

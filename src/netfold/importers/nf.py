@@ -1,0 +1,128 @@
+"""From a .nf file to a graph. Native code trusts types and guards, so nothing in the file is taken on trust."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from netfold import ops
+from netfold.errors import GraphError, NetfoldError, OptionError
+from netfold.formats.nf import ELEMENT_TYPES, read_container
+from netfold.ir import Dim, Graph, Guard, Op, dims, format_shape, require
+from netfold.ir.graph import schedule
+from netfold.ir.interpreter import ControlFlow
+from netfold.ir.text import parse_graph
+from netfold.ir.verifier import verify_graph
+
+_ONNX_REMAINDER = " = onnx_remainder("
+
+
+def load(
+    source: Path | bytes, shapes: Mapping[str, Sequence[int | str]] | None = None, outputs: Sequence[str] | None = None
+) -> Graph:
+    """`shapes` fixes or renames free sizes, and `outputs` chooses among the outputs."""
+    try:
+        text, weights = read_container(source)
+        if _ONNX_REMAINDER in text:
+            importlib.import_module("netfold.importers.onnx")  # an op is known once its module is imported
+        graph = parse_graph(text, weights=weights)
+        graph = _trusted(_with_shapes(graph, shapes) if shapes else graph)
+        verify_graph(graph)
+        return graph if outputs is None else _with_outputs(graph, outputs)
+    except NetfoldError as error:
+        raise type(error)(f"{source if isinstance(source, Path) else 'the .nf model'}: {error}") from None
+
+
+def _trusted(graph: Graph) -> Graph:
+    """The graph with the guards that its ops need, whether or not the file lists them."""
+    guards = dict.fromkeys(graph.guards)
+    for value in graph.parameters:
+        require(value.dtype.name in ELEMENT_TYPES, f"the input {value.name!r} has the element type {value.dtype.name}")
+    for node in graph.nodes:
+        _require_canonical(node.op)
+        for value in node.outputs:
+            require(value.dtype.name in ELEMENT_TYPES, f"{node.op.label} gives the element type {value.dtype.name}")
+        if isinstance(node.op, ControlFlow):
+            node.op = node.op.map_graphs(_trusted)  # nobody else holds these nodes yet
+        for guard in node.op.guards(*(value.type for value in node.inputs)):
+            guards.setdefault(dataclasses.replace(guard, origin=node.origin))
+    return dataclasses.replace(graph, guards=tuple(filter(_is_open, guards)))
+
+
+def _is_open(guard: Guard) -> bool:
+    verdict = guard.decide()
+    require(verdict is not False, f"layer {guard.origin!r}: {guard.reason}, but {guard} cannot hold")
+    return verdict is None
+
+
+def _require_canonical(op: Op) -> None:
+    canonical = type(op).__module__.startswith(ops.__name__ + ".") or isinstance(op, ops.Deferred)
+    require(canonical, f"{op.name!r} is not a canonical op")
+    for name, hint in _attribute_hints(type(op)).items():
+        require(_fits(getattr(op, name), hint), f"the attribute {name} of {op.name} has the wrong type")
+
+
+@functools.cache
+def _attribute_hints(kind: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _fits(item: object, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(item, choice) for choice in arguments)
+    if origin is Literal:
+        return item in arguments
+    if origin is tuple:
+        if not isinstance(item, tuple):
+            return False
+        hints = arguments[:1] * len(item) if arguments[-1] is ... else arguments
+        return len(hints) == len(item) and all(map(_fits, item, hints))
+    return hint is Any or isinstance(item, (int, float) if hint is float else origin or hint)
+
+
+def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Graph:
+    inputs = {value.name: value for value in graph.inputs}
+    sizes: dict[str, Dim] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise OptionError(f"shapes names {name!r}, but the inputs are {', '.join(map(repr, inputs))}")
+        value = inputs[name]
+        if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(_is_size, shape)):
+            raise OptionError(f"the shape of {name!r} must be a list of names and sizes from 0 up, not {shape!r}")
+        if not value.type.ranked or len(shape) != value.rank:
+            raise OptionError(f"shapes gives {name!r} the rank {len(shape)}, but the input is {value.type}")
+        given = [dims.symbol(size) if isinstance(size, str) else int(size) for size in shape]
+        for own, new in zip(value.shape, given):
+            symbol = dims.as_symbol(own)
+            if symbol and (renamed := dims.as_symbol(new)):
+                new = dims.symbol(renamed.name, symbol.low, symbol.high)
+            in_range = symbol and dims.provably_at_most(symbol.low, new) and dims.provably_at_most(new, symbol.high)
+            if (sizes.setdefault(symbol.name, new) if symbol and in_range else own) != new:
+                mend = "a .nf file can only have its free sizes set, so convert the source again"
+                raise GraphError(f"the input {name!r} is {value.type}, and cannot be {format_shape(given)}: {mend}")
+    return graph.map_sizes(lambda size: dims.substitute(size, sizes))
+
+
+def _is_size(size: object) -> bool:
+    return bool(size) if isinstance(size, str) else isinstance(size, int | np.integer) and int(size) >= 0
+
+
+def _with_outputs(graph: Graph, names: Sequence[str]) -> Graph:
+    known = {output.name: output for output in graph.outputs}
+    if not names or not known.keys() >= set(names):
+        raise OptionError(f"outputs is {list(names)}, but a .nf file names only its own outputs, {list(known)}")
+    outputs = tuple(known[name] for name in dict.fromkeys(names))
+    nodes = schedule(graph.nodes, (output.value for output in outputs))
+    lost = {symbol for node in set(graph.nodes).difference(nodes) for symbol in node.op.defined_symbols}
+    guards = tuple(guard for guard in graph.guards if lost.isdisjoint(guard.symbols))
+    return dataclasses.replace(graph, outputs=outputs, nodes=nodes, guards=guards)

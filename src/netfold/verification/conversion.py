@@ -1,0 +1,144 @@
+"""Exporting a model: write a draft, run it against the source, and only then put it in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from netfold import targets
+from netfold.errors import CompileError, InputError, NetfoldError, UnsupportedError
+from netfold.exporters import ExportOptions, Written, format_of, nf
+from netfold.exporters.preparation import all_nodes, count_ops, prepare
+from netfold.exporters.staging import own_data_files, staged, unused_data_name
+from netfold.importers.sources import CheckedSource, import_source, is_nf
+from netfold.ir import Array, Graph, dtypes
+from netfold.runtime.executable import Options
+from netfold.runtime.feeds import Feeds
+from netfold.verification.comparison import TOLERANCE, compare_outputs
+from netfold.verification.oracles import Oracle, choose_oracle, describe_inputs, flat_outputs
+from netfold.verification.peers import Peer, open_onnxruntime
+from netfold.verification.report import ExportReport, Report
+from netfold.verification.samples import complete_feeds
+
+_HALF_TOLERANCE = 2e-2
+
+
+@dataclass(frozen=True)
+class Check:
+    """`edited` says that the graph was loaded with other shapes or outputs than its source declares."""
+
+    feeds: Feeds | None = None
+    seed: int = 0
+    tolerance: float | None = None
+    edited: bool = False
+
+
+def convert(
+    graph: Graph, source: CheckedSource | None, path: Path, options: ExportOptions, check: Check | None
+) -> ExportReport:
+    """Raises CompileError, and leaves what was at `path`, if the new file answers differently."""
+    suffix = format_of(path, options)
+    ops, source_files, size = count_ops(graph), [], None
+    if isinstance(source, Path | bytes):
+        size = source.stat().st_size if isinstance(source, Path) else len(source)
+    summary = None
+    if source is not None and not is_nf(source):
+        from netfold.formats.onnx import summarise
+
+        summary = summarise(source)
+        ops = dict(summary.ops) if suffix == ".onnx" else ops
+        if isinstance(source, Path):
+            source_files = [source.parent / name for name in summary.data_files if (source.parent / name).exists()]
+            size = sum(file.stat().st_size for file in (source, *source_files))
+
+    with staged(path) as draft:
+        superseded = _superseded(path, source, source_files) if suffix == ".onnx" else []
+        if suffix == ".onnx":
+            from netfold.exporters import onnx
+
+            written = onnx.write(graph, draft, unused_data_name(path), options, summary)
+        else:
+            written = nf.write(prepare(graph, options.fp16), draft)
+        outcome = _check(graph, source, draft, options, check) if check else "the check was turned off"
+        if isinstance(outcome, Report) and not outcome.ok:
+            raise CompileError(f"{path} was not written, since the new file failed its check.\n{outcome}")
+    for file in superseded:
+        file.unlink(missing_ok=True)
+    return _report(path, written, outcome, ops, size)
+
+
+def _superseded(path: Path, source: CheckedSource | None, source_files: list[Path]) -> list[Path]:
+    """The data files of the model that is about to be replaced, less those that another source still needs."""
+    from netfold.formats.onnx import summarise
+
+    in_place = isinstance(source, Path) and source.parent.resolve() / source.name == path.parent.resolve() / path.name
+    needed = set() if in_place else {file.resolve() for file in source_files}
+    return [file for file in own_data_files(path, summarise(path).data_files) if file.resolve() not in needed]
+
+
+def _report(
+    path: Path, written: Written, outcome: Report | str, ops: Mapping[str, int], size: int | None
+) -> ExportReport:
+    files = (path, *map(path.with_name, written.data_files))
+    return ExportReport(
+        files=tuple(map(str, files)),
+        format=written.format,
+        ops_before=ops,
+        ops_after=written.ops,
+        bytes_before=size,
+        bytes_after=sum(file.stat().st_size for file in files),
+        check=outcome if isinstance(outcome, Report) else None,
+        notes=written.notes if isinstance(outcome, Report) else (*written.notes, f"it was not run: {outcome}"),
+    )
+
+
+def _check(
+    graph: Graph, source: CheckedSource | None, draft: Path, options: ExportOptions, check: Check
+) -> Report | str:
+    """The comparison, or why the source gives no answer to compare with."""
+    try:
+        arrays = complete_feeds(graph, check.feeds, check.seed)
+        oracle, expected = _expected(graph, source, arrays, check.edited)
+    except InputError as error:
+        if check.feeds:
+            raise
+        import_source(draft)
+        return f"it loads, but the model refuses random inputs ({error}); give it real ones"
+    try:
+        subject, actual, notes = _actual(draft, arrays)
+    except NetfoldError as error:
+        raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
+    halves = options.fp16 or any(dtypes.is_half(value.dtype) for node in all_nodes(graph) for value in node.outputs)
+    tolerance = check.tolerance if check.tolerance is not None else _HALF_TOLERANCE if halves else TOLERANCE
+    inputs, comparisons = (
+        describe_inputs(arrays, check.feeds or {}, check.seed),
+        compare_outputs(actual, expected, tolerance),
+    )
+    notes += oracle.notes + flat_outputs(expected)
+    against = oracle.peer.name if oracle.notes else f"the source in {oracle.peer.name}"
+    return Report(subject, against, inputs, tolerance, comparisons, notes)
+
+
+def _expected(
+    graph: Graph, source: CheckedSource | None, arrays: Mapping[str, Array], edited: bool
+) -> tuple[Oracle, dict[str, Array]]:
+    oracle = choose_oracle(graph, source, edited)
+    try:
+        return oracle, oracle.peer.run(arrays)
+    except UnsupportedError as error:
+        oracle = Oracle(choose_oracle(graph, None).peer, (f"the import itself was not checked: {error}",))
+        return oracle, oracle.peer.run(arrays)
+
+
+def _actual(draft: Path, arrays: Mapping[str, Array]) -> tuple[str, dict[str, Array], tuple[str, ...]]:
+    """What ran the file, its outputs, and why that was not ONNX Runtime."""
+    notes: tuple[str, ...] = ()
+    if not is_nf(draft):
+        try:
+            peer: Peer = open_onnxruntime(draft, optimise=False)
+            return f"{draft.name} in {peer.name}", peer.run(arrays), ()
+        except UnsupportedError as error:
+            notes = (f"the new file was checked by importing it again: {error}",)
+    program = targets.compile_graph(import_source(draft), "ref", Options())
+    return f"{draft.name}, loaded again and run on ref,", program.run(arrays), notes

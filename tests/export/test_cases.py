@@ -1,0 +1,70 @@
+"""Every case of the suite is still right after it has left as ONNX or as .nf."""
+
+import onnx
+import pytest
+
+import netfold as nf
+from netfold.exporters.onnx.table import rules_for
+from netfold.ir.op import OPS
+from netfold.ops import Composite, Deferred
+from tests.cases import CASES, quick_cut
+from tests.cases.building import assert_same
+from tests.export.running import in_onnx_runtime, on_ref
+
+STRETCHABLE = [name for name, case in CASES.items() if case.stretch]
+GROWTHS = (0, 1, 2, 5)
+both_sizings = pytest.mark.parametrize("sizing", ["fixed", "symbolic"])
+
+
+def sized(name, sizing):
+    return CASES[name].symbolic() if sizing == "symbolic" else CASES[name]
+
+
+def exported(model, path, opset):
+    """At `opset`, or at the oldest one that has the model's ops."""
+    try:
+        nf.export(model, path, opset=opset, check=False)
+    except nf.UnsupportedError as error:
+        needed = int(str(error).split("needs opset ")[1].split()[0])
+        assert needed > opset
+        return exported(model, path, needed)
+    return path
+
+
+@pytest.mark.parametrize("opset", [13, None, pytest.param(23, marks=pytest.mark.full)])
+@both_sizings
+@pytest.mark.parametrize("name", quick_cut(CASES))
+def test_onnx_gives_the_same_results(name, sizing, opset, tmp_path):
+    case = sized(name, sizing)
+    expected = case.expected or on_ref(case.model, case.feeds)
+    path = exported(case.model, tmp_path / "case.onnx", opset)
+    assert_same(on_ref(path, case.feeds), expected)
+    if (results := in_onnx_runtime(path, case.feeds, source=case.model)) is not None:
+        assert_same(results, expected)
+    written = onnx.load(path).graph
+    assert [info.name for info in written.output] == [info.name for info in case.model.graph.output]
+    if all(info.type.tensor_type.HasField("shape") for info in written.output):
+        onnx.checker.check_model(path, full_check=True)
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize("name", quick_cut(STRETCHABLE))
+def test_onnx_follows_other_sizes(name, opset, tmp_path):
+    case = CASES[name].stretchable()
+    path = exported(case.model, tmp_path / "case.onnx", opset)
+    for feeds in map(case.stretched_feeds, GROWTHS):
+        assert_same(in_onnx_runtime(path, feeds), on_ref(case.model, feeds))
+
+
+@both_sizings
+@pytest.mark.parametrize("name", quick_cut(CASES))
+def test_nf_gives_the_same_results(name, sizing, tmp_path):
+    case = sized(name, sizing)
+    nf.export(case.model, tmp_path / "case.nf", check=False)
+    assert_same(on_ref(tmp_path / "case.nf", case.feeds), case.expected or on_ref(case.model, case.feeds))
+
+
+def test_every_canonical_op_has_a_rule_or_a_decomposition():
+    canonical = [op for op in OPS.values() if op.__module__.startswith("netfold.ops") or issubclass(op, Deferred)]
+    assert canonical
+    assert [op.name for op in canonical if not (rules_for(op) or issubclass(op, Composite))] == []
