@@ -5,15 +5,21 @@ import zlib
 import pytest
 
 from tests.cases import (
+    attention,
+    control,
     draws,
     elementwise,
+    late,
     layers,
     lookups,
+    microsoft,
     movement,
     quantized,
     recurrent,
     resize,
+    sampling,
     searches,
+    signals,
     traps,
     windows,
 )
@@ -24,6 +30,8 @@ _QUICK_SHARE = 6
 def _collect():
     found = {}
     for family in (
+        control,
+        late,
         elementwise,
         layers,
         lookups,
@@ -32,6 +40,10 @@ def _collect():
         movement,
         recurrent,
         draws,
+        microsoft,
+        attention,
+        sampling,
+        signals,
         resize,
         traps,
         windows,

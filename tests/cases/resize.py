@@ -64,9 +64,11 @@ def _sizes():
     yield "axes", single("Resize", X, None, None, [9, 4], axes=[3, -2], mode="linear", stretch=SPATIAL)
     yield "unchanged", scaled(1, 1, mode="linear")
     yield "rounded-product", scaled(0.7, 0.6, x=rand(4, 1, 1, 10, 5), mode="linear")
+    floored = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    yield "product-just-short", scaled(1, 0.53, x=rand(4, 1, 1, 2, 100), **floored)
     for policy in ("not_larger", "not_smaller"):
-        case = single("Resize", X, None, None, [8, 9], axes=[2, 3], keep_aspect_ratio_policy=policy, mode="linear")
-        yield policy, case.with_fixed("x0")
+        keeping = {"axes": [2, 3], "keep_aspect_ratio_policy": policy, "mode": "linear"}
+        yield policy, single("Resize", X, None, None, [8, 9], stretch=SPATIAL, **keeping)
     nodes = [op("Shape", "x", "own"), op("Mul", "own zoom", "sizes"), op("Resize", "x _ _ sizes", "y")]
     yield "sizes-from-shape", build(nodes, {"x": X}, {"zoom": i64(1, 1, 2, 4)}, "y", stretch=SPATIAL)
 

@@ -5,6 +5,7 @@ import pytest
 
 import netfold as nf
 from netfold.importers.onnx.converters import CONVERTERS
+from netfold.importers.onnx.topology import qualified_type
 from netfold.ir.verifier import verify_graph
 from tests.cases import CASES, quick_cut
 from tests.cases.building import assert_same
@@ -66,4 +67,4 @@ def test_cpu_follows_other_sizes(name):
 
 
 def test_every_op_has_a_case():
-    assert not set(CONVERTERS) - {node.op_type for case in CASES.values() for node in case.model.graph.node}
+    assert not set(CONVERTERS) - {qualified_type(node) for case in CASES.values() for node in case.model.graph.node}

@@ -1,6 +1,7 @@
 """The canonical ops: their attributes, type rules and meanings."""
 
 from netfold.ops.activations import Activation, PRelu
+from netfold.ops.attention import Attention, Rotary
 from netfold.ops.bits import BitCast
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
@@ -8,6 +9,7 @@ from netfold.ops.constants import Constant, Iota, Sizes
 from netfold.ops.control import Deferred, If, Loop, ReadSizes
 from netfold.ops.cumulative import Cumulative
 from netfold.ops.determinant import Determinant
+from netfold.ops.fourier import Fft
 from netfold.ops.lookups import GatherElements, GatherND, ScatterElements, ScatterND
 from netfold.ops.matmul import MatMul
 from netfold.ops.movement import Assume, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -19,6 +21,8 @@ from netfold.ops.random import Random
 from netfold.ops.recurrent import Gru, Lstm, Rnn
 from netfold.ops.reduce import Reduce
 from netfold.ops.resize import Resize
+from netfold.ops.roi import RoiAlign
+from netfold.ops.sampling import GridSample
 from netfold.ops.selection import NonMaxSuppression, NonZero, Unique
 from netfold.ops.windows import Conv, ConvTranspose, Pool
 
@@ -26,6 +30,7 @@ __all__ = [
     "Activation",
     "ArgReduce",
     "Assume",
+    "Attention",
     "BitCast",
     "Broadcast",
     "Cast",
@@ -39,10 +44,12 @@ __all__ = [
     "Dequantize",
     "Determinant",
     "Elementwise",
+    "Fft",
     "Gather",
     "GatherElements",
     "GatherND",
     "GraphBuilder",
+    "GridSample",
     "Gru",
     "If",
     "Iota",
@@ -65,6 +72,8 @@ __all__ = [
     "Resize",
     "RmsNorm",
     "Rnn",
+    "RoiAlign",
+    "Rotary",
     "ScatterElements",
     "ScatterND",
     "Sizes",

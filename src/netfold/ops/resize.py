@@ -175,7 +175,7 @@ class Resize(Composite):
 
         def tap(cell: Value, distance: Value) -> tuple[Value, Value]:
             inside = b.min(b.max(cell, 0), source - 1)
-            weight = self._weight(b, b.pointwise("abs", distance))
+            weight = filter_weight(b, b.pointwise("abs", distance), self.mode, self.cubic_coefficient)
             return inside, b.select(b.pointwise("equal", cell, inside), weight, 0) if self.exclude_outside else weight
 
         if self.antialias and not dims.provably_at_most(shrink, zoom):
@@ -196,15 +196,16 @@ class Resize(Composite):
         terms = (b.mul(b.gather(x, indices, axis), _along(b, weight, axis, x.rank)) for indices, weight in taps)
         return reduce(b.add, terms)
 
-    def _weight(self, b: GraphBuilder, distance: Value) -> Value:
-        """The triangle filter, or Keys' cubic one."""
-        rest = b.sub(1, distance)
-        if self.mode == "linear":
-            return b.max(rest, 0)
-        slope, beyond = self.cubic_coefficient, b.max(b.sub(2, distance), 0)
-        near = b.add(b.mul(b.mul(distance, distance), b.sub(b.mul(distance, slope + 2), slope + 3)), 1)
-        far = b.mul(b.mul(b.mul(beyond, beyond), rest), -slope)
-        return b.select(b.less(distance, 1), near, far)
+
+def filter_weight(b: GraphBuilder, distance: Value, mode: ResizeMode, slope: float = -0.75) -> Value:
+    """The triangle filter, or Keys' cubic one."""
+    rest = b.sub(1, distance)
+    if mode == "linear":
+        return b.max(rest, 0)
+    beyond = b.max(b.sub(2, distance), 0)
+    near = b.add(b.mul(b.mul(distance, distance), b.sub(b.mul(distance, slope + 2), slope + 3)), 1)
+    far = b.mul(b.mul(b.mul(beyond, beyond), rest), -slope)
+    return b.select(b.less(distance, 1), near, far)
 
 
 def _quotient(b: GraphBuilder, numerator: Dim, denominator: Dim, dtype: DType) -> Value:

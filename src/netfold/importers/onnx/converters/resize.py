@@ -5,35 +5,57 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
 from netfold.importers.onnx.converters.indexing import listed_axes
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Shape, Value, require
-from netfold.ops import GraphBuilder, Resize
+from netfold.ir import Dim, Shape, Value, dims, dtypes, require
+from netfold.ops import GraphBuilder, ReadSizes, Resize
 from netfold.ops.resize import Ratio, intended_fraction, size_ratio
 
+_CHECKED_SIZES = 1 << 20
 
-def _by_scale(size: Dim, scale: float) -> tuple[Dim, Ratio]:
+
+@lru_cache(64)
+def _follows_fraction(scale: float) -> bool:
+    """Whether exact arithmetic gives the sizes that float32 does. With 0.53 it does not: 100 cells become 52."""
+    zoom, sizes = intended_fraction(scale), np.arange(_CHECKED_SIZES)
+    if zoom.denominator.bit_count() == 1 and zoom.denominator <= 1 << 11:
+        return True
+    rounded = np.floor(sizes.astype(np.float32) * np.float32(scale))
+    return zoom.denominator < 1 << 62 and np.array_equal(sizes * zoom.numerator // zoom.denominator, rounded)
+
+
+def _by_scale(b: GraphBuilder, size: Dim, scale: float) -> tuple[Dim, Ratio]:
     """The new size and the zoom. Exporters and runtimes round the product of a size and a scale to float32."""
     require(0 < scale < math.inf, f"a scale must be positive, not {scale}")
     zoom = intended_fraction(scale)
-    if isinstance(size, int) and zoom.denominator > 1:
+    if _follows_fraction(scale):
+        return size * zoom.numerator // zoom.denominator, zoom.as_integer_ratio()
+    if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale)), zoom.as_integer_ratio()
-    return size * zoom.numerator // zoom.denominator, zoom.as_integer_ratio()
+    scaled = b.fresh_symbol("scaled")
+    b.emit(ReadSizes((scaled,)), b.cast(b.mul(b.scalar(size, dtypes.FLOAT32), scale), dtypes.INT64))
+    return scaled, zoom.as_integer_ratio()
 
 
 def _by_sizes(layer: Layer, sources: Shape, sizes: Shape) -> list[tuple[Dim, Ratio]]:
     policy = layer.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return [(size, size_ratio(size, source)) for source, size in zip(sources, sizes)]
-    fixed = [layer.fixed("sizes", source) for source in sources]
-    zooms = (Fraction(size, source) for size, source in zip(layer.integers("sizes"), fixed))
-    zoom = min(zooms) if policy == "not_larger" else max(zooms)
-    return [(math.floor(source * zoom + Fraction(1, 2)), zoom.as_integer_ratio()) for source in fixed]
+    pick, axes = dims.minimum if policy == "not_larger" else dims.maximum, range(len(sources))
+    numerators = (sizes[axis] * dims.product(sources[:axis] + sources[axis + 1 :]) for axis in axes)
+    zoom = size_ratio(reduce(pick, numerators), dims.product(sources))
+
+    def zoomed(axis: int, leader: int) -> Dim:
+        """The size of `axis` at the zoom of `leader`, with halves rounded up."""
+        doubled = 2 * sources[axis] * sizes[leader] + sources[leader]
+        return sizes[axis] if axis == leader else doubled // (2 * sources[leader])
+
+    return [(reduce(pick, (zoomed(axis, leader) for leader in axes)), zoom) for axis in axes]
 
 
 def _grid(x: Value, axes: Sequence[int], changes: Sequence[tuple[Dim, Ratio]]) -> tuple[Shape, tuple[Ratio, ...]]:
@@ -42,7 +64,7 @@ def _grid(x: Value, axes: Sequence[int], changes: Sequence[tuple[Dim, Ratio]]) -
     return tuple(size for size, _ in columns), tuple(zoom for _, zoom in columns)
 
 
-@converts("Resize", structure=["roi", "scales", "sizes"], limits="keeping the aspect ratio needs fixed sizes")
+@converts("Resize", structure=["roi", "scales", "sizes"])
 def resize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     if layer.version < 11:
         return upsample(b, layer, x)
@@ -50,7 +72,7 @@ def resize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     scales, sources = layer.floats("scales"), tuple(x.shape[axis] for axis in axes)
     given = sorted((len(sizes), len(scales)))
     require(given == [0, len(axes)], f"it needs either scales or sizes, with an entry for each of {len(axes)} axes")
-    changes = _by_sizes(layer, sources, sizes) if sizes else list(map(_by_scale, sources, scales))
+    changes = _by_sizes(layer, sources, sizes) if sizes else list(map(partial(_by_scale, b), sources, scales))
     op = Resize(*_grid(x, axes, changes), layer.attribute("mode"), layer.attribute("coordinate_transformation_mode"))
     # Attributes that the mode ignores keep their defaults, so that equal ops compare equal.
     if op.mode == "nearest":
@@ -74,7 +96,7 @@ def upsample(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Also Resize in opset 10. The nearest cell is the one below on an axis that grows, and above on the others."""
     scales = layer.floats("scales") or (1, 1, *layer.floats("height_scale"), *layer.floats("width_scale"))
     require(len(scales) == x.rank, f"{x.type} needs a scale for each axis, not {list(scales)}")
-    changes = list(map(_by_scale, x.shape, scales))
+    changes = list(map(partial(_by_scale, b), x.shape, scales))
     if layer.choice("mode", "nearest", "linear", "bilinear") != "nearest":
         return _emit(b, Resize(*_grid(x, range(x.rank), changes), "linear", "asymmetric"), x)
     for grows in (False, True):

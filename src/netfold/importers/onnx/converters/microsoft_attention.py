@@ -1,0 +1,109 @@
+"""The attention layers that ONNX Runtime's optimiser writes."""
+
+from __future__ import annotations
+
+import math
+
+from netfold.errors import UnsupportedError
+from netfold.importers.onnx.converters.attention import aligned, distances, merge_heads, split_heads, with_past
+from netfold.importers.onnx.converters.microsoft import accept_attributes, biased
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.ir import Dim, Guard, Value, require
+from netfold.ops import Attention, GraphBuilder
+
+_SHARED_ATTRIBUTES = ("num_heads", "scale", "mask_filter_value", "unidirectional")
+_MASK_LIMITS = "no mask of 3 * batch + 2 offsets or of rank 4"
+
+
+def _refuse(**options: object) -> None:
+    for name, option in options.items():
+        if option:
+            raise UnsupportedError(f"netfold does not support its {name}")
+
+
+def _kept(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:
+    """A vector holds where each sequence ends, and then perhaps where each starts. Other masks are 0 or 1."""
+    if mask.rank not in (1, 2, 3) or mask.shape == (3 * batch + 2,):
+        raise UnsupportedError(f"netfold takes {_MASK_LIMITS}, and its mask is {mask.type}")
+    if mask.rank > 1:
+        return b.less(0, b.unsqueeze(mask, range(1, 5 - mask.rank)))
+    count = 2 if mask.shape == (2 * batch,) and batch != 0 else 1
+    bounds, places = b.unsqueeze(b.assume(mask, (count * batch,)), [1, 2, 3]), b.cast(b.iota(keys), mask.dtype)
+    kept = b.less(places, b.slice_axis(bounds, 0, 0, batch))
+    return kept if count == 1 else b.min(kept, b.pointwise("less_equal", b.slice_axis(bounds, 0, batch, batch), places))
+
+
+def _attend(
+    b: GraphBuilder,
+    layer: Layer,
+    operands: list[Value],
+    pasts: list[Value | None],
+    mask: Value | None,
+    bias: Value | None,
+) -> tuple[Value, Value, Value]:
+    """The result, and the keys and values with their past. A masked key is not hidden, but gets a very low score."""
+    query, key, value = (split_heads(b, x, layer.attribute("num_heads")) for x in operands)
+    (batch, heads, queries, _), fresh = query.shape, key.shape[2]
+    present = with_past(b, pasts, key, value)
+    query, key, value = aligned(b, query, *present)
+    keys, zero = key.shape[2], b.scalar(0, query.dtype)
+    if mask is not None:
+        penalty = b.select(_kept(b, mask, batch, keys), zero, layer.attribute("mask_filter_value", -10000.0))
+        bias = penalty if bias is None else b.add(bias, penalty)
+    if layer.attribute("unidirectional"):
+        b.guard(Guard(queries, "==", fresh, "unidirectional attention needs as many new keys as queries"))
+        bias = b.select(b.less(0, distances(b, queries, keys, keys - queries)), -math.inf, bias or zero)
+    biases = [] if bias is None else [b.broadcast(bias, (query.shape[0], heads, queries, keys))]
+    result = b.emit(Attention(layer.attribute("scale") or None), query, key, value, *biases)
+    return merge_heads(b, result), *present
+
+
+def _unpacked(b: GraphBuilder, x: Value, count: int) -> list[Value]:
+    """From [batch, length, heads, count, width]."""
+    batch, length, heads, _, width = x.shape
+    x = b.assume(x, (batch, length, heads, count, width))
+    return [b.reshape(b.slice_axis(x, 3, place, 1), (batch, length, heads * width)) for place in range(count)]
+
+
+@converts(
+    "com.microsoft.MultiHeadAttention",
+    limits=f"no past_sequence_length, cache_indirection or qk output; {_MASK_LIMITS}",
+)
+def multi_head_attention(b: GraphBuilder, layer: Layer, query: Value, *rest: Value | None) -> tuple[Value, ...]:
+    accept_attributes(layer, *_SHARED_ATTRIBUTES)
+    key, value, bias, mask, score_bias, past_key, past_value, past_length, beams = [*rest] + [None] * (9 - len(rest))
+    _refuse(past_sequence_length=past_length, cache_indirection=beams)
+    if query.rank == 5 and key is None and value is None:
+        query, key, value = _unpacked(b, query, 3)
+    elif key is not None and key.rank == 5 and value is None:
+        key, value = _unpacked(b, key, 2)
+    require(key is not None and value is not None and query.rank == 3, "it needs a query of rank 3, a key and a value")
+    assert key is not None and value is not None
+    operands, width = [query, key, value], query.shape[2]
+    if bias is not None:  # keys and values that come in heads are a cache, which holds its bias already
+        operands = [
+            biased(b, x, b.slice_axis(bias, 0, place * width, x.shape[2])) if x.rank == 3 else x
+            for place, x in enumerate(operands)
+        ]
+    return _attend(b, layer, operands, [past_key, past_value], mask, score_bias)
+
+
+@converts(
+    "com.microsoft.Attention",
+    limits=f"no do_rotary, past_present_share_buffer or past_sequence_length; {_MASK_LIMITS}",
+)
+def projected_attention(b: GraphBuilder, layer: Layer, x: Value, weights: Value, *rest: Value | None) -> list[Value]:
+    refused = ("do_rotary", "rotary_embedding_dim", "past_present_share_buffer")
+    accept_attributes(layer, *_SHARED_ATTRIBUTES, "qkv_hidden_sizes", *refused)
+    bias, mask, past, score_bias, past_length = [*rest] + [None] * (5 - len(rest))
+    _refuse(past_sequence_length=past_length, **{name: layer.attribute(name) for name in refused})
+    require(x.rank == 3 and weights.rank == 2, f"{weights.type} cannot project {x.type}")
+    widths = layer.sizes("qkv_hidden_sizes") or (weights.shape[1] // 3,) * 3
+    require(len(widths) == 3, "its qkv_hidden_sizes must have three entries")
+    b.guard(Guard(sum(widths), "==", weights.shape[1], "the weights must hold the query, the key and the value"))
+    projected = biased(b, b.matmul(x, weights), bias)
+    operands = [b.slice_axis(projected, 2, sum(widths[:place]), width) for place, width in enumerate(widths)]
+    pasts = [past and b.squeeze(b.slice_axis(past, 0, place, 1), [0]) for place in range(2)]
+    result, *present = _attend(b, layer, operands, pasts, mask, score_bias)
+    return [result, b.concat([b.unsqueeze(part, [0]) for part in present], 0)] if any(layer.outputs[1:]) else [result]
