@@ -12,12 +12,14 @@ from netfold.exporters import ExportOptions, Written, format_of, nf
 from netfold.exporters.preparation import all_nodes, count_ops, prepare
 from netfold.exporters.staging import own_data_files, staged, unused_data_name
 from netfold.importers.sources import CheckedSource, import_source, is_nf
-from netfold.ir import Array, Graph, dtypes
+from netfold.ir import Array, Graph, Value, dtypes
+from netfold.ir.verifier import nested_graphs
+from netfold.ops import Random
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.verification.comparison import TOLERANCE, compare_outputs
 from netfold.verification.oracles import Oracle, choose_oracle, describe_inputs, flat_outputs
-from netfold.verification.peers import Peer, open_onnxruntime
+from netfold.verification.peers import open_onnxruntime
 from netfold.verification.report import ExportReport, Report
 from netfold.verification.samples import complete_feeds
 
@@ -89,7 +91,9 @@ def _report(
         bytes_before=size,
         bytes_after=sum(file.stat().st_size for file in files),
         check=outcome if isinstance(outcome, Report) else None,
-        notes=written.notes if isinstance(outcome, Report) else (*written.notes, f"it was not run: {outcome}"),
+        notes=written.notes
+        if isinstance(outcome, Report)
+        else (*written.notes, f"it was not compared with the source: {outcome}"),
     )
 
 
@@ -111,13 +115,25 @@ def _check(
         raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
     halves = options.fp16 or any(dtypes.is_half(value.dtype) for node in all_nodes(graph) for value in node.outputs)
     tolerance = check.tolerance if check.tolerance is not None else _HALF_TOLERANCE if halves else TOLERANCE
-    inputs, comparisons = (
-        describe_inputs(arrays, check.feeds or {}, check.seed),
-        compare_outputs(actual, expected, tolerance),
-    )
+    drawn = _drawn_outputs(graph)
+    if len(drawn) == len(graph.outputs):
+        return f"{subject} runs, but every output depends on random numbers"
+    inputs = describe_inputs(arrays, check.feeds or {}, check.seed)
+    comparisons = tuple(each for each in compare_outputs(actual, expected, tolerance) if each.name not in drawn)
     notes += oracle.notes + flat_outputs(expected)
+    notes += tuple(f"{name!r} depends on random numbers, and was not compared" for name in drawn)
     against = oracle.peer.name if oracle.notes else f"the source in {oracle.peer.name}"
     return Report(subject, against, inputs, tolerance, comparisons, notes)
+
+
+def _drawn_outputs(graph: Graph) -> list[str]:
+    """Those that follow from a random op, whose numbers differ between runtimes."""
+    drawn: set[Value] = set()
+    for node in graph.nodes:
+        inner = (inner for nested in nested_graphs(node.op) for inner in all_nodes(nested))
+        if not drawn.isdisjoint(node.inputs) or any(isinstance(each.op, Random) for each in (node, *inner)):
+            drawn.update(node.outputs)
+    return [output.name for output in graph.outputs if output.value in drawn]
 
 
 def _expected(
@@ -136,7 +152,7 @@ def _actual(draft: Path, arrays: Mapping[str, Array]) -> tuple[str, dict[str, Ar
     notes: tuple[str, ...] = ()
     if not is_nf(draft):
         try:
-            peer: Peer = open_onnxruntime(draft, optimise=False)
+            peer = open_onnxruntime(draft, optimise=False)
             return f"{draft.name} in {peer.name}", peer.run(arrays), ()
         except UnsupportedError as error:
             notes = (f"the new file was checked by importing it again: {error}",)

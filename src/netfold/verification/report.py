@@ -41,7 +41,7 @@ class Report:
 
 @dataclass(frozen=True)
 class ExportReport:
-    """`files` are the model and then its data. `check` is None where the file was not run, and a note says why."""
+    """`files` are the model and then its data. `check` is None where the file was not compared, and a note says why."""
 
     files: tuple[str, ...]
     format: str

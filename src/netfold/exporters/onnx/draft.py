@@ -50,6 +50,7 @@ class Draft:
     outputs: dict[str, TensorType] = field(default_factory=dict)
     nodes: list[DraftNode] = field(default_factory=list)
     initializers: dict[str, Array] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)  # those that the source declared for unranked outputs
 
     def prune(self) -> set[str]:
         """Drops what no output needs, and gives the names that are still read."""

@@ -14,14 +14,13 @@ _ORDERED = "int8 uint8 int32 int64"
 
 # Where ONNX Runtime's CPU kernels cover fewer integer and bool types than the spec.
 _RUNTIME_TYPES = {
-    **dict.fromkeys(("ReduceSum", "ReduceProd", "ReduceMean", "Pow", "CumSum", "Gemm"), _WIDE),
+    **dict.fromkeys(("ReduceSum", "ReduceProd", "ReduceMean", "Pow", "CumSum", "CumProd", "Gemm"), _WIDE),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), _ORDERED),
     **dict.fromkeys(("Max", "Min", "Clip"), _ORDERED + " uint32 uint64"),
     "Pad": _ORDERED + " uint32 uint64 bool",
     "MatMul": _WIDE + " uint32 uint64",
     "Where": "uint8 int32 int64",
     "TopK": _WIDE,
-    "NonZero": "bool uint8 int32 int64",
     "Unique": "int8 int64",
 }
 _MOVE_BFLOAT16 = ("Concat", "Gather", "GatherElements", "GatherND", "Reshape", "Slice", "Transpose")

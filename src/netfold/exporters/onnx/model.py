@@ -81,6 +81,8 @@ def _draft(graph: Graph, opset: int, necessary: set[Guard]) -> Writer:
         if output.name in w.draft.inputs and tensor != output.name:
             raise UnsupportedError(f"{output.name!r} names both an input and a different output, which ONNX forbids")
         w.draft.set_output(output.name, tensor, output.value.type)
+    declared = {output.name: w.model.ranks.get(w[output.value]) for output in graph.outputs}
+    w.draft.ranks = {name: rank for name, rank in declared.items() if rank is not None}
     w.draft.prune()
     w.draft.absorb_identities()
     return w

@@ -62,6 +62,8 @@ class Serialiser:
         """A size of an output that is no input's size keeps the name that the source gave it."""
         declared = self._source.output_sizes.get(tensor)
         if not type.ranked:
+            if declared is None and tensor in self._draft.ranks:
+                return [None] * self._draft.ranks[tensor]
             return None if declared is None else [name or None for name in declared]
         names = declared if declared and len(declared) == type.rank else [""] * type.rank
 

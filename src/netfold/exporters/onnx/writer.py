@@ -19,7 +19,7 @@ from netfold.exporters.onnx.draft import Draft, DraftNode, Names
 from netfold.exporters.onnx.element_types import code_of, working_type
 from netfold.exporters.onnx.sizes import SizeTensors
 from netfold.exporters.onnx.table import NeedsOpsetError, rules_for
-from netfold.ir import Array, DType, Graph, Guard, Node, Tensor, Value
+from netfold.ir import Array, DType, Graph, Guard, Node, Shape, Tensor, Value
 from netfold.ir.op import as_tuple
 from netfold.ops import Composite, GraphBuilder
 
@@ -35,6 +35,7 @@ class Model:
     necessary: Collection[Guard]
     checked: list[Guard] = field(default_factory=list)
     domains: dict[str, int] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)  # as far as they are declared for unranked values
 
 
 class Writer:
@@ -43,6 +44,7 @@ class Writer:
         self.origin: str = outer.origin if outer else ""
         self.sizes: SizeTensors = SizeTensors(self, outer.sizes if outer else None)
         self.breaches: list[str] = []  # sizes that are 0 unless an assumption is broken
+        self.reshapes: dict[str, tuple[str, Shape]] = {}  # what each result of a reshape was before
         self._root: Writer = outer._root if outer else self
         self._constants: ChainMap[Tensor, str] = outer._constants.new_child() if outer else ChainMap()
         self._tensors: dict[Value, str] = {}

@@ -1,5 +1,18 @@
 """How each canonical op is spelt in ONNX. Importing this fills the table."""
 
-from netfold.exporters.onnx.rules import activations, control, layers, movement, pointwise, reductions, resize, windows
-
-__all__ = ["activations", "control", "layers", "movement", "pointwise", "reductions", "resize", "windows"]
+from netfold.exporters.onnx.rules import (  # noqa: F401
+    activations,
+    control,
+    layers,
+    lookups,
+    movement,
+    numerics,
+    pointwise,
+    quantized,
+    reductions,
+    remainder,
+    resize,
+    sampling,
+    sequences,
+    windows,
+)

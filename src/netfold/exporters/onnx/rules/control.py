@@ -10,7 +10,8 @@ from netfold.exporters.onnx.rules.movement import reshaped
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Graph, TensorType, Value, dims, dtypes
-from netfold.ops import If, Loop, ReadSizes
+from netfold.ops import If, Loop, Pointwise, ReadSizes
+from netfold.ops.constants import scalar_constant
 from netfold.ops.control import COUNT, FLAG
 
 _FIRST_ALLOW_ZERO = 14
@@ -63,6 +64,10 @@ def read_sizes(w: Writer, op: ReadSizes, result: Value, x: Value) -> str:
     vector = reshaped(w, w.cast(w[x], x.dtype, dtypes.INT64), x.shape, (len(symbols),))
     for place, symbol in enumerate(symbols):
         sizes.bind(symbol, sizes.node("Gather", vector, sizes.one(place)) if len(symbols) > 1 else vector)
+    if x.op == Pointwise("max") and symbols[0].high == dims.LARGEST_SIZE and len(symbols) == 1:
+        floors = [number for number in map(scalar_constant, x.operands) if number is not None]
+        if any(floor >= symbols[0].low for floor in floors):
+            return w[x]
     lows, highs = (sizes.vector(ends) for ends in zip(*(symbol.bounds for symbol in symbols)))
     inside = sizes.node("Min", sizes.node("Max", vector, lows), highs)
     w.breaches.append(

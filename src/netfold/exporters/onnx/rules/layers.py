@@ -8,6 +8,7 @@ import numpy as np
 
 from netfold.exporters.onnx.rules.activations import is_single_or_half
 from netfold.exporters.onnx.rules.operands import along, implicit, lean
+from netfold.exporters.onnx.rules.quantized import byte_operands
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Value, dims, dtypes
@@ -32,6 +33,8 @@ def origin_of(value: Value) -> str | None:
 def matmul(w: Writer, op: MatMul, result: Value, left: Value, right: Value) -> str:
     if left.rank == 2 and dtypes.is_float(left.dtype) and Transpose((1, 0)) in (left.op, right.op):
         return _gemm(w, result)
+    if right.rank == 2 and (narrow := byte_operands(w, left, right)):
+        return w.node("MatMulInteger", *narrow)
     tensors = implicit(w, (left, right), kept=2) if right.rank > 2 else (w[left], w[right])
     return w.compute("MatMul", result.dtype, tensors)
 

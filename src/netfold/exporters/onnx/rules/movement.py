@@ -94,9 +94,17 @@ def _empty(w: Writer, result: Value) -> str:
 
 
 def reshaped(w: Writer, tensor: str, source: Shape, shape: Shape) -> str:
+    """A reshape that only undoes an earlier one is left out."""
+    earlier, earlier_shape = w.reshapes.get(tensor, (tensor, source))
+    if shape in (source, earlier_shape):
+        return tensor if shape == source else earlier
+    result = _reshape(w, tensor, source, shape)
+    w.reshapes[result] = (tensor, source)
+    return result
+
+
+def _reshape(w: Writer, tensor: str, source: Shape, shape: Shape) -> str:
     """ONNX reads 0 as the operand's size on that axis, and -1 as what is left, which is exact if no other size is 0."""
-    if source == shape:
-        return tensor
     short: list[Dim] = [
         0 if not isinstance(size, int) and source[axis : axis + 1] == (size,) else size
         for axis, size in enumerate(shape)

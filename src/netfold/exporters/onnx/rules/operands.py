@@ -37,14 +37,9 @@ def implicit(w: Writer, operands: Sequence[Value], kept: int = 0) -> list[str]:
     """Tensors that ONNX broadcasts to the operands' common shape, not counting the last `kept` axes."""
     rank = operands[0].rank
     inner, shapes = zip(*map(compact, operands))
-    # One operand keeps every axis: the one for which that costs nothing.
-    leader = min(
-        range(len(operands)),
-        key=lambda place: (
-            isinstance(inner[place].op, Constant)
-            + 2 * (w[inner[place]] != lean(w, operands[place], kept) and not isinstance(inner[place].op, Constant))
-        ),
-    )
+    # One operand must keep every axis. That is free for a constant, and for a value that has them all by nature.
+    costs = [1 if isinstance(value.op, Constant) else 2 * (lean(w, value, kept) != w[value]) for value in inner]
+    leader = costs.index(min(costs))
     tensors = [lean(w, value, rank if place == leader else kept) for place, value in enumerate(operands)]
     reached = [any(shape[axis] == operands[0].shape[axis] for shape in shapes) for axis in range(rank - kept)]
     for place, value in enumerate(operands):

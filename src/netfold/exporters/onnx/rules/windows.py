@@ -9,6 +9,7 @@ from typing import Any
 
 from netfold.exporters.onnx.rules.layers import absorbable, origin_of
 from netfold.exporters.onnx.rules.operands import along
+from netfold.exporters.onnx.rules.quantized import byte_operands
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Shape, Value, dims, dtypes
@@ -49,7 +50,7 @@ def _padding(op: Windowed, x: Value, window: Shape) -> dict[str, Any] | None:
 @exports(Conv, ConvTranspose)
 def convolution(w: Writer, op: Conv | ConvTranspose, result: Value, x: Value, weights: Value) -> str | list[str] | None:
     if dtypes.is_integer(x.dtype):
-        return w.expand(lambda b: _conv_by_taps(b, op, result, x, weights)) if isinstance(op, Conv) else None
+        return _integer_convolution(w, op, result, x, weights) if isinstance(op, Conv) else None
     if tensor := _convolve(w, result):
         return tensor
     bare = replace(op, padding=_none(op.padding))
@@ -99,6 +100,13 @@ def _under_taps(b: GraphBuilder, op: Windowed, padded: Value, window: Shape, pos
     return [b.slice(padded, (0, 0, *tap), shape, steps) for tap in itertools.product(*offsets)]
 
 
+def _integer_convolution(w: Writer, op: Conv, result: Value, x: Value, weights: Value) -> str | list[str]:
+    window = weights.shape[2:]
+    if (padding := _padding(op, x, window)) and (narrow := byte_operands(w, x, weights)):
+        return w.node("ConvInteger", *narrow, **_sliding(op, window), **padding, group=op.groups)
+    return w.expand(lambda b: _conv_by_taps(b, op, result, x, weights))
+
+
 def _conv_by_taps(b: GraphBuilder, op: Conv, result: Value, x: Value, weights: Value) -> Value:
     """ONNX convolves no wide integers, but it multiplies matrices of them."""
     taps = _under_taps(b, op, b.pad(x, _BATCH_AND_CHANNELS + op.padding), weights.shape[2:], result.shape[2:])
@@ -111,7 +119,7 @@ def _conv_by_taps(b: GraphBuilder, op: Conv, result: Value, x: Value, weights: V
 @exports(Pool)
 def pool(w: Writer, op: Pool, result: Value, x: Value) -> str | list[str]:
     maximum, zero = op.kind == "max", _none(op.padding)
-    has_type = dtypes.is_float(x.dtype) and (maximum or x.dtype != dtypes.FLOAT64) or x.dtype.itemsize == 1
+    has_type = (dtypes.is_float(x.dtype) and (maximum or x.dtype != dtypes.FLOAT64)) or x.dtype.itemsize == 1
     if not has_type or not (maximum or max(op.dilations) == 1 or w.opset >= _FIRST_DILATED_AVERAGE):
         return w.expand(lambda b: _pool_by_taps(b, op, result, x))
     padding = _padding(op, x, op.window)

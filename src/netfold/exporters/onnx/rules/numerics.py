@@ -1,0 +1,56 @@
+"""Running sums, transforms, determinants, bits and random numbers."""
+
+from __future__ import annotations
+
+from netfold.exporters.onnx.element_types import code_of
+from netfold.exporters.onnx.table import exports
+from netfold.exporters.onnx.writer import Writer
+from netfold.ir import Value, dims, dtypes
+from netfold.ops import BitCast, Cumulative, Determinant, Fft, Random
+
+_FIRST_DFT = 17
+_FIRST_DFT_AXIS_INPUT = 20
+_FIRST_BIT_CAST_AND_PRODUCT = 26
+
+
+@exports(Cumulative)
+def cumulative(w: Writer, op: Cumulative, result: Value, x: Value) -> str:
+    if op.kind == "prod":
+        w.require_opset(_FIRST_BIT_CAST_AND_PRODUCT, f"the running product of layer {w.origin!r}")
+    wide = dtypes.FLOAT32 if dtypes.is_half(x.dtype) else x.dtype
+    flags = {"exclusive": op.exclusive or None, "reverse": op.reverse or None}
+    running = w.compute("Cum" + op.kind.title(), wide, [w.cast(w[x], x.dtype, wide)], w.sizes.scalar(op.axis), **flags)
+    return w.cast(running, wide, x.dtype)
+
+
+@exports(Fft)
+def fft(w: Writer, op: Fft, result: Value, x: Value) -> str:
+    w.require_opset(_FIRST_DFT, f"the Fourier transform of layer {w.origin!r}")
+    implied = op.length == x.shape[op.axis] and not (op.inverse and op.onesided)
+    length = "" if implied else w.sizes.scalar(op.length)
+    axis, stated = (w.sizes.scalar(op.axis), None) if w.opset >= _FIRST_DFT_AXIS_INPUT else ("", op.axis)
+    flags = {"inverse": op.inverse or None, "onesided": op.onesided or None}
+    return w.compute("DFT", x.dtype, [w[x]], length, axis, axis=stated, **flags)
+
+
+@exports(Determinant)
+def determinant(w: Writer, op: Determinant, result: Value, x: Value) -> str:
+    return w.compute("Det", x.dtype, [w[x]])
+
+
+@exports(BitCast)
+def bit_cast(w: Writer, op: BitCast, result: Value, x: Value) -> str:
+    if not (dtypes.is_float(x.dtype) or dtypes.is_float(op.dtype)):
+        return w.cast(w[x], x.dtype, op.dtype)
+    w.require_opset(_FIRST_BIT_CAST_AND_PRODUCT, f"the bit cast of layer {w.origin!r}")
+    return w.node("BitCast", w[x], to=code_of(op.dtype))
+
+
+@exports(Random)
+def random(w: Writer, op: Random, result: Value) -> str:
+    """The numbers that a seed gives are each runtime's own."""
+    op_type, shape = "Random" + op.distribution.title(), dims.static(op.shape)
+    attributes = {"dtype": code_of(op.dtype), "seed": None if op.seed is None else float(op.seed)}
+    if shape:
+        return w.node(op_type, shape=shape, **attributes)
+    return w.node(op_type + "Like", w.node("ConstantOfShape", w.sizes.vector(op.shape)), **attributes)

@@ -1,0 +1,79 @@
+"""Quantisation, and products of 8-bit integers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netfold.exporters.onnx.rules.operands import compact
+from netfold.exporters.onnx.table import exports
+from netfold.exporters.onnx.writer import Writer
+from netfold.ir import DType, Value, dtypes
+from netfold.ops import Cast, Dequantize, Pointwise, Quantize, Reshape
+from netfold.ops.constants import compact_constant, constant_array, scalar_constant
+
+_FIRST_HALF_SCALES = 19
+_FIRST_BLOCKS_AND_16_BITS = 21
+
+
+@exports(Quantize, Dequantize)
+def linear(w: Writer, op: Quantize | Dequantize, result: Value, x: Value, scale: Value, zero: Value) -> str | None:
+    if scale.dtype != dtypes.FLOAT32 and (scale.dtype != dtypes.FLOAT16 or w.opset < _FIRST_HALF_SCALES):
+        return None
+    if (op.block_size or zero.dtype.itemsize == 2) and w.opset < _FIRST_BLOCKS_AND_16_BITS:
+        return None
+    known = compact_constant(zero)
+    is_bias = isinstance(op, Dequantize) and zero.dtype == dtypes.INT32 and known is not None and not known.any()
+    if zero.dtype.itemsize > 2 and not is_bias:
+        return None
+    # Runtimes fuse these ops into their neighbours only where the parameters are initializers.
+    parameters = (
+        w[value] if (array := constant_array(value)) is None else w.constant(array) for value in (scale, zero)
+    )
+    axis = op.axis if scale.rank else None
+    return w.node(type(op).__name__ + "Linear", w[x], *parameters, axis=axis, block_size=op.block_size or None)
+
+
+def byte_operands(w: Writer, x: Value, weights: Value) -> list[str] | None:
+    """The inputs of MatMulInteger or ConvInteger, if both int32 operands are 8-bit ones less a zero point.
+
+    Both get one type, since without VNNI runtimes saturate sums of unsigned times signed bytes.
+    """
+    left = _centred(w, x) if x.dtype == dtypes.INT32 else None
+    if left is None:
+        return None
+    dtype = left[0].dtype
+    right = _centred(w, weights)
+    array = constant_array(weights if right is None else right[0])
+    if right is not None and right[0].dtype == dtype:
+        return [w[left[0]], w[right[0]], left[1], right[1]]
+    offset = 0 if right is None or weights.op == Cast(dtypes.INT32) else scalar_constant(weights.operands[1])
+    if array is None or offset is None:
+        return None
+    shift = int(dtypes.lowest(dtype)) - min(int(array.min(initial=int(offset))), int(offset))
+    if max(int(array.max(initial=int(offset))), offset) + shift > dtypes.highest(dtype):
+        return None
+    shifted = (array.astype(np.int32) + shift).astype(dtype)
+    return [w[left[0]], w.constant(shifted), left[1], w.constant(offset + shift, dtype)]
+
+
+def _centred(w: Writer, value: Value) -> tuple[Value, str] | None:
+    """The 8-bit value that `value` widens, and the one zero point that it subtracts, or ""."""
+    wide, zero = value.operands if value.op == Pointwise("sub") else (value, None)
+    if not isinstance(wide.op, Cast) or not dtypes.is_integer(wide.operands[0].dtype):
+        return None
+    (narrow,) = wide.operands
+    if narrow.dtype.itemsize != 1:
+        return None
+    point = "" if zero is None else _zero_point(w, zero, narrow.dtype)
+    return None if point is None else (narrow, point)
+
+
+def _zero_point(w: Writer, zero: Value, dtype: DType) -> str | None:
+    if (number := scalar_constant(zero)) is not None:
+        return w.constant(number, dtype) if dtypes.lowest(dtype) <= number <= dtypes.highest(dtype) else None
+    source, _ = compact(zero)
+    while isinstance(source.op, Reshape):
+        (source,) = source.operands
+    if not isinstance(source.op, Cast) or source.operands[0].dtype != dtype or source.type.size != 1:
+        return None
+    return w.expand(lambda b: b.reshape(source.operands[0], ()))[0]
