@@ -57,6 +57,11 @@ def _make_plan(
     return _Plan(table, table.ctypes.data, arena_bytes, shapes, threads if any_shared else 1)
 
 
+def _address(array: Array) -> int:
+    """`array.ctypes.data` at a tenth of the cost: in NumPy's C interface that pointer follows the object's header."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
+
+
 class _Workspace:
     """What one run has to itself. The arena only grows."""
 
@@ -73,7 +78,7 @@ class _Workspace:
             # Pages cost nothing until they are touched, and room to grow spares touching them all again.
             self.arena = aligned_bytes(min(4 * arena_bytes, arena_bytes + _MOST_SPARE_BYTES))
             self.bases[ARENA_BASE] = self.arena.ctypes.data
-        self.bases[FIRST_INPUT_BASE : FIRST_INPUT_BASE + len(arrays)] = [array.ctypes.data for array in arrays]
+        self.bases[FIRST_INPUT_BASE : FIRST_INPUT_BASE + len(arrays)] = [_address(array) for array in arrays]
 
 
 class NativeExecutable:
