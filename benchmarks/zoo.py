@@ -195,6 +195,38 @@ SUITE = {
 }
 
 
+def _chunk(random: np.random.Generator) -> Feeds:
+    sound = random.normal(0, 0.1, (1, 576)).astype(np.float32)
+    return {"input": sound, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+
+
+def phonemes(random: np.random.Generator, length: int = 40) -> Feeds:
+    """The scales turn Piper's noise off, which makes it repeatable."""
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": random.integers(3, 130, (1, length)), "input_lengths": np.array([length]), "scales": scales}
+
+
+SILERO = Model(
+    "silero-vad",
+    from_wheel(
+        "silero-vad==6.2.3",
+        "silero_vad/data/silero_vad.onnx",
+        "1a153a22f4509e292a94e67d6f9b85e8deb25b4988682b7e174c65279d8788e3",
+    ),
+    _chunk,
+)
+PIPER = Model(
+    "piper",
+    from_hub(
+        "rhasspy/piper-voices",
+        "787e2bde51f316fdd6727dbe37b765f37c766413",
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        "6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22",
+    ),
+    phonemes,
+)
+
+
 def scanned_page(random: np.random.Generator, height: int, width: int) -> np.ndarray:
     """Real text, since a text detector answers noise with a map of zeros."""
     from PIL import Image

@@ -7,6 +7,7 @@ import netfold as nf
 from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.topology import qualified_type
 from netfold.ir.verifier import verify_graph
+from netfold.ops import Deferred
 from tests.cases import CASES, quick_cut
 from tests.cases.building import assert_same
 
@@ -38,7 +39,7 @@ def test_ref_gives_the_expected_results(name, sizing):
     verify_graph(graph)
     expected = case.expected or onnx_runtime(CASES[name].model).run(None, case.feeds)
     assert_same(results(nf.compile(graph, "ref"), case.feeds), expected)
-    if sizing == "fixed" and not any(node.op.defined_symbols for node in graph.nodes):
+    if sizing == "fixed" and not any(node.op.defined_symbols or isinstance(node.op, Deferred) for node in graph.nodes):
         assert [(output.dtype, output.shape) for output in graph.outputs] == [(y.dtype, y.shape) for y in expected]
 
 

@@ -1,6 +1,7 @@
 """Whatever is wrong with a model or a call is reported with the file, the layer and the cause."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,8 +12,9 @@ import netfold as nf
 from netfold.errors import GraphError, InputError, ModelError, OptionError, UnsupportedError
 from netfold.importers.onnx import load
 from tests.cases import CASES
-from tests.cases.building import Stored, build, f32, i64, op, rand, single
-from tests.onnx.test_loading import X, adding, declare, multiplying, saved_with_external_data
+from tests.cases.building import Stored, assert_same, build, f32, i64, op, rand, single
+from tests.onnx.test_cases import onnx_runtime
+from tests.onnx.test_loading import X, adding, multiplying, saved_with_external_data
 
 PICTURE, FILTERS, PAIR = rand(1, 1, 2, 5, 6), Stored(rand(2, 3, 2, 3, 3)), Stored(f32([1, 2]))
 
@@ -39,8 +41,6 @@ def fails(kind, text):
         (single("Reshape", X, [4, -1]), GraphError, "must keep the number of elements"),
         (single("Reshape", X, [-1, -1]), GraphError, "more than one -1"),
         (single("Reshape", X, [2, 3, 0]), GraphError, "has no axis of float32[2, 3] to copy"),
-        (single("Reshape", X, i64(3, 2)), UnsupportedError, "'shape' decides the shape of the result"),
-        (single("ReduceSum", X, i64(0)), UnsupportedError, "known only at run time"),
         (single("Squeeze", X, [0]), GraphError, "must have size 1"),
         (single("Slice", X, [0], [1], [0], [0]), GraphError, "a step cannot be 0"),
         (single("Slice", X, [0, 0], [1, 1], [1, -1]), GraphError, "the axes [1, 1] repeat"),
@@ -54,7 +54,6 @@ def fails(kind, text):
         (single("Conv", PICTURE, FILTERS, dilations=[3, 1]), GraphError, "the window must fit"),
         (single("Conv", PICTURE[:, :1], FILTERS), GraphError, "the channels do not fit"),
         (single("Gemm", PICTURE, X), GraphError, "it multiplies matrices"),
-        (single("MaxPool", PICTURE, kernel_shape=[2, 2], outputs=2), UnsupportedError, "its output 'y1'"),
         (single("Resize", X, None, PAIR, [2, 6]), GraphError, "either scales or sizes"),
         (single("Resize", X, None, PAIR, mode="area"), GraphError, "'area' is none of nearest, linear, cubic"),
         (single("Resize", X, None, Stored(f32([1, 0]))), GraphError, "a scale must be positive"),
@@ -123,9 +122,7 @@ def test_an_opset_must_be_stated_and_known():
         load(model)
 
 
-def test_an_input_must_be_a_ranked_tensor():
-    with fails(UnsupportedError, "the input 'a' has no rank; give its shape with shapes="):
-        load(declare(adding(), a=None))
+def test_an_input_must_be_a_tensor():
     model = adding()
     model.graph.input[0].CopyFrom(helper.make_tensor_sequence_value_info("a", TensorProto.FLOAT, [2]))
     with fails(UnsupportedError, "the input 'a' is a sequence"):
@@ -150,15 +147,17 @@ def test_bad_options_are_refused(options, kind, cause):
         load(multiplying(), **options)
 
 
-def test_a_size_that_would_change_the_meaning_is_refused_at_run_time():
+def test_a_size_that_would_change_the_meaning_needs_the_source():
     for name, shape, cause in [
         ("movement/Squeeze-all", (1, 1, 1, 7), "changes the rank"),
         ("movement/sizes-reshape", (2, 3, 0), "needs positive sizes"),
         ("movement/sizes-tail", (2, 3, 1), "must count from the end"),
     ]:
-        program = nf.compile(CASES[name].stretchable().model, "ref")
+        model, x = CASES[name].stretchable().model, rand(4, *shape)
         with fails(InputError, cause):
-            program(rand(4, *shape))
+            nf.compile(replace(load(model), source=None), "ref")(x)
+        feeds = {model.graph.input[0].name: x}
+        assert_same(nf.compile(model, "ref").run(feeds).values(), onnx_runtime(model).run(None, feeds))
 
 
 def test_weights_must_fill_their_shape():

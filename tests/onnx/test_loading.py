@@ -88,13 +88,14 @@ def test_outputs_cut_off_what_cannot_be_imported():
     assert_same(run(graph, X, X), [X + X, X])
 
 
-def test_an_initializer_among_the_inputs_is_a_default_unless_a_shape_needs_it():
+def test_an_initializer_among_the_inputs_is_a_default():
     nodes = [op("Neg", "negated", "shape"), op("Add", "x k", "sum"), op("Reshape", "sum shape", "y")]
     stored = {"k": f32([1, 2, 3]), "negated": i64(-3, -2)}
     model = build(nodes, {"x": X, **stored}, stored, "y").model
     graph = load(model)
     assert [value.name for value in graph.inputs] == ["x"]
-    assert [value.name for value in graph.defaults] == ["k"]
+    assert [value.name for value in graph.defaults] == ["k", "negated"]
+    assert graph.source.assumed_defaults == {"negated"}
     assert_same([run(graph, X)], [(X + stored["k"]).reshape(3, 2)])
     model.ir_version = 3
     assert [value.name for value in load(model).parameters] == ["x"]

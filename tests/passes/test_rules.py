@@ -3,10 +3,10 @@
 import pytest
 
 from netfold.passes import STAGES
-from tests.passes import arithmetic_cases, movement_cases, recognition_cases
+from tests.passes import arithmetic_cases, control_cases, movement_cases, recognition_cases
 from tests.passes.drawing import Draw
 
-CASES = arithmetic_cases.CASES | movement_cases.CASES | recognition_cases.CASES
+CASES = arithmetic_cases.CASES | control_cases.CASES | movement_cases.CASES | recognition_cases.CASES
 SEEDS = range(12)
 
 

@@ -108,7 +108,9 @@ def _interface(values: Iterable[Value | Output]) -> list[dict[str, Any]]:
         {
             "name": value.name,
             "dtype": value.dtype.name,
-            "shape": [size if isinstance(size, int) else str(size) for size in value.shape],
+            "shape": [size if isinstance(size, int) else str(size) for size in value.shape]
+            if value.shape is not None
+            else None,
         }
         for value in values
     ]
@@ -118,7 +120,11 @@ def _show(report: dict[str, Any]) -> None:
     console.show_table(
         ["role", "name", "type"],
         [
-            (role, value["name"], value["dtype"] + format_shape(value["shape"]))
+            (
+                role,
+                value["name"],
+                value["dtype"] + ("[...]" if value["shape"] is None else format_shape(value["shape"])),
+            )
             for role in ("input", "output")
             for value in report[role + "s"]
         ],

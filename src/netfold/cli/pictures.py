@@ -93,7 +93,7 @@ def _open(path: Path) -> Image.Image:
 
 
 def _layout(value: Value, asked: Layout | None) -> Layout:
-    if value.rank not in (3, 4):
+    if not value.type.ranked or value.rank not in (3, 4):
         raise InputError(f"input {value.name!r} is {value.type}, which is no picture; give it a .npy file")
     return asked or (Layout.NHWC if value.shape[-1] in _MODES and value.shape[-3] not in _MODES else Layout.NCHW)
 

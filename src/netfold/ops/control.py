@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from netfold.errors import GraphError, GuardError, InputError
+from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, DType, Graph, Node, Op, Shape, TensorType, dims, dtypes, require
 from netfold.ir.dims import Symbol
 from netfold.ir.interpreter import Call, ControlFlow
@@ -158,7 +158,7 @@ def _empty(type: TensorType, sizes: Mapping[str, int]) -> Array:
 class Deferred(ControlFlow):
     """The rest of a model, whose structure depends on the values of the operands at the places `keyed`.
 
-    With `fixed` it depends on the shapes of all operands too. Its results are unranked. An importer subclasses it
+    With `fixed` it depends on all sizes too. Its results are unranked. An importer subclasses it
     with what `resolve` needs; the graphs that this gives sit in a bounded cache.
     """
 
@@ -182,12 +182,16 @@ class Deferred(ControlFlow):
     def __getstate__(self) -> dict[str, object]:
         return {name: item for name, item in vars(self).items() if name != "_resolved"}
 
-    def _graph(self, types: Sequence[TensorType], values: Mapping[int, Array], taken: Collection[str]) -> Graph:
+    def _graph(
+        self, types: Sequence[TensorType], values: Mapping[int, Array], sizes: Mapping[str, int], fixed: bool
+    ) -> Graph:
         lock, graphs = self._resolved
-        key = (*types, *((array.shape, array.tobytes()) for array in values.values()))
+        exact = {symbol.name: sizes[symbol.name] for symbol in self.symbols} if fixed else {}
+        key = (fixed, *types, *exact.items(), *((array.shape, array.tobytes()) for array in values.values()))
         with lock:
             if key not in graphs:
-                graphs[key] = self.resolve(types, {place: array.copy() for place, array in values.items()}, taken)
+                op = replace(self.with_sizes(exact), fixed=fixed)
+                graphs[key] = op.resolve(types, {place: array.copy() for place, array in values.items()}, sizes)
                 if len(graphs) > _MOST_RESOLUTIONS:
                     graphs.popitem(last=False)
             graphs.move_to_end(key)
@@ -197,11 +201,14 @@ class Deferred(ControlFlow):
         values = {place: operands[place] for place in self.keyed}
         try:
             if not self.fixed:
-                graph = self._graph([value.type for value in node.inputs], values, sizes)
+                graph = self._graph([value.type for value in node.inputs], values, sizes, fixed=False)
                 try:
                     return call(graph, operands, sizes)
                 except GuardError:
                     pass  # it assumed something of its symbolic sizes, so try again without any
-            return call(self._graph([TensorType(x.dtype, x.shape) for x in operands], values, sizes), operands, sizes)
-        except GraphError as error:
+            types = [TensorType(x.dtype, x.shape) for x in operands]
+            return call(self._graph(types, values, sizes, fixed=True), operands, sizes)
+        except ModelError as error:
             raise InputError(f"the model cannot take these inputs: {error}") from None
+        except RecursionError:
+            raise UnsupportedError(f"layer {node.origin!r} changes its structure too many times in one run") from None

@@ -8,7 +8,19 @@ from dataclasses import dataclass
 from netfold.errors import OptionError
 from netfold.ir import Graph
 from netfold.ops import GraphBuilder
-from netfold.passes import activations, algebra, broadcasts, constants, lookups, moves, norms, pads, scales, slices
+from netfold.passes import (
+    activations,
+    algebra,
+    broadcasts,
+    constants,
+    control,
+    lookups,
+    moves,
+    norms,
+    pads,
+    scales,
+    slices,
+)
 from netfold.rewrite import Rule, Trace, rewrite
 
 
@@ -20,7 +32,7 @@ class Stage:
     rules: tuple[Rule, ...]
 
 
-_SIMPLIFY = (*constants.RULES, *broadcasts.RULES, *moves.RULES, *slices.RULES, *algebra.RULES)
+_SIMPLIFY = (*constants.RULES, *broadcasts.RULES, *moves.RULES, *slices.RULES, *algebra.RULES, *control.RULES)
 
 STAGES = (
     # One spelling for each computation, so that the patterns below need few alternatives.
@@ -46,4 +58,4 @@ def optimise(graph: Graph, trace: Trace | None = None, stop_after_stage: str | N
         graph = apply_rules(graph, stage.rules, trace)
         if stage.name == stop_after_stage:
             break
-    return graph
+    return control.map_nested(graph, lambda inner: optimise(inner, trace, stop_after_stage))

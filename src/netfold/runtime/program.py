@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from netfold.errors import GuardError, InputError, ModelError
+from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, Graph, Output, Value
-from netfold.runtime.executable import Executable, Options, PlanInfo, StepInfo
+from netfold.runtime.executable import Executable, Options, PlanInfo, Profile, StepInfo
 from netfold.runtime.feeds import Feeds, as_array, bind_sizes, list_inputs, refuse_missing, refuse_unknown
 
 # Compiles a graph with these defaults made into inputs, and gives the graph that the executable takes.
 Build: TypeAlias = Callable[[Graph, tuple[str, ...]], tuple[Graph, Executable]]
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+T = TypeVar("T")
+Action: TypeAlias = Callable[[Executable, list[Array], Mapping[str, int]], T]
 
 _REMEMBERED_SHAPES = 256
 _REMEMBERED_VARIANTS = 8
+
+
+def _run(executable: Executable, arrays: list[Array], sizes: Mapping[str, int]) -> list[Array]:
+    return executable.run(arrays, sizes)
+
+
+def _profile(executable: Executable, arrays: list[Array], sizes: Mapping[str, int]) -> Profile:
+    return executable.profile(arrays, sizes)
 
 
 class _Variant:
@@ -50,8 +60,7 @@ class Program:
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """The outputs by name, in the model's order."""
-        executable, arrays, sizes = self._prepare(feeds)
-        return dict(zip(self._output_names, executable.run(arrays, sizes)))
+        return dict(zip(self._output_names, self._execute(*self._prepare(feeds), _run)))
 
     def __call__(self, *feeds: Any) -> Any:
         """Takes the inputs in order. Gives one array, or a tuple where the model has several outputs."""
@@ -60,42 +69,39 @@ class Program:
             raise InputError("a program is called with arrays; for a dict of them, use program.run(feeds)")
         if len(feeds) != len(variant.inputs):
             raise InputError(f"the model takes {list_inputs(self.inputs)}, but the call gave {len(feeds)}")
-        executable, arrays, sizes = self._bind(variant, list(map(as_array, feeds, variant.inputs)))
-        results = executable.run(arrays, sizes)
+        results = self._execute(variant, list(map(as_array, feeds, variant.inputs)), _run)
         return results[0] if len(results) == 1 else tuple(results)
 
     def describe(self, feeds: Feeds) -> PlanInfo:
         """The steps and the memory of a run on these feeds. Branches and loops depend on them, so it runs once."""
-        executable, arrays, sizes = self._prepare(feeds)
-        profile = executable.profile(arrays, sizes)
+        profile = self._execute(*self._prepare(feeds), _profile)
         return PlanInfo(tuple(step for step, _ in profile.timings), profile.arena_bytes)
 
     def profile(self, feeds: Feeds) -> list[tuple[StepInfo, float]]:
         """Runs once, and gives each step with its seconds."""
-        executable, arrays, sizes = self._prepare(feeds)
-        return executable.profile(arrays, sizes).timings
+        return self._execute(*self._prepare(feeds), _profile).timings
 
     def __repr__(self) -> str:
         return f"<Program for {self.target}, threads={self.options.threads}: {self.graph!r}>"
 
-    def _prepare(self, feeds: Feeds) -> tuple[Executable, list[Array], Mapping[str, int]]:
+    def _prepare(self, feeds: Feeds) -> tuple[_Variant, list[Array]]:
         usual = type(feeds) is dict and feeds.keys() == self._input_names
         variant = self._usual if usual else self._variant_for(feeds)
-        return self._bind(variant, [as_array(feeds[value.name], value) for value in variant.inputs])
+        return variant, [as_array(feeds[value.name], value) for value in variant.inputs]
 
-    def _bind(self, variant: _Variant, arrays: list[Array]) -> tuple[Executable, list[Array], Mapping[str, int]]:
+    def _execute(self, variant: _Variant, arrays: list[Array], action: Action[T]) -> T:
         shapes = tuple([array.shape for array in arrays])
         try:
-            return variant.executable, arrays, variant.bind(shapes)
+            return action(variant.executable, arrays, variant.bind(shapes))
         except GuardError as broken:
             # A guard may only be an assumption, such as that neither of two sizes in a broadcast is 1.
             if self.graph.source is None:
                 raise
             try:
                 special = self._special(variant.fed, shapes)
-            except ModelError:
+                return action(special.executable, arrays, special.bind(shapes))
+            except (InputError, ModelError, UnsupportedError):
                 raise broken from None
-        return special.executable, arrays, special.bind(shapes)
 
     def _variant_for(self, feeds: Feeds) -> _Variant:
         if not isinstance(feeds, Mapping):

@@ -46,7 +46,7 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
     known = dict(known or {})
     usual: dict[Symbol, Sequence[int]] = {}
     for value in graph.inputs:
-        for axis, size in enumerate(value.shape):
+        for axis, size in enumerate(value.shape or ()):
             for symbol in sorted(dims.symbols_of(size), key=lambda symbol: symbol.name):
                 if symbol.name not in known:
                     usual.setdefault(symbol, _usual_sizes(value, axis))
@@ -89,6 +89,8 @@ def _usual_sizes(value: Value, axis: int) -> Sequence[int]:
 def _draw(
     value: Value, sizes: Mapping[str, int], readers: Mapping[Value, list[Node]], random: np.random.Generator
 ) -> Array:
+    if not value.type.ranked:
+        raise InputError(f"input {value.name!r} has no rank; feed it, or give its shape (--shape, or shapes=)")
     shape = tuple(dims.evaluate(size, sizes) for size in value.shape)
     if dims.evaluate(value.type.size, sizes) > _MOST_ELEMENTS:
         raise InputError(f"input {value.name!r} is {value.type}, which is too large to fill with random values")

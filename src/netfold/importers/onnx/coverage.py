@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from netfold.importers.onnx.converters import CONVERTERS
+from netfold.importers.onnx.table import Converter
 
 _INTRODUCTION = """\
 # ONNX ops
 
-netfold imports these {count} ops of the default domain, each with the meaning of the model's own opset. A model that
-needs any other is refused with one error, which lists and counts them all. Ops that no output depends on are ignored.
+netfold imports these {count} ops, each with the meaning of the model's own opset, and any other op that ONNX defines by a
+function body of these. A model that needs more is refused with one error, which lists and counts all that is lacking.
+Ops that no output depends on are ignored.
 
 Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64.
 
-A *structural input* decides the shape of a result, so it must be known when the model is loaded: an initializer, a
-constant, or integer arithmetic on the sizes of other tensors. Those sizes may be symbolic, except in axes, steps,
-scales and regions.
+A *structural input* decides the shape of a result. It may be fed at run time: one compile then serves all values of
+those marked *, and the others are compiled for each value. [Importing ONNX](onnx.md) has the details.
 
 `python -m netfold.importers.onnx.coverage > docs/onnx-ops.md` writes this page from the importer's own table.
 
@@ -23,10 +24,13 @@ scales and regions.
 """
 
 
+def _structure(converter: Converter) -> str:
+    return ", ".join(f"`{role}`{'*' * (role in converter.measured)}" for role in converter.structure)
+
+
 def page() -> str:
     rows = (
-        f"| {name} | {', '.join(f'`{role}`' for role in converter.structure)} | {converter.limits} |\n"
-        for name, converter in sorted(CONVERTERS.items())
+        f"| {name} | {_structure(converter)} | {converter.limits} |\n" for name, converter in sorted(CONVERTERS.items())
     )
     return _INTRODUCTION.format(count=len(CONVERTERS)) + "".join(rows)
 

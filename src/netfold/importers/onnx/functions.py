@@ -69,10 +69,11 @@ def _item_type(item: Item | None) -> TypeProto:
 def schema_body(schema: OpSchema, opset: int, call: NodeProto, operands: Sequence[Item | None]) -> FunctionProto | None:
     """The newest body that `opset` allows. Some depend on the attributes and the types of the call."""
     found: Any = schema
-    versions = body_versions(schema)
+    versions, body = body_versions(schema), FunctionProto()
     version = max((version for version in versions if version <= opset), default=min(versions, default=0))
     if version in found.function_opset_versions:
-        return FunctionProto.FromString(found.get_function_with_opset_version(version))
+        body.ParseFromString(found.get_function_with_opset_version(version))
+        return body
     if not versions:
         return None
     types = [_item_type(item).SerializeToString() for item in operands]
@@ -80,7 +81,7 @@ def schema_body(schema: OpSchema, opset: int, call: NodeProto, operands: Sequenc
         data = found.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
         raise ModelError(f"ONNX defines no meaning for these inputs and attributes: {error}") from None
-    body = FunctionProto.FromString(data)
+    body.ParseFromString(data)
     if not body.node:
         raise UnsupportedError("ONNX's function body does not cover these inputs and attributes")
     return body

@@ -32,6 +32,10 @@ class Scope(Protocol):
     @property
     def names(self) -> Names: ...
 
+    @property
+    def exact(self) -> bool:
+        """Whether nothing may be assumed of a size."""
+
     def item(self, name: str) -> Item: ...
 
     def measure(self, value: Value, signed: bool) -> Shape | None:

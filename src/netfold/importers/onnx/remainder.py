@@ -43,7 +43,7 @@ class OnnxRemainder(Deferred):
 
 
 def import_model(
-    b: GraphBuilder, model: ModelProto, items: dict[str, Item], weights: Mapping[str, Array], exact: bool
+    b: GraphBuilder, model: ModelProto, items: dict[str, Item], weights: Mapping[str, Tensor], exact: bool
 ) -> dict[str, Value]:
     """Emits a model whose nodes are in order, given its inputs, and gives its outputs."""
     names, waiting = Names(model.graph), Waiting()

@@ -49,10 +49,9 @@ def input_types(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> dict[s
     types = {}
     for info in inputs:
         name, sizes = info.name, declared[info.name]
-        if sizes is None and name not in given:
-            raise UnsupportedError(f"the input {name!r} has no rank; give its shape with shapes=")
         shape = given.get(name) or tuple(size_of(size, name, axis) for axis, size in enumerate(sizes or ()))
-        types[name] = TensorType(element_type(info.type.tensor_type.elem_type, f"the input {name!r}"), shape)
+        dtype = element_type(info.type.tensor_type.elem_type, f"the input {name!r}")
+        types[name] = TensorType.unranked(dtype) if sizes is None and name not in given else TensorType(dtype, shape)
     return types
 
 

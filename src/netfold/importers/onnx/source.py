@@ -12,7 +12,7 @@ from netfold.importers.onnx.items import Item
 from netfold.importers.onnx.remainder import import_model
 from netfold.importers.onnx.skeleton import FIRST_IR_WITH_DEFAULTS
 from netfold.importers.onnx.translation import Step
-from netfold.ir import Array, Graph, TensorType
+from netfold.ir import Array, Graph, Tensor, TensorType
 from netfold.ops import GraphBuilder
 
 _READ_ONLY_SIZES = ("Shape", "Size")
@@ -20,10 +20,10 @@ _READ_ONLY_SIZES = ("Shape", "Size")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OnnxSource:
-    """`model` is a serialised skeleton, and `weights` are the very arrays that its graphs hold."""
+    """`model` is a serialised skeleton, and `weights` are the very tensors that its graphs hold."""
 
     model: bytes
-    weights: Mapping[str, Array]
+    weights: Mapping[str, Tensor]
     inputs: Mapping[str, TensorType]
     defaults: tuple[str, ...]
     assumed_defaults: frozenset[str]
@@ -33,7 +33,8 @@ class OnnxSource:
         listed = model.graph.input if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ()
         defaults = tuple(info.name for info in listed if info.name in weights)
         assumed = frozenset(_structural_names(model).intersection(defaults) if defaults else ())
-        return OnnxSource(model.SerializeToString(), weights, inputs, defaults, assumed)
+        tensors = {name: Tensor(array) for name, array in weights.items()}
+        return OnnxSource(model.SerializeToString(), tensors, inputs, defaults, assumed)
 
     def reimport(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> Graph:
         """With `shapes`, nothing is assumed of any size, not even of those that depend on data."""
@@ -42,7 +43,7 @@ class OnnxSource:
             name: b.input(name, type.dtype, shapes.get(name, type.shape)) for name, type in self.inputs.items()
         }
         for name in self.defaults:
-            value = b.optional_input(name, self.weights[name])
+            value = b.optional_input(name, self.weights[name].array)
             if name in fed or name not in self.assumed_defaults:
                 items[name] = value
         results = import_model(b, model, items, self.weights, exact=bool(shapes))

@@ -18,8 +18,8 @@ from netfold.importers.onnx.items import Item, kind_of, tensors_in
 from netfold.importers.onnx.layer import Layer, UnknownStructureError, named_inputs
 from netfold.importers.onnx.measuring import Measures
 from netfold.importers.onnx.table import Converter, DeclinedError
-from netfold.ir import Array, Shape, Value, dims
-from netfold.ops import GraphBuilder
+from netfold.ir import Shape, Tensor, Value, dims
+from netfold.ops import Constant, GraphBuilder
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Translation:
     functions: Functions
     names: Names
     items: dict[str, Item]
-    weights: Mapping[str, Array] = field(default_factory=dict)
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
     waiting: Waiting | None = None
     exact: bool = False
 
@@ -79,7 +79,7 @@ class Translation:
         if name not in self.items:
             if name not in self.weights:
                 raise ModelError(f"it needs {name!r}, which nothing defines")
-            self.items[name] = self.b.constant(self.weights[name])
+            self.items[name] = self.b.emit(Constant(self.weights[name]))
         return self.items[name]
 
     def measure(self, value: Value, signed: bool) -> Shape | None:

@@ -78,11 +78,16 @@ class Literals:
         return np.dtype(name)
 
     def type(self) -> TensorType:
-        return TensorType(self.dtype(), tuple(self._tokens.listed("[", self.size, "]")))
+        dtype, tokens = self.dtype(), self._tokens
+        if tokens.peek(1).text != "..":
+            return TensorType(dtype, tuple(tokens.listed("[", self.size, "]")))
+        for mark in ("[", "..", "]"):
+            tokens.expect(mark)
+        return TensorType.unranked(dtype)
 
     def array(self) -> Array:
         tokens, type = self._tokens, self.type()
-        shape = dims.static(type.shape)
+        shape = dims.static(type.shape) if type.ranked else None
         if shape is None or min(shape, default=0) < 0:
             raise tokens.error(f"a tensor cannot have the type {type}")
         if tokens.accept("@"):

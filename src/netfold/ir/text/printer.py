@@ -70,7 +70,7 @@ class _Printer:
         return f"%{self._numbers.setdefault(value, len(self._numbers))}"
 
     def _type(self, type: TensorType) -> str:
-        return f"{type.dtype.name}[{', '.join(map(self._size, type.shape))}]"
+        return f"{type.dtype.name}[{', '.join(map(self._size, type.shape)) if type.ranked else '..'}]"
 
     def _size(self, size: Dim) -> str:
         if not isinstance(size, Expr):

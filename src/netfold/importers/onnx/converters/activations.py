@@ -92,7 +92,7 @@ def clip(b: GraphBuilder, layer: Layer, x: Value, low: Value | None = None, high
     return raised if high is None else b.min(raised, b.reshape(high, ()))
 
 
-@converts("Identity")
+@converts("Identity", containers=True)
 def identity(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return x
 

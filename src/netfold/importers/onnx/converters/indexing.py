@@ -27,6 +27,9 @@ def _clamped(b: GraphBuilder, index: Dim, size: Dim, low: Dim, high: Dim) -> Dim
     if isinstance(index, int) and isinstance(size, Expr) and abs(index) >= _FAR:
         b.guard(Guard(size, "<=", index if index > 0 else -index - 1, "a slice must reach the end of its axis"))
         return high if index > 0 else dims.minimum(low, high)
+    if any(symbol.low < 0 for symbol in dims.symbols_of(index)):  # read from data, so either sign is usual
+        from_end = dims.minimum(dims.maximum(-index, 0), 1)
+        return dims.minimum(dims.maximum(index + from_end * size, low), high)
     if index != 0 and dims.provably_at_most(index, 0):
         b.guard(Guard(index, "<=", -1, "this bound of a slice must count from the end"))
         return dims.minimum(dims.maximum(index + size, low), high)
@@ -34,9 +37,9 @@ def _clamped(b: GraphBuilder, index: Dim, size: Dim, low: Dim, high: Dim) -> Dim
     return dims.minimum(index, high)
 
 
-@converts("Slice", structure=["starts", "ends", "axes", "steps"])
+@converts("Slice", structure=["axes", "steps"], measured=["starts", "ends"])
 def slice_(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    firsts, ends = layer.sizes("starts"), layer.sizes("ends")
+    firsts, ends = layer.measured("starts", signed=True), layer.measured("ends", signed=True)
     axes, strides = listed_axes(layer, x.rank, len(firsts)), layer.integers("steps") or (1,) * len(firsts)
     require(len(firsts) == len(ends) == len(axes) == len(strides), "its starts, ends, axes and steps differ in length")
     require(all(strides), "a step cannot be 0")
@@ -55,10 +58,10 @@ def slice_(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.slice(x, starts, shape, steps)
 
 
-@converts("Split", structure=["split"])
+@converts("Split", measured=["split"])
 def split(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
     axis, count = positive_axis(layer.attribute("axis", 0), x.rank), len(layer.outputs)
-    size, lengths = x.shape[axis], layer.sizes("split")
+    size, lengths = x.shape[axis], layer.measured("split")
     if not lengths and layer.attribute("num_outputs") is not None:
         chunk = dims.ceil_divide(size, count)
         lengths = (chunk,) * (layer.attribute("num_outputs") - 1) + (size - chunk * (count - 1),)
@@ -79,9 +82,10 @@ def gather(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
     return b.gather(x, indices, layer.attribute("axis"))
 
 
-@converts("Pad", structure=["pads", "axes"])
+@converts("Pad", structure=["axes"], measured=["pads"])
 def pad(b: GraphBuilder, layer: Layer, x: Value, value: Value | None = None) -> Value:
-    axes, pads = listed_axes(layer, x.rank, x.rank), layer.sizes("paddings" if layer.version == 1 else "pads")
+    axes = listed_axes(layer, x.rank, x.rank)
+    pads = layer.measured("paddings" if layer.version == 1 else "pads", signed=True)
     require(len(pads) == 2 * len(axes), f"it needs two pads for each of {len(axes)} axes, not {list(pads)}")
     by_axis = dict(zip(axes, zip(pads, pads[len(axes) :])))
     amounts = tuple(by_axis.get(axis, (0, 0)) for axis in range(x.rank))

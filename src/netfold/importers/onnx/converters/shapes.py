@@ -67,9 +67,9 @@ def expand(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.broadcast(x, shape)
 
 
-@converts("Tile", structure=["repeats", "tiles", "axis"])
+@converts("Tile", structure=["tiles", "axis"], measured=["repeats"])
 def tile(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    repeats = list(layer.sizes("repeats"))
+    repeats = list(layer.measured("repeats"))
     if layer.version < 6:
         repeats = [1] * x.rank
         repeats[positive_axis(layer.integers("axis")[0], x.rank)] = layer.sizes("tiles")[0]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.layer import Layer, UnknownStructureError
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Expr, Value, dims, dtypes, require
@@ -35,11 +36,11 @@ def constant(b: GraphBuilder, layer: Layer) -> Value:
     raise ModelError("it has no value")
 
 
-@converts("ConstantOfShape", structure=["input"])
+@converts("ConstantOfShape", measured=["input"])
 def constant_of_shape(b: GraphBuilder, layer: Layer) -> Value:
     value = layer.attribute("value", np.zeros((), np.float32))
     require(value.size == 1, "its value must be one element")
-    return b.broadcast(b.constant(value.reshape(())), layer.sizes("input"))
+    return b.broadcast(b.constant(value.reshape(())), layer.measured("input"))
 
 
 @converts("Shape")
@@ -52,12 +53,18 @@ def size(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.sizes(x.type.size)
 
 
-@converts("Range", structure=["start", "limit", "delta"])
+@converts("Range", measured=["start", "limit", "delta"])
 def range_(b: GraphBuilder, layer: Layer) -> Value:
     names, dtype = ("start", "limit", "delta"), layer.dtype("start")
-    numbers = [number for name in names for number in layer.numbers(name)]
+    try:
+        numbers = [number for name in names for number in layer.numbers(name)]
+    except UnknownStructureError:
+        return _late_range(b, layer, names)
     require(len(numbers) == 3 and numbers[2] != 0, "it needs three scalars, and a delta other than 0")
-    if all(isinstance(number, int | Expr) or number.is_integer() for number in numbers):
+    whole = [isinstance(number, int | Expr) or number.is_integer() for number in numbers]
+    if isinstance(numbers[2], Expr) or (not all(whole) and any(isinstance(number, Expr) for number in numbers)):
+        return _late_range(b, layer, names)
+    if all(whole):
         (start,), (limit,), (delta,) = layer.sizes("start"), layer.sizes("limit"), layer.integers("delta")
         count = dims.maximum(dims.ceil_divide(limit - start if delta > 0 else start - limit, abs(delta)), 0)
         steps = b.iota(count) if delta == 1 else b.mul(b.iota(count), delta)
@@ -65,6 +72,24 @@ def range_(b: GraphBuilder, layer: Layer) -> Value:
     first, last, step = (layer.floats(name)[0] for name in names)
     numbered = b.cast(b.iota(max(math.ceil((last - first) / step), 0)), dtypes.FLOAT64)
     return b.cast(b.add(b.mul(numbered, step), first), dtype)
+
+
+def _late_range(b: GraphBuilder, layer: Layer, names: Sequence[str]) -> Value:
+    """The count is computed like any other number, and then read as a size."""
+    given = [value for value in map(layer.value, names) if value]
+    require(len(given) == 3, "it needs three scalars")
+    wide = dtypes.FLOAT64 if dtypes.is_float(given[0].dtype) else dtypes.INT64
+    start, limit, delta = (b.cast(b.reshape(value, ()), wide) for value in given)
+    if wide == dtypes.FLOAT64:
+        steps = b.pointwise("ceil", b.div(b.sub(limit, start), delta))
+    else:
+        steps = b.div(b.add(b.sub(limit, start), b.sub(delta, b.pointwise("sign", delta))), delta)
+    count = b.cast(b.min(b.max(steps, 0), dims.LARGEST_SIZE + 1), dtypes.INT64)
+    count = b.select(b.pointwise("equal", delta, 0), -1, count)  # which is no size, and so is refused
+    sizes = layer.scope.measure(count, signed=False)
+    if sizes is None:
+        raise UnknownStructureError("its length is known only at run time", *given)
+    return b.cast(b.add(b.mul(b.cast(b.iota(sizes[0]), wide), delta), start), given[0].dtype)
 
 
 @converts("EyeLike")

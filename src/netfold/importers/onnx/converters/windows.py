@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from netfold.errors import UnsupportedError
 from netfold.importers.onnx.converters.operands import placed, precise
 from netfold.importers.onnx.converters.reductions import magnitude_power, root
-from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.layer import Layer, UnknownStructureError
 from netfold.importers.onnx.table import converts
 from netfold.ir import Dim, Shape, Value, dims, dtypes, require
 from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool
@@ -66,7 +65,7 @@ def _per_axis(layer: Layer, name: str, count: int, default: int) -> tuple[int, .
 def _taps(layer: Layer, weights: Value) -> tuple[int, ...]:
     shape = dims.static(weights.shape)
     if shape is None:
-        raise UnsupportedError(f"its weights {weights.type} have symbolic sizes; fix them with shapes=")
+        raise UnknownStructureError(f"its weights {weights.type} have symbolic sizes")
     stated = layer.integers("kernel_shape")
     require(stated in ((), shape[2:]), f"its kernel_shape {list(stated)} does not fit the weights {weights.type}")
     return shape[2:]

@@ -1,0 +1,145 @@
+"""If and Loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import GraphProto, NodeProto, helper, numpy_helper
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.onnx import topology
+from netfold.importers.onnx.inlining import Expansion, Names, inline_graph
+from netfold.importers.onnx.items import Item
+from netfold.importers.onnx.layer import Layer, UnknownStructureError
+from netfold.importers.onnx.nesting import Captures, IrregularLoopError, Repetition, finish
+from netfold.importers.onnx.table import converts
+from netfold.importers.onnx.tensors import element_type
+from netfold.ir import Graph, Value, dtypes, require
+from netfold.ops import GraphBuilder, If
+from netfold.ops.constants import constant_array, scalar_constant
+
+_ENDLESS = 2**63 - 1
+
+
+def outer_items(layer: Layer) -> dict[str, Item]:
+    """What the layer's subgraphs take from around it."""
+    names = set().union(*map(topology.free_names, topology.own_graphs(layer.node)))
+    return {name: layer.scope.item(name) for name in sorted(names)}
+
+
+def run_graph(
+    b: GraphBuilder, layer: Layer, graph: GraphProto, inputs: Sequence[Item], outer: dict[str, Item]
+) -> list[Item]:
+    require(len(inputs) == len(graph.input), f"its graph takes {len(graph.input)} values, but is given {len(inputs)}")
+    return layer.scope.import_nested(b, graph, outer | {info.name: item for info, item in zip(graph.input, inputs)})
+
+
+@converts("If", measured=["cond"])
+def if_(b: GraphBuilder, layer: Layer) -> Sequence[Value] | Expansion:
+    """Where the branches differ in type, or one does not import, the layer waits for its condition."""
+    require(layer.dtype("cond") == dtypes.BOOL, "its condition must be a bool")
+    flag = b.reshape(layer.value("cond") or b.constant(False), ())
+    branches = layer.attribute("then_branch"), layer.attribute("else_branch")
+    if (known := scalar_constant(flag)) is not None:
+        return Expansion(inline_graph(branches[not known], [], layer.outputs, layer.scope.names))
+    captures = Captures(outer_items(layer))
+    then, otherwise = (_branch(b, layer, branch, captures) for branch in branches)
+    if [output.value.type for output in then.outputs] != [output.value.type for output in otherwise.outputs]:
+        raise layer.unknown("cond")
+    return b.emit_all(If(then, otherwise), flag, *captures.operands)
+
+
+def _branch(b: GraphBuilder, layer: Layer, graph: GraphProto, captures: Captures) -> Graph:
+    inner = b.nested()
+    try:
+        given = run_graph(inner, layer, graph, [], captures.enter(inner))
+    except (ModelError, UnsupportedError):
+        raise layer.unknown("cond") from None
+    results = [item for item in given if isinstance(item, Value)]
+    if len(results) < len(given):
+        raise layer.unknown("cond")
+    return finish(inner, results)
+
+
+@converts("Loop", measured=["M", "cond"], containers=True, limits="unrolled if it carries a sequence or changes a rank")
+def loop(b: GraphBuilder, layer: Layer, *carried: Item) -> Sequence[Item] | Expansion:
+    body, count, flag = layer.attribute("body"), layer.value("M"), layer.value("cond")
+    fits = len(body.input) == 2 + len(carried) and len(body.output) > len(carried)
+    require(fits, f"its body must take an index, a condition and {len(carried)} values, and give all but the index")
+    tensors = [item for item in carried if isinstance(item, Value)]
+    if len(tensors) < len(carried):
+        return _unroll(b, layer, body, carried)
+
+    def turn(inner: GraphBuilder, index: Value, values: list[Value], outer: dict[str, Item]) -> list[Item]:
+        going, *rest = run_graph(inner, layer, body, [*_counters(inner, body, index), *values], outer)
+        return [inner.constant(True) if count and not flag else going, *rest]  # a counted loop ignores the condition
+
+    most = b.cast(b.reshape(count, ()), dtypes.INT64) if count else b.constant(_ENDLESS, dtypes.INT64)
+    repetition = Repetition(turn, outer_items(layer), rigid=layer.scope.exact)
+    try:
+        return repetition.emit(b, most, b.reshape(flag, ()) if flag else b.constant(True), tensors)
+    except (IrregularLoopError, ModelError):  # a body that does not fit is an error only if it runs
+        return _unroll(b, layer, body, carried)
+
+
+def _counters(b: GraphBuilder, body: GraphProto, index: Value) -> list[Value]:
+    """The index and the condition, which a body may declare as scalars or as vectors of one element."""
+    ranks = (len(info.type.tensor_type.shape.dim) for info in body.input)
+    return [b.reshape(value, (1,) * rank) for value, rank in zip((index, b.constant(True)), ranks)]
+
+
+def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[Item]) -> Sequence[Item] | Expansion:
+    """The first turn, and a loop for the others. That one carries the true index, and its stacks as sequences."""
+    late = [value for value in (layer.value("M"), layer.value("cond")) if value and constant_array(value) is None]
+    if late:
+        raise UnknownStructureError("it must be unrolled, but its turns are known only at run time", *late)
+    count, stacked = min(layer.integers("M"), default=_ENDLESS), body.output[1 + len(carried) :]
+    if count <= 0 or not all(layer.numbers("cond")):
+        types = [info.type.tensor_type for info in stacked]
+        shapes = [(0, *(max(size.dim_value, 0) for size in type.shape.dim)) for type in types]
+        elements = [element_type(type.elem_type, "a stacked output") for type in types]
+        return [*carried, *(b.constant(np.zeros(shape, dtype)) for shape, dtype in zip(shapes, elements))]
+
+    names, origin = layer.scope.names, topology.origin_of(layer.node)
+    index, going, second, left, flag = map(names.fresh, ("index", "going", "index", "count", "flag"))
+    items: dict[str, Item] = dict(zip((index, going), _counters(b, body, b.constant(0, dtypes.INT64))))
+    items |= {second: _counters(b, body, b.constant(1, dtypes.INT64))[0], left: b.constant(count - 1, dtypes.INT64)}
+    given = [names.fresh(info.name) for info in body.output[1:]]
+    nodes = inline_graph(body, [index, going, *layer.node.input[2:]], [flag, *given], names)
+    outputs = [*layer.outputs, *[""] * (len(given) - len(layer.outputs))]
+    starts, ends = given[: len(carried)], [name or names.fresh("unused") for name in outputs[: len(carried)]]
+    if stacked or body.input[0].name in {info.name for info in body.output}.union(*map(topology.read_names, body.node)):
+        body = _carrying_all(body, len(carried), names)
+        starts.append(second)
+        ends.append(names.fresh("index"))
+    closing = []
+    for first, output in zip(given[len(carried) :], outputs[len(carried) :]):
+        starts.append(names.fresh("stack"))
+        ends.append(names.fresh("stack"))
+        nodes.append(helper.make_node("SequenceConstruct", [first], starts[-1:], origin))
+        closing += [helper.make_node("ConcatFromSequence", ends[-1:], [output], origin, axis=0, new_axis=1)] * bool(
+            output
+        )
+    counted = layer.value("M") and not layer.value("cond")
+    rest = helper.make_node("Loop", [left, "" if counted else flag, *starts], ends, origin, body=body)
+    return Expansion([*nodes, rest, *closing], items)
+
+
+def _carrying_all(original: GraphProto, carried: int, names: Names) -> GraphProto:
+    body = topology.copy_of(original)
+    index, stacked = original.input[0], original.output[1 + carried :]
+    body.input[0].name = names.fresh("unused")
+    del body.output[1 + carried :]
+
+    def carry(node: NodeProto) -> None:
+        body.node.append(node)
+        body.input.append(helper.make_empty_tensor_value_info(node.input[0]))
+        body.output.append(helper.make_empty_tensor_value_info(node.output[0]))
+
+    one = names.fresh("one")
+    body.node.append(helper.make_node("Constant", [], [one], value=numpy_helper.from_array(np.array(1, np.int64))))
+    carry(helper.make_node("Add", [index.name, one], [names.fresh("index")]))
+    for info in stacked:
+        carry(helper.make_node("SequenceInsert", [names.fresh("stack"), info.name], [names.fresh("stack")]))
+    return body
