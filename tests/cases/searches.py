@@ -80,6 +80,7 @@ def _boxes():
     yield "nms_default_overlap", suppression(corners, scores, [50], None, f32([-0.5]))
     yield "nms_no_limit_given", suppression(corners, scores)
     yield "nms_tied_scores", suppression(corners, np.round(scores), [I64_MAX], f32([0.1]), f32([0]))
+    yield "nms_many", suppression(rand(9, 1, 300, 4), rand(10, 1, 2, 300), [70], f32([0.25]))
     yield "nms_no_boxes", suppression(corners[:, :0], scores[..., :0], [3], expected=np.zeros((0, 3), np.int64))
 
 

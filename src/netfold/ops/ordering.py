@@ -61,8 +61,10 @@ def sort_keys(x: Array) -> Array:
     if not dtypes.is_float(x.dtype):
         return x
     x = widened(x)
-    bits = np.abs(x).view(f"i{x.itemsize}")
-    return np.where(np.isnan(x), np.iinfo(bits.dtype).max, np.where(x < 0, -bits, bits))
+    keys: Array = np.abs(x).view(f"i{x.itemsize}")
+    keys *= 1 - 2 * (x < 0).view(np.int8)
+    keys[np.isnan(x)] = np.iinfo(keys.dtype).max
+    return keys
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ def _smallest(keys: Array, count: int) -> Array:
     if count == 0:
         return np.zeros((*keys.shape[:-1], 0), np.int64)
     limit = np.partition(keys, count - 1)[..., count - 1 : count]
-    below, level = keys < limit, keys == limit
-    chosen = below | (level & (level.cumsum(-1) <= count - below.sum(-1, keepdims=True)))
-    places = np.nonzero(chosen)[-1].astype(np.int64).reshape(*keys.shape[:-1], count)
+    chosen = keys <= limit
+    if np.count_nonzero(chosen) > limit.size * count:  # only the first of the keys at the limit have room
+        below, level = keys < limit, keys == limit
+        chosen = below | (level & (level.cumsum(-1) <= count - below.sum(-1, keepdims=True)))
+    places = (np.flatnonzero(chosen) % keys.shape[-1]).astype(np.int64).reshape(*keys.shape[:-1], count)
     return np.take_along_axis(places, np.argsort(np.take_along_axis(keys, places, -1), stable=True), -1)

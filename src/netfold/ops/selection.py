@@ -13,6 +13,8 @@ from netfold.ops.control import symbols_among
 from netfold.ops.movement import require_axes
 from netfold.ops.ordering import sort_keys
 
+_BOXES_AT_ONCE = 64
+
 
 @dataclass(frozen=True)
 class Selection(Op):
@@ -111,11 +113,25 @@ class NonMaxSuppression(Selection):
 
 def _suppress(low: Array, high: Array, most: int, overlap: Array) -> list[int]:
     """The places of the boxes that stay, given their corners with the best box first."""
-    areas, left = (high - low).prod(1), np.arange(len(low))
+    areas = (high - low).prod(1)
+
+    def clashes(rows: Array, columns: Array) -> Array:
+        height, width = (
+            np.maximum(np.minimum.outer(top[rows], top[columns]) - np.maximum.outer(foot[rows], foot[columns]), 0)
+            for foot, top in zip(low.T, high.T)
+        )
+        shared = height * width
+        return np.asarray(shared / (np.add.outer(areas[rows], areas[columns]) - shared) > overlap)
+
     taken: list[int] = []
-    while len(left) and len(taken) < most:
-        best, left = left[0], left[1:]
-        taken.append(int(best))
-        shared = np.maximum(np.minimum(high[left], high[best]) - np.maximum(low[left], low[best]), 0).prod(1)
-        left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
+    for start in range(0, len(low), _BOXES_AT_ONCE):
+        if len(taken) >= most:
+            break
+        block = np.arange(start, min(start + _BOXES_AT_ONCE, len(low)))
+        block = block[~clashes(np.array(taken), block).any(0)] if taken else block
+        dropped = np.zeros(len(block), bool)
+        for place, row in enumerate(clashes(block, block)):
+            if not dropped[place] and len(taken) < most:
+                taken.append(int(block[place]))
+                dropped |= row
     return taken

@@ -35,4 +35,6 @@ def top_k(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, ...]:
     counts = layer.sizes("k") if layer.version == 1 else layer.measured("K")
     require(len(counts) == 1, f"it needs one count, not {list(counts)}")
     op = TopK(positive_axis(layer.attribute("axis"), x.rank), counts[0], bool(layer.attribute("largest", 1)))
+    if op.count == 0:
+        return tuple(b.full(type.shape, 0, type.dtype) for type in op.infer(x.type))
     return b.emit_all(op, x)
