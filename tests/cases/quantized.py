@@ -39,7 +39,7 @@ def _linear():
     yield "quantize_ties_and_limits", single("QuantizeLinear", ties, f32(1), np.int8(1), expected=rounded)
     yield "quantize_stated_type", single("QuantizeLinear", x, _scales(4, 7), output_dtype=element_code(np.int8))
     halves = np.float16([1502]), np.float16(1.5), np.int16(0)  # 1001.33, which float16 rounds to the tie 1001.5
-    yield "quantize_half", single("QuantizeLinear", *halves, expected=np.int16([1002]))
+    yield "quantize_half", single("QuantizeLinear", *halves)
     precisely = {"precision": element_code(np.float32), "opset": 23, "expected": np.int16([1001])}
     yield "quantize_half_precisely", single("QuantizeLinear", *halves, **precisely)
     yield "quantize_empty", single("QuantizeLinear", x[:0], f32(1))

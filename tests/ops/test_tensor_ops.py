@@ -122,3 +122,9 @@ def test_log_softmax_keeps_the_log_of_a_probability_near_one():
     result = run_op(ops.LogSoftmax((1,)), np.float32([[0, -30, -30], [2, 2, -np.inf], [np.inf, 0, 0]]))
     expected = [[-2 * np.exp(-30), -30, -30], [-np.log(2), -np.log(2), -np.inf], [np.nan] * 3]
     np.testing.assert_allclose(result, expected, rtol=1e-6)
+
+
+def test_quantize_divides_in_the_precision_of_its_scale():
+    """1502 / 1.5 is 1001.33, which float16 rounds to the tie 1001.5."""
+    for dtype, expected in ((np.float16, 1002), (np.float32, 1001)):
+        assert run_op(ops.Quantize(), np.array([1502], dtype), np.array(1.5, dtype), np.array(0, np.int16)) == expected

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from netfold.importers.onnx.converters.operands import placed, precise
+from netfold.importers.onnx.converters.operands import floating, placed, precise
 from netfold.importers.onnx.converters.windows import conv
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
@@ -34,7 +34,9 @@ def quantize(b: GraphBuilder, layer: Layer, x: Value, scale: Value, zero: Value 
     dtype = _stated_type(layer, "output_dtype", dtypes.UINT8 if zero is None else zero.dtype)
     zero = b.scalar(0, dtype) if zero is None else zero
     require(zero.dtype == dtype, f"its zero point {zero.type} must have its output_dtype {dtype.name}")
-    precision = _stated_type(layer, "precision", scale.dtype if dtypes.is_float(scale.dtype) else dtypes.FLOAT64)
+    # Only from opset 23 does ONNX say that 16-bit floats divide in their own precision.
+    usual = floating(b, scale) if layer.version < 23 or not dtypes.is_float(scale.dtype) else scale
+    precision = _stated_type(layer, "precision", usual.dtype)
     return _emit_linear(b, layer, Quantize, b.cast(x, precision), b.cast(scale, precision), zero)
 
 
