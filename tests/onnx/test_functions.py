@@ -128,3 +128,5 @@ def test_a_user_imports_an_op_of_their_own(own_table):
         assert_same([program(X, [count], 3)], [X[:, :count] * 3])
     with fails(nf.ModelError, "does not fit the op"):
         nf.load(model_with([], [call("Head", "x count x x x", "y")], feeds))
+    with fails(nf.UnsupportedError, "cannot compute its output 'y'"):
+        nf.load(model_with([], [call("Head", "x count _ scale", "first y")], feeds))

@@ -8,8 +8,8 @@ from netfold.importers.onnx.table import Converter
 _INTRODUCTION = """\
 # ONNX ops
 
-netfold imports these {count} ops, each with the meaning of the model's own opset, and any other op that ONNX defines by a
-function body of these. A model that needs more is refused with one error, which lists and counts all that is lacking.
+netfold imports these {count} ops, each with the meaning of the model's own opset, and any other op that ONNX defines
+by a function body of these. A model that needs more is refused with one error, which lists and counts what is lacking.
 Ops that no output depends on are ignored.
 
 Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64.

@@ -29,7 +29,7 @@ def hardmax(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.reshape(b.cast(chosen, x.dtype), x.shape)
 
 
-@converts("TopK", structure=["K"])
+@converts("TopK", measured=["K"])
 def top_k(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, ...]:
     """The results are sorted even where the layer leaves their order open."""
     counts = layer.sizes("k") if layer.version == 1 else layer.measured("K")

@@ -101,7 +101,7 @@ def eye_like(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.cast(b.pointwise("equal", b.add(rows, layer.attribute("k")), columns), dtype)
 
 
-@converts("OneHot", structure=["depth"])
+@converts("OneHot", measured=["depth"])
 def one_hot(b: GraphBuilder, layer: Layer, indices: Value, values: Value) -> Value:
     """An index out of range turns nothing on. Before opset 11 no index counts from the end."""
     depths = layer.measured("depth") if dtypes.is_integer(layer.dtype("depth")) else layer.numbers("depth")
