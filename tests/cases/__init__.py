@@ -20,6 +20,7 @@ from tests.cases import (
     sampling,
     searches,
     signals,
+    siblings,
     traps,
     windows,
 )
@@ -45,6 +46,7 @@ def _collect():
         sampling,
         signals,
         resize,
+        siblings,
         traps,
         windows,
     ):

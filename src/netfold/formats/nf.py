@@ -19,10 +19,8 @@ from netfold.ir import Array, DType
 MAGIC = b"\x89NF\r\n\x1a\n\x00"
 VERSION = 1
 ALIGNMENT = 64
-ELEMENT_TYPES = frozenset(
-    ("bool", "float16", "bfloat16", "float32", "float64")
-    + tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-)
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+ELEMENT_TYPES = frozenset(("bool", "float16", "bfloat16", "float32", "float64", *_INTEGERS))
 
 # The magic, the version, the index's CRC-32, the index's length and the file's length.
 _HEADER = struct.Struct("<8sIIQQ")

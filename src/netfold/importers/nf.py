@@ -16,9 +16,10 @@ import numpy as np
 from netfold import ops
 from netfold.errors import GraphError, NetfoldError, OptionError
 from netfold.formats.nf import ELEMENT_TYPES, read_container
-from netfold.ir import Dim, Graph, Guard, Op, dims, format_shape, require
+from netfold.ir import Array, Dim, Graph, Guard, Op, dims, format_shape, require
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow
+from netfold.ir.op import OPS
 from netfold.ir.text import parse_graph
 from netfold.ir.verifier import verify_graph
 
@@ -33,12 +34,20 @@ def load(
         text, weights = read_container(source)
         if _ONNX_REMAINDER in text:
             importlib.import_module("netfold.importers.onnx")  # an op is known once its module is imported
-        graph = parse_graph(text, weights=weights)
-        graph = _trusted(_with_shapes(graph, shapes) if shapes else graph)
+        graph = _parse(text, weights)
+        graph = _trusted(_with_shapes(graph, shapes)) if shapes else graph
         verify_graph(graph)
         return graph if outputs is None else _with_outputs(graph, outputs)
     except NetfoldError as error:
         raise type(error)(f"{source if isinstance(source, Path) else 'the .nf model'}: {error}") from None
+
+
+def _parse(text: str, weights: Sequence[Array]) -> Graph:
+    try:
+        return _trusted(parse_graph(text, weights=weights))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Type rules and guards take the kinds of attributes for granted.
+        raise GraphError(f"an attribute has the wrong type or value ({error})") from error
 
 
 def _trusted(graph: Graph) -> Graph:
@@ -66,12 +75,13 @@ def _is_open(guard: Guard) -> bool:
 def _require_canonical(op: Op) -> None:
     canonical = type(op).__module__.startswith(ops.__name__ + ".") or isinstance(op, ops.Deferred)
     require(canonical, f"{op.name!r} is not a canonical op")
-    for name, hint in _attribute_hints(type(op)).items():
+    for name, hint in _attribute_hints(op.name).items():
         require(_fits(getattr(op, name), hint), f"the attribute {name} of {op.name} has the wrong type")
 
 
 @functools.cache
-def _attribute_hints(kind: type) -> dict[str, Any]:
+def _attribute_hints(name: str) -> dict[str, Any]:
+    kind = OPS[name]
     hints = typing.get_type_hints(kind)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 

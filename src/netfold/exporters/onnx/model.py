@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from netfold.exporters.onnx.protobuf import Serialiser
 from netfold.exporters.onnx.table import NeedsOpsetError
 from netfold.exporters.onnx.writer import Model, Writer
 from netfold.exporters.preparation import prepare
-from netfold.formats.onnx import Summary
+from netfold.formats.onnx import Summary, summarise
 from netfold.ir import Graph, Guard
 
 OLDEST_OPSET = 13
@@ -56,8 +55,7 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
         _require_valid(path)
     else:
         notes += ("the rank of an input or output is unknown; runtimes accept that, but onnx.checker does not",)
-    ops = Counter(node.op_type for node in w.draft.all_nodes() if node.op_type != "Constant")
-    return Written(f"ONNX opset {opset}", dict(ops.most_common()), (data_name,) * external, notes)
+    return Written(f"ONNX opset {opset}", summarise(model).ops, (data_name,) * external, notes)
 
 
 def _default_opset(source: Summary) -> int:

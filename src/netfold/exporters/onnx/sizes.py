@@ -45,7 +45,8 @@ class SizeTensors:
     def vector(self, sizes: Iterable[Dim]) -> str:
         parts: list[str] = []
         for symbolic, run in itertools.groupby(sizes, lambda size: isinstance(size, Expr)):
-            parts += map(self.one, run) if symbolic else [self._writer.constant(list(run), dtypes.INT64)]
+            elements = list(run)
+            parts += map(self.one, elements) if symbolic else [self._writer.constant(elements, dtypes.INT64)]
         if not parts:
             return self._writer.constant([], dtypes.INT64)
         return parts[0] if len(parts) == 1 else self.node("Concat", *parts, axis=0)

@@ -79,6 +79,8 @@ def arg_reduce_and_squeeze(w: Writer, op: Reshape, result: Value, kept: Value) -
 
 @exports(TopK)
 def top_k(w: Writer, op: TopK, result: Value, x: Value) -> list[str]:
+    if op.count == 0:
+        return w.expand(lambda b: (b.full(result.shape, 0, x.dtype), b.full(result.shape, 0, dtypes.INT64)))
     best, places = w.nodes("TopK", 2, _ordered(w, "TopK", x), w.sizes.one(op.count), axis=op.axis, largest=op.largest)
     return [_restored(w, "TopK", best, x), places]
 

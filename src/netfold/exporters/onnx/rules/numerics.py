@@ -6,7 +6,8 @@ from netfold.exporters.onnx.element_types import code_of
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Value, dims, dtypes
-from netfold.ops import BitCast, Cumulative, Determinant, Fft, Random
+from netfold.ops import BitCast, Cumulative, Determinant, Fft, GraphBuilder, Random
+from netfold.ops.lookups import counting
 
 _FIRST_DFT = 17
 _FIRST_DFT_AXIS_INPUT = 20
@@ -24,13 +25,26 @@ def cumulative(w: Writer, op: Cumulative, result: Value, x: Value) -> str:
 
 
 @exports(Fft)
-def fft(w: Writer, op: Fft, result: Value, x: Value) -> str:
+def fft(w: Writer, op: Fft, result: Value, x: Value) -> str | list[str]:
     w.require_opset(_FIRST_DFT, f"the Fourier transform of layer {w.origin!r}")
-    implied = op.length == x.shape[op.axis] and not (op.inverse and op.onesided)
-    length = "" if implied else w.sizes.scalar(op.length)
+    if op.inverse and op.onesided:
+        return w.expand(lambda b: _real_inverse(b, op, x))
+    length = "" if op.length == x.shape[op.axis] else w.sizes.scalar(op.length)
     axis, stated = (w.sizes.scalar(op.axis), None) if w.opset >= _FIRST_DFT_AXIS_INPUT else ("", op.axis)
     flags = {"inverse": op.inverse or None, "onesided": op.onesided or None}
     return w.compute("DFT", x.dtype, [w[x]], length, axis, axis=stated, **flags)
+
+
+def _real_inverse(b: GraphBuilder, op: Fft, x: Value) -> Value:
+    """The real part of a full inverse, with each bin doubled that also stands for its mirror image.
+
+    Older runtimes lack the one-sided inverse, and newer ones differ on a spectrum that is too long or too short.
+    """
+    bins = dims.minimum(x.shape[op.axis], op.length // 2 + 1)
+    places = counting(b, bins, op.axis, x.rank)
+    mirrored = b.min(b.less(0, places), b.less(b.mul(places, 2), op.length))
+    weighted = b.mul(b.slice_axis(x, op.axis, 0, bins), b.add(b.cast(mirrored, x.dtype), 1))
+    return b.slice_axis(b.emit(Fft(op.axis, op.length, inverse=True), weighted), x.rank - 1, 0, 1)
 
 
 @exports(Determinant)

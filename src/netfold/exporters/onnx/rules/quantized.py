@@ -19,6 +19,8 @@ _FIRST_BLOCKS_AND_16_BITS = 21
 def linear(w: Writer, op: Quantize | Dequantize, result: Value, x: Value, scale: Value, zero: Value) -> str | None:
     if scale.dtype != dtypes.FLOAT32 and (scale.dtype != dtypes.FLOAT16 or w.opset < _FIRST_HALF_SCALES):
         return None
+    if isinstance(op, Quantize) and scale.dtype == dtypes.FLOAT16:
+        return None  # runtimes differ in the precision of the quotient
     if (op.block_size or zero.dtype.itemsize == 2) and w.opset < _FIRST_BLOCKS_AND_16_BITS:
         return None
     known = compact_constant(zero)

@@ -10,6 +10,7 @@ from netfold.ops import GridSample, RoiAlign
 
 _FIRST_GRID_AND_HALF_PIXEL = 16
 _FIRST_GRID_OF_ANY_RANK = 20
+_FIRST_ROI_ALIGN_WITHOUT_KERNEL = 22  # ONNX Runtime has none for this version of the op
 
 
 @exports(GridSample)
@@ -28,6 +29,8 @@ def roi_align(w: Writer, op: RoiAlign, result: Value, x: Value, boxes: Value, pl
     rows, columns = op.samples
     chooses_transform = w.opset >= _FIRST_GRID_AND_HALF_PIXEL
     if (op.half_pixel and not chooses_transform) or not (op.adaptive or (isinstance(rows, int) and rows == columns)):
+        return None
+    if w.opset >= _FIRST_ROI_ALIGN_WITHOUT_KERNEL:
         return None
     transform = "half_pixel" if op.half_pixel else "output_half_pixel"
     return w.compute(
