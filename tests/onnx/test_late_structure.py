@@ -167,6 +167,15 @@ def test_a_broken_assumption_goes_back_to_the_source(target):
         program(X, X[:2])
 
 
+@both_targets
+def test_a_size_that_only_a_guard_mentions_is_still_read(target):
+    nodes = [op("ConstantOfShape", "shape", "zeros"), op("Add", "zeros x", "y")]
+    program = nf.compile(build(nodes, {"x": X[0], "shape": i64(6)}, {}, "y").model, target, shapes={"x": ["n"]})
+    assert_same([program(X[0], [6]), program(X[0, :1], [3])], [X[0], X[0, :1].repeat(3)])
+    with fails(nf.InputError, "must agree"):
+        program(X[0], [5])
+
+
 def test_a_size_that_depends_on_data_may_broadcast():
     nodes = [op("NonZero", "mask", "places"), op("Add", "places k", "y")]
     program = nf.compile(build(nodes, {"mask": f32([0, 1, 0]), "k": i64(1, 2, 3)}, {}, "y").model, "ref")

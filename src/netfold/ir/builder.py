@@ -92,13 +92,11 @@ class Builder:
 
     def finish(self, outputs: Mapping[str, Value], metadata: Mapping[str, str] | None = None) -> Graph:
         """The graph of everything that `outputs` need."""
-        nodes = schedule(self.nodes, outputs.values())
-        unbound = {symbol for node in set(self.nodes).difference(nodes) for symbol in node.op.defined_symbols}
         return Graph(
             inputs=tuple(self.inputs),
             outputs=tuple(Output(name, value) for name, value in outputs.items()),
-            nodes=nodes,
-            guards=tuple(guard for guard in self.guards if unbound.isdisjoint(guard.symbols)),
+            nodes=schedule(self.nodes, outputs.values(), self.guards),
+            guards=tuple(self.guards),
             defaults=dict(self.defaults),
             metadata=dict(metadata or {}),
         )

@@ -143,14 +143,16 @@ class Graph:
         return f"<Graph ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
 
 
-def schedule(nodes: Sequence[Node], results: Iterable[Value]) -> tuple[Node, ...]:
+def schedule(nodes: Sequence[Node], results: Iterable[Value], guards: Iterable[Guard] = ()) -> tuple[Node, ...]:
     """The nodes that `results` need, each after what it depends on, and otherwise in the given order.
 
-    A node also depends on the one that defines a data-dependent size in its attributes.
+    A node also depends on the one that defines a data-dependent size in its attributes. A node that defines a
+    size in one of `guards` is needed too, since that guard could not be checked without it.
     """
     definers: dict[Symbol, Node] = {symbol: node for node in nodes for symbol in node.op.defined_symbols}
     needs: dict[Node, set[Node]] = {}
     pending = [value.node for value in results if value.node]
+    pending += [definers[symbol] for guard in guards for symbol in guard.symbols if symbol in definers]
     while pending:
         node = pending.pop()
         if node not in needs:

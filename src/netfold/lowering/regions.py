@@ -128,7 +128,8 @@ def fuse(graph: Graph) -> Graph:
         nodes.append(Node(op, (copies[value] for value in inputs), (value.type for value in node.outputs), origin))
         copies.update(zip(node.outputs, nodes[-1].outputs))
     outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    return dataclasses.replace(graph, outputs=outputs, nodes=schedule(nodes, (output.value for output in outputs)))
+    needed = schedule(nodes, (output.value for output in outputs), graph.guards)
+    return dataclasses.replace(graph, outputs=outputs, nodes=needed)
 
 
 def _outline(region: _Region) -> tuple[Fused, tuple[Value, ...]]:

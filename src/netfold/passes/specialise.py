@@ -26,5 +26,5 @@ def fix_defaults(graph: Graph, fed: Collection[str] = ()) -> Graph:
         nodes.append(Node(node.op, (copies[value] for value in node.inputs), types, node.origin))
         copies.update(zip(node.outputs, nodes[-1].outputs))
     outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    needed = schedule(nodes, (output.value for output in outputs))
+    needed = schedule(nodes, (output.value for output in outputs), graph.guards)
     return dataclasses.replace(graph, inputs=inputs, outputs=outputs, nodes=needed, defaults={})

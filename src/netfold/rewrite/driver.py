@@ -47,7 +47,7 @@ class _Driver:
         self.queued: set[Node] = set()
 
         copies = {value: value for value in graph.parameters}
-        for place, node in enumerate(schedule(graph.nodes, (output.value for output in graph.outputs))):
+        for place, node in enumerate(schedule(graph.nodes, (output.value for output in graph.outputs), graph.guards)):
             copy = Node(node.op, (copies[value] for value in node.inputs), (v.type for v in node.outputs), node.origin)
             copies.update(zip(node.outputs, copy.outputs))
             self._adopt(copy, place)
@@ -67,7 +67,7 @@ class _Driver:
                 if node in self.position:
                     changed |= self._merge_with_twin(node) or self._try_rules(node)
         outputs = tuple(Output(old.name, value) for old, value in zip(self.graph.outputs, self.sink.inputs))
-        nodes = schedule(sorted(self.position, key=self.position.__getitem__), self.sink.inputs)
+        nodes = schedule(sorted(self.position, key=self.position.__getitem__), self.sink.inputs, self.guards)
         return dataclasses.replace(self.graph, outputs=outputs, nodes=nodes, guards=tuple(self.guards))
 
     def _adopt(self, node: Node, place: int) -> None:
