@@ -97,7 +97,7 @@ class _Driver:
     def _try_rules(self, node: Node) -> bool:
         if self.trace.stopped:
             return False
-        operands = [value.node and value.node.op for value in node.inputs]
+        operands = [value.op for value in node.inputs]
         kinds = tuple([op and (type(op), op.label) for op in (node.op, *operands)])
         if kinds not in self.candidates:
             self.candidates[kinds] = [rule for rule in self.rules if rule.pattern.may_match(node.op, operands)]
