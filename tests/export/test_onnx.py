@@ -133,6 +133,14 @@ def test_a_broken_assumption_fails_rather_than_answers(optimise, path):
             run({"a": rand(0, lengths[0]), "b": rand(1, lengths[1])})
 
 
+def test_an_assumption_is_checked_although_a_later_op_needs_it_too(path):
+    text = """(float[n] a, float[m] b) => (float[n] y, float[m] z, int64[1] size)
+              { total = Add(a, b) of_a = Shape(a) y = Reshape(total, of_a) z = Neg(b) size = Shape(total) }"""
+    nf.export(models.parse(text), path)
+    with pytest.raises(nf.UnsupportedError, match=CHECK_LAYER):
+        in_onnx_runtime(path, {"a": rand(0, 3), "b": rand(1, 1)})
+
+
 @pytest.mark.parametrize("suffix", [".onnx", ".nf"])
 def test_fp16_halves_the_weights(suffix, tmp_path):
     model = models.parse("(float[n, 128] x) => (float[n, 256] y) { y = MatMul(x, w) }", w=rand(0, 128, 256))

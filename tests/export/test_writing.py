@@ -39,6 +39,17 @@ def test_a_failed_check_leaves_the_earlier_files(earlier, monkeypatch):
     assert contents(earlier.parent) == before
 
 
+def test_a_file_that_its_runtime_refuses_fails_the_check(tmp_path, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise nf.UnsupportedError("no such kernel")
+
+    monkeypatch.setattr(conversion, "open_onnxruntime", refuse)
+    with pytest.raises(nf.CompileError, match="does not run: no such kernel"):
+        nf.export(layer(1), tmp_path / "model.onnx")
+    assert not contents(tmp_path)
+    assert "importing it again: no such kernel" in str(nf.export(layer(1), tmp_path / "model.onnx", opset=17))
+
+
 def test_a_crash_between_the_two_files_leaves_the_earlier_model_whole(earlier, monkeypatch):
     replace = os.replace
 

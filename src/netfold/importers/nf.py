@@ -132,7 +132,5 @@ def _with_outputs(graph: Graph, names: Sequence[str]) -> Graph:
     if not names or not known.keys() >= set(names):
         raise OptionError(f"outputs is {list(names)}, but a .nf file names only its own outputs, {list(known)}")
     outputs = tuple(known[name] for name in dict.fromkeys(names))
-    nodes = schedule(graph.nodes, (output.value for output in outputs))
-    lost = {symbol for node in set(graph.nodes).difference(nodes) for symbol in node.op.defined_symbols}
-    guards = tuple(guard for guard in graph.guards if lost.isdisjoint(guard.symbols))
-    return dataclasses.replace(graph, outputs=outputs, nodes=nodes, guards=guards)
+    nodes = schedule(graph.nodes, (output.value for output in outputs), graph.guards)
+    return dataclasses.replace(graph, outputs=outputs, nodes=nodes)

@@ -110,7 +110,7 @@ def _check(
         import_source(draft)
         return f"it loads, but the model refuses random inputs ({error}); give it real ones"
     try:
-        subject, actual, notes = _actual(draft, arrays)
+        subject, actual, notes = _actual(draft, arrays, must_run=not oracle.notes and options.opset is None)
     except NetfoldError as error:
         raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
     halves = options.fp16 or any(dtypes.is_half(value.dtype) for node in all_nodes(graph) for value in node.outputs)
@@ -147,14 +147,19 @@ def _expected(
         return oracle, oracle.peer.run(arrays)
 
 
-def _actual(draft: Path, arrays: Mapping[str, Array]) -> tuple[str, dict[str, Array], tuple[str, ...]]:
-    """What ran the file, its outputs, and why that was not ONNX Runtime."""
+def _actual(draft: Path, arrays: Mapping[str, Array], must_run: bool) -> tuple[str, dict[str, Array], tuple[str, ...]]:
+    """What ran the file, its outputs, and why that was not ONNX Runtime.
+
+    With `must_run`, ONNX Runtime has run the source, and nothing that was asked for excuses it from running the file.
+    """
     notes: tuple[str, ...] = ()
     if not is_nf(draft):
         try:
             peer = open_onnxruntime(draft, optimise=False)
             return f"{draft.name} in {peer.name}", peer.run(arrays), ()
         except UnsupportedError as error:
+            if must_run:
+                raise
             notes = (f"the new file was checked by importing it again: {error}",)
     program = targets.compile_graph(import_source(draft), "ref", Options())
     return f"{draft.name}, loaded again and run on ref,", program.run(arrays), notes

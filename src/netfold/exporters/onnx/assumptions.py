@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import reduce
 
 from netfold.exporters.onnx.writer import Writer
-from netfold.exporters.preparation import all_nodes
 from netfold.ir import Graph, Guard, dims, dtypes
 from netfold.ops import Assume
 
@@ -13,12 +13,16 @@ CHECK_LAYER = "netfold_assumed_sizes_do_not_hold"
 
 
 def necessary_guards(*graphs: Graph) -> set[Guard]:
-    """Those without which an op has no meaning, so that the source gives no answer either."""
-    found: set[Guard] = set()
-    for node in (node for graph in graphs for node in all_nodes(graph)):
-        guards = node.op.guards(*(value.type for value in node.inputs))
-        found.update(guard for guard in guards if not (isinstance(node.op, Assume) and _may_broadcast(guard)))
-    return found
+    """Those without which an op has no meaning, so that the source gives no answer either.
+
+    An op may need a guard only because of the types that an assumption gave, so one that is also assumed is left out.
+    """
+    needed: set[Guard] = set()
+    assumed: set[Guard] = set()
+    for node in (node for graph in graphs for node in graph.nodes):
+        for guard in node.op.guards(*(value.type for value in node.inputs)):
+            (assumed if isinstance(node.op, Assume) and _may_broadcast(guard) else needed).add(guard)
+    return needed - assumed
 
 
 def _may_broadcast(guard: Guard) -> bool:
@@ -31,7 +35,7 @@ def _bounds_only_the_range(guard: Guard) -> bool:
     return guard.relation == "<=" and any(abs(limit) >= dims.LARGEST_SIZE for limit in limits)
 
 
-def write_checked(w: Writer, graph: Graph, inputs: list[str]) -> list[str]:
+def write_checked(w: Writer, graph: Graph, inputs: list[str], necessary: Collection[Guard]) -> list[str]:
     """Writes the graph. Each output is multiplied by a 1 that is gathered from outside its table on a breach.
 
     The check must carry a value into the outputs, or a runtime's optimiser would drop it.
@@ -40,7 +44,7 @@ def write_checked(w: Writer, graph: Graph, inputs: list[str]) -> list[str]:
     assumed = [
         guard
         for guard in graph.guards
-        if guard not in w.model.necessary and not _bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
+        if guard not in necessary and not _bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
     ]
     w.model.checked += assumed
     breaches = list(w.breaches)

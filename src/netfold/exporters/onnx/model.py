@@ -72,10 +72,10 @@ def _checked_opset(opset: int) -> int:
 
 def _draft(graph: Graph, opset: int, necessary: set[Guard]) -> Writer:
     inputs = [value.name for value in graph.parameters]
-    w = Writer(Model(opset, Names([*inputs, *(output.name for output in graph.outputs)]), necessary))
+    w = Writer(Model(opset, Names([*inputs, *(output.name for output in graph.outputs)])))
     w.draft.inputs = {value.name: value.type for value in graph.parameters}
     w.draft.initializers = {value.name: array for value, array in graph.defaults.items()}
-    for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs)):
+    for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs, necessary)):
         if output.name in w.draft.inputs and tensor != output.name:
             raise UnsupportedError(f"{output.name!r} names both an input and a different output, which ONNX forbids")
         w.draft.set_output(output.name, tensor, output.value.type)

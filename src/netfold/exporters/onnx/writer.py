@@ -7,7 +7,7 @@ without its bias, and what nobody reads in the end is pruned.
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,11 +28,10 @@ _LARGEST_LOCAL_CONSTANT = 1024  # bytes
 
 @dataclass
 class Model:
-    """What all graphs of a model share. The source fails wherever one of `necessary` does; `checked` are the others."""
+    """What all graphs of a model share. `checked` are the guards that the file itself checks."""
 
     opset: int
     names: Names
-    necessary: Collection[Guard]
     checked: list[Guard] = field(default_factory=list)
     domains: dict[str, int] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # as far as they are declared for unranked values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netfold.exporters.onnx.assumptions import write_checked
+from netfold.exporters.onnx.assumptions import necessary_guards, write_checked
 from netfold.exporters.onnx.draft import Draft
 from netfold.exporters.onnx.rules.movement import reshaped
 from netfold.exporters.onnx.table import exports
@@ -20,7 +20,7 @@ _FIRST_ALLOW_ZERO = 14
 def _nested(w: Writer, graph: Graph, inputs: Sequence[str], own_inputs: dict[str, TensorType]) -> Draft:
     inner = Writer(w.model, w)
     inner.draft.inputs = own_inputs
-    for output, tensor in zip(graph.outputs, write_checked(inner, graph, list(inputs))):
+    for output, tensor in zip(graph.outputs, write_checked(inner, graph, list(inputs), necessary_guards(graph))):
         inner.draft.set_output(w.model.names.fresh(f"{w.origin}_result"), tensor, output.value.type)
     inner.draft.prune()
     inner.draft.absorb_identities()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
@@ -31,6 +32,7 @@ def splice(w: Writer, op: Deferred, result: Value, *operands: Value) -> list[str
     if not isinstance(op, Remainder):
         return None
     model = _in_opset(onnx.ModelProto.FromString(op.model.array.tobytes()), w.opset, w.origin)
+    _drop_identities(model.graph)
     graph, known = model.graph, [known for _, known in op.known]
     given = [*(w[value] for value in operands), *w.expand(lambda b: tuple(map(b.emit, known)))]
     names = {"": "", **dict(zip((info.name for info in graph.input), given))}
@@ -64,6 +66,27 @@ def splice(w: Writer, op: Deferred, result: Value, *operands: Value) -> list[str
         if output.type.tensor_type.HasField("shape"):
             w.model.ranks[tensor] = len(output.type.tensor_type.shape.dim)
     return tensors
+
+
+def _drop_identities(main: onnx.GraphProto) -> None:
+    """Two branches may each define a name, and a branch must produce its own outputs, so those stay."""
+    graphs = [main, *graphs_within(main.node)]
+    defined = Counter(name for graph in graphs for node in graph.node for name in node.output)
+    defined.update(named.name for graph in graphs for named in (*graph.input, *graph.initializer))
+    kept = {output.name for graph in graphs[1:] for output in graph.output}
+    sources: dict[str, str] = {}
+    for graph in graphs:
+        copies = []
+        for place, node in enumerate(graph.node):
+            node.input[:] = [sources.get(name, name) for name in node.input]
+            plain = node.op_type == "Identity" and not node.domain and node.output[0] not in kept
+            if plain and defined[node.input[0]] == defined[node.output[0]] == 1:
+                sources[node.output[0]] = node.input[0]
+                copies.append(place)
+        for place in reversed(copies):
+            del graph.node[place]
+    for output in main.output:
+        output.name = sources.get(output.name, output.name)
 
 
 def _in_opset(model: onnx.ModelProto, opset: int, origin: str) -> onnx.ModelProto:
