@@ -29,6 +29,8 @@ lint: $(VENV)/.extra-lint
 # For example: make bench ARGS="--models resnet50 --threads 1 2"
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.sizes)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.scaling)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "netfold needs Python 3.11 or later: set PYTHON")'

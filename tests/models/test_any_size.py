@@ -101,7 +101,7 @@ def test_silero_follows_a_stream(rate, chunk, context, builds):
 
 @pytest.mark.xdist_group("piper")
 def test_piper_speaks_at_any_length(builds):
-    """The vocoder magnifies rounding: ONNX Runtime differs from itself by 2e-4 when its optimiser is on."""
+    """The vocoder magnifies rounding: ONNX Runtime differs from itself by 1e-4 or more when its optimiser is on."""
     program, oracle = nf.compile(zoo.PIPER.path(), threads=2), open_onnxruntime(zoo.PIPER.path(), optimise=False)
     random = np.random.default_rng(0)
     for length in (3, 11, 24, 57):
