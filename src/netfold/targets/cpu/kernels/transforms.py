@@ -1,0 +1,138 @@
+"""The two ends of a Winograd convolution. Each applies one small matrix down a tile and another across it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from netfold.codegen.memory import Lanes
+from netfold.codegen.numbers import Index, Number, minimum, multiply_add
+from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
+from netfold.targets.cpu.kernels.tail import Tail
+
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+
+
+def _combination(weights: Sequence[float], vectors: Sequence[Number]) -> Number | None:
+    total = None
+    for weight, vector in sorted(zip(weights, vectors), key=lambda pair: pair[0] != 1):
+        if weight and total is None:
+            total = vector if weight == 1 else vector * weight
+        elif weight and total is not None:
+            total = total + vector if weight == 1 else multiply_add(vector, weight, total)
+    return total
+
+
+def _apply(matrix: Matrix, vectors: Sequence[Number]) -> list[Number]:
+    """Rows for the points p and -p differ only in the signs of alternate terms, and so share two partial sums."""
+    results: list[Number] = []
+    while len(results) < len(matrix):
+        row, following = matrix[len(results)], matrix[len(results) + 1 : len(results) + 2]
+        pairs = list(zip(row, following[0])) if following else []
+        if pairs and all(abs(one) == abs(other) for one, other in pairs):
+            same = _combination([one * (one == other) for one, other in pairs], vectors)
+            opposite = _combination([one * (one != other) for one, other in pairs], vectors)
+            assert same is not None and opposite is not None
+            results += [same + opposite, same - opposite]
+        else:
+            total = _combination(row, vectors)
+            assert total is not None
+            results.append(total)
+    return results
+
+
+@dataclass(frozen=True)
+class _Transform(Kernel):
+    """A task is one tile. `tiles` is [batch, tile row, tile column], and `cells` is indexed [*tiles, y, x, channel]."""
+
+    tiles: Shape
+    channels: Dim
+    down: Matrix
+    across: Matrix
+    cells: Operand
+
+    @property
+    def tasks(self) -> Shape:
+        return self.tiles
+
+    @property
+    def work(self) -> Dim:
+        return dims.product(self.tiles) * self.channels * len(self.down[0]) * len(self.across[0]) // 2
+
+    @contextmanager
+    def _each_vector(self, frame: Frame) -> Iterator[tuple[list[Index], Index, Lanes]]:
+        width, channels = frame.machine.lanes(dtypes.FLOAT32), frame.size(self.channels)
+        with frame.each_task(self.tiles) as tile, frame.loop(0, channels, width) as channel:
+            yield (
+                tile,
+                channel,
+                Lanes(width, None if self.channels % width == 0 else minimum(channels - channel, width)),
+            )
+
+    def _transform(
+        self,
+        frame: Frame,
+        rows: Index,
+        load: Callable[[int, Index], Number],
+        store: Callable[[Index, int, Number], None],
+    ) -> None:
+        """Only the first `rows` rows of the result are made."""
+        whole, columns = Lanes(frame.machine.lanes(dtypes.FLOAT32)), len(self.across[0])
+        between = frame.stack(dtypes.FLOAT32, len(self.down) * columns * whole.width)
+        with frame.loop(0, columns) as x:
+            for y, vector in enumerate(_apply(self.down, [load(y, x) for y in range(len(self.down[0]))])):
+                (between + (y * columns + x) * whole.width).store(vector, whole)
+        with frame.loop(0, rows) as row:
+            line = [(between + (row * columns + column) * whole.width).load(whole) for column in range(columns)]
+            for column, vector in enumerate(_apply(self.across, line)):
+                store(row, column, vector)
+
+
+@dataclass(frozen=True)
+class InputTransform(_Transform):
+    """From `source` [batch, y, x, channel] to `cells`. The axes take a tile as an output, and its cells as taps."""
+
+    source: Operand
+    axes: tuple[WindowAxis, ...]
+
+    def generate(self, frame: Frame) -> None:
+        whole = Lanes(frame.machine.lanes(dtypes.FLOAT32))
+        zeros = frame.stack(dtypes.FLOAT32, whole.width)
+        zeros.store(0, whole)
+        with self._each_vector(frame) as (tile, channel, lanes):
+
+            def load(y: int, x: Index) -> Number:
+                at = [axis.cell(frame, place, tap) for axis, place, tap in zip(self.axes, tile[1:], (y, x))]
+                pointer = frame.pointer(self.source, [tile[0], *at, channel])
+                return pointer.unless(~all_inside(frame, self.axes, at), zeros).load(lanes)
+
+            def store(y: Index, x: int, vector: Number) -> None:
+                frame.pointer(self.cells, [*tile, y, x, channel]).store(vector, whole)  # its rows are whole vectors
+
+            self._transform(frame, len(self.down), load, store)
+
+
+@dataclass(frozen=True)
+class OutputTransform(_Transform):
+    """From `cells` through the tail, which is indexed [batch, y, x, channel] and ends at `height` and `width`."""
+
+    height: Dim
+    width: Dim
+    tail: Tail
+
+    def generate(self, frame: Frame) -> None:
+        with self._each_vector(frame) as (tile, channel, lanes):
+            top, left = tile[1] * len(self.down), tile[2] * len(self.across)
+
+            def load(y: int, x: Index) -> Number:
+                return frame.pointer(self.cells, [*tile, y, x, channel]).load(lanes)
+
+            def store(y: Index, x: int, vector: Number) -> None:
+                with frame.when(x == 0 or self.width % len(self.across) == 0 or left + x < frame.size(self.width)):
+                    self.tail.emit(frame, [tile[0], top + y, left + x, channel], lanes, vector)
+
+            self._transform(frame, minimum(frame.size(self.height) - top, len(self.down)), load, store)

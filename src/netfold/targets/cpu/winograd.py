@@ -1,0 +1,153 @@
+"""Winograd convolution: tiles are transformed, multiplied cell by cell with transformed weights, and transformed back.
+
+F(m, r) makes m outputs of a window of r taps from m + r - 1 products. F(4x4, 3x3) needs a quarter of the
+multiplications of the direct way, and four times its weights.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netfold.ir import Array, Dim, Shape, dims, dtypes
+from netfold.lowering.formula import Anchor, Term
+from netfold.lowering.placement import channels_last, scratch
+from netfold.lowering.views import View, estimate
+from netfold.targets.cpu.kernels.kernel import Slots
+from netfold.targets.cpu.kernels.sliding import WindowAxis
+from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.transforms import InputTransform, Matrix, OutputTransform
+from netfold.targets.cpu.products import contract
+from netfold.targets.cpu.steps import StepList
+
+# The finite points for each number of cells. Points on both sides of 1 keep the rounding error low.
+_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 1, -1, 2, -2)}
+_MOST_CELLS = 36  # the errors of the two axes multiply
+
+# The cost model counts in vector multiply-adds.
+_TRANSFORM_COST = 9  # for each vector of each cell, with the trip to the cache and back
+_WEIGHT_BYTES_PER_COST = 5  # from memory
+_LEAST_GAIN = 1.15
+
+
+@dataclass(frozen=True)
+class _Scheme:
+    """F(outputs, taps) along one axis."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def cells(self) -> int:
+        return self.outputs + self.taps - 1
+
+    def _powers(self, count: int) -> Array:
+        """[cell, power]: a polynomial's value at each point, and for infinity its leading coefficient."""
+        finite = np.array(_POINTS[self.cells], np.float64).reshape(-1, 1) ** np.arange(count)
+        return np.vstack([finite, np.eye(count)[-1:]])
+
+    def _interpolation(self) -> Array:
+        """[cell, power]: for each point, the monic polynomial that vanishes at all the other finite ones."""
+        points = _POINTS[self.cells]
+        roots = [[other for other in points if other != point] for point in (*points, math.inf)]
+        return np.array(
+            [np.pad(np.polynomial.polynomial.polyfromroots(row), (0, len(points) - len(row))) for row in roots]
+        )
+
+    @property
+    def for_input(self) -> Matrix:
+        return tuple(map(tuple, self._interpolation().tolist()))
+
+    @property
+    def for_weights(self) -> Array:
+        return np.asarray(self._powers(self.taps) / (self._interpolation() * self._powers(self.cells)).sum(1)[:, None])
+
+    @property
+    def for_output(self) -> Matrix:
+        return tuple(map(tuple, self._powers(self.outputs).T.tolist()))
+
+
+def _schemes(taps: int) -> list[_Scheme]:
+    return [_Scheme(1, 1)] if taps == 1 else [_Scheme(cells + 1 - taps, taps) for cells in _POINTS if cells > taps]
+
+
+def _cost(schemes: tuple[_Scheme, ...] | None, weights: Array, spatial: Shape, lanes: int) -> float:
+    """Of one sample. None is the direct way."""
+    (outputs, inputs), places = weights.shape[:2], [estimate(size) for size in spatial]
+    cells, moved = math.prod(weights.shape[2:]), 0
+    if schemes:
+        places = [-(-size // scheme.outputs) for size, scheme in zip(places, schemes)]
+        cells, moved = math.prod(scheme.cells for scheme in schemes), -(-inputs // lanes) - (-outputs // lanes)
+    products = math.prod(places) * cells * inputs * -(-2 * outputs // lanes) / 2
+    fetching = cells * inputs * outputs * weights.itemsize / _WEIGHT_BYTES_PER_COST
+    return max(products, fetching) + min(products, fetching) / 4 + math.prod(places) * cells * moved * _TRANSFORM_COST
+
+
+def lower_winograd(
+    steps: StepList, label: str, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews
+) -> bool:
+    """Adds the steps of an ungrouped convolution, unless the direct way is about as fast."""
+    array, lanes = weights.array(), steps.machine.lanes(dtypes.FLOAT32)
+    plain = len(window) <= 2 and all(axis.stride == axis.dilation == 1 for axis in window)
+    if not (steps.options.fast_math and plain and x.dtype == dtypes.FLOAT32) or array is None or not array.size:
+        return False
+    if len(window) == 1:  # a picture of one row
+        x, tail, array = (
+            x.split_axis(2, 1, x.shape[2]),
+            tail.map(lambda v: v.split_axis(2, 1, v.shape[2])),
+            array[:, :, None],
+        )
+        window = (WindowAxis(1, 1, 1, 0, 1, False), *window)
+    cost = functools.partial(_cost, weights=array, spatial=tail.shape[2:], lanes=lanes)
+    candidates = itertools.product(*(_schemes(axis.taps) for axis in window))
+    best = min((pair for pair in candidates if pair[0].cells * pair[1].cells <= _MOST_CELLS), key=cost, default=None)
+    if best is None or cost(best) * _LEAST_GAIN > cost(None) or not np.isfinite(array).all():
+        return False
+    _add_steps(steps, label, best, x, array, window, tail)
+    return True
+
+
+def _add_steps(
+    steps: StepList,
+    label: str,
+    schemes: tuple[_Scheme, ...],
+    x: View,
+    weights: Array,
+    window: tuple[WindowAxis, ...],
+    tail: TailViews,
+) -> None:
+    (down, across), order, (outputs, inputs) = schemes, channels_last(4), weights.shape[:2]
+    source, tail = steps.contiguous_along(x, order).transpose(order), tail.map(lambda view: view.transpose(order))
+    batch, height, width, _ = tail.shape
+    tiles = (batch, dims.ceil_divide(height, down.outputs), dims.ceil_divide(width, across.outputs))
+    lanes, name = steps.machine.lanes(x.dtype), f"winograd {down.outputs}x{across.outputs}"
+
+    def cells(channels: int) -> View:
+        """[*tiles, y, x, channel], with the tiles of one cell together in memory, as its product wants them."""
+        whole = scratch(x.dtype, (*tiles, down.cells, across.cells, -(-channels // lanes) * lanes), (3, 4, 0, 1, 2, 5))
+        return whole.slice_axis(5, 0, channels)
+
+    before, after, slots = cells(inputs), cells(outputs), Slots()
+    axes = tuple(replace(axis, stride=scheme.outputs, padded=True) for axis, scheme in zip(window, schemes))
+    matrices = down.for_input, across.for_input
+    steps.add(
+        InputTransform(tiles, inputs, *matrices, slots.operand(before), slots.operand(source), axes),
+        slots,
+        f"{name} input",
+    )
+
+    mixing = np.kron(down.for_weights, across.for_weights)
+    transformed = (mixing @ weights.transpose(2, 3, 1, 0).reshape(-1, inputs * outputs)).astype(np.float32)
+    right = View.of_array(transformed.reshape(down.cells, across.cells, inputs, outputs))
+    by_cell = (3, 4, 0, 1, 2, 5)
+    flops: Dim = 2 * dims.product(tail.shape) * weights[0].size
+    product = TailViews((Term(Anchor(), x.dtype),), (after.transpose(by_cell),))
+    contract(steps, f"{name} product", before.transpose(by_cell), right, 2, (), product, flops)
+
+    slots, matrices = Slots(), (down.for_output, across.for_output)
+    kernel = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, tail.bind(slots))
+    steps.add(kernel, slots, f"{name} {label}")
