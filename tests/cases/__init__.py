@@ -19,8 +19,8 @@ from tests.cases import (
     resize,
     sampling,
     searches,
-    signals,
     siblings,
+    signals,
     traps,
     windows,
 )
