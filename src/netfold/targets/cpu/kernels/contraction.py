@@ -8,6 +8,7 @@ points at zeros, so one copy of the inner loop serves the borders too.
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -121,6 +122,8 @@ class _Task:
                     for total, slot in cells if step else []:
                         total.set(slot.load(Lanes(total.get().lanes)))
                 places = self._places(cursor, row)
+                if tiling.streams:
+                    self._prefetch_tail(places, vectors)
                 self._multiply(tile, places, weights, first, count)
                 if not spilled:
                     for place, totals in zip(places, tile):
@@ -144,6 +147,15 @@ class _Task:
             cursor.advance(step)
             row = row + step
         return places
+
+    def _prefetch_tail(self, places: list[list[Index]], vectors: list[tuple[int, Lanes]]) -> None:
+        """What the tile will read and write at its end arrives while it multiplies."""
+        tail, column = self.kernel.tail, self.panel * self.kernel.tiling.columns
+        offsets = [offset for offset, _ in vectors if offset * tail.result.dtype.itemsize % _CACHE_LINE == 0]
+        for operand in (tail.result, *tail.operands):
+            if operand.strides[-2] != 0 and operand.strides[-1] == 1:
+                for place, offset in itertools.product(places, offsets):
+                    self.frame.pointer(operand, [*self.batch, *place, column + offset]).prefetch(level=1)
 
     def _multiply(
         self, tile: list[list[Variable]], places: list[list[Index]], weights: _Weights, first: Index, count: Index

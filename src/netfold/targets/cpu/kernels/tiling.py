@@ -25,6 +25,7 @@ class Tiling:
     columns: int
     block_rows: int
     block_depth: int | None
+    streams: bool  # whether the result is too large for the cache, so that each tile should prefetch its part
 
 
 def _ceil(count: int, part: int) -> int:
@@ -68,8 +69,9 @@ def choose_tiling(
     # Weights that stay in cache allow short blocks, which keep the input there too. Others must serve many rows.
     resident = estimate(depth * columns) * taps <= cached
     most = 8 * height if resident else _MOST_BLOCK_ROWS
+    streams = estimate(batch * rows * columns) > cached
     if isinstance(rows, int):
         other_tasks = estimate(batch) * _ceil(estimate(columns), width)
         most = min(most, _ceil(rows, _ceil(4 * threads, other_tasks))) if threads > 1 else most
-        return Tiling(height, width, _even_part(rows, most, height), block_depth)
-    return Tiling(height, width, most // height * height, block_depth)
+        return Tiling(height, width, _even_part(rows, most, height), block_depth, streams)
+    return Tiling(height, width, most // height * height, block_depth, streams)
