@@ -26,11 +26,16 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# For example: make bench ARGS="--models resnet50 --threads 1 2"
+# CHART=docs/speed.svg draws the speed ratios. With ARGS, such as "--models resnet50 --threads 1", only they are measured.
 bench: $(VENV)/.extra-bench
-	$(BIN)/python -m benchmarks.speed $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks.sizes)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks.scaling)
+	$(BIN)/python -m benchmarks.speed $(if $(CHART),--chart $(CHART)) $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.batches
+	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.sizes
+	NETFOLD_CACHE_MB=0 $(BIN)/python -m benchmarks.scaling
+endif
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "netfold needs Python 3.11 or later: set PYTHON")'

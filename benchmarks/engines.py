@@ -2,46 +2,48 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 
 import netfold as nf
+from benchmarks import zoo
+from benchmarks.first_result import openvino_settings
+from benchmarks.harness import NO_USAGE_REPORTS, environment, shapes_of
+from benchmarks.ncnn_peer import open_ncnn
+from netfold import settings
 from netfold.verification.peers import Peer, open_onnxruntime
 
-Shapes = Mapping[str, tuple[int, ...]]
+Opener = Callable[[zoo.Model, int], Peer]
 NETFOLD = "netfold"
+NETFOLD_AVX2 = "netfold, AVX2"
 
 
-def _netfold(path: Path, shapes: Shapes, threads: int) -> Peer:
-    return Peer(NETFOLD, nf.compile(path, "cpu", threads=threads, shapes=shapes).run)
+def _netfold(model: zoo.Model, threads: int) -> Peer:
+    return Peer(NETFOLD, nf.compile(model.path(), "cpu", threads=threads, shapes=shapes_of(model.feeds())).run)
 
 
-def _onnxruntime(path: Path, shapes: Shapes, threads: int) -> Peer:
-    return open_onnxruntime(path, threads, shapes=shapes)
+def open_netfold_with_avx2(model: zoo.Model, threads: int) -> Peer:
+    with environment(**{settings.INSTRUCTION_SET.variable: "avx2"}):
+        peer = _netfold(model, threads)
+        peer.run(model.feeds())  # whatever is compiled on the first call is held to AVX2 as well
+    return peer
 
 
-def _openvino(path: Path, shapes: Shapes, threads: int) -> Peer:
-    os.environ["CI"] = "true"  # it sends no usage report where this is set
+def _onnxruntime(model: zoo.Model, threads: int) -> Peer:
+    return open_onnxruntime(model.path(), threads, shapes=shapes_of(model.feeds()))
+
+
+@environment(**NO_USAGE_REPORTS)
+def _openvino(model: zoo.Model, threads: int) -> Peer:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(path)
-    model.reshape({name: list(shape) for name, shape in shapes.items()})
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
-        "ENABLE_CPU_PINNING": False,  # it would pin the thread that the other engines run on
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    names = [output.get_node().get_friendly_name().removesuffix("/sink_port_0") for output in model.outputs]
+    network = core.read_model(model.path())
+    network.reshape({name: list(shape) for name, shape in shapes_of(model.feeds()).items()})
+    request = core.compile_model(network, "CPU", openvino_settings(threads)).create_infer_request()
+    names = [output.get_node().get_friendly_name().removesuffix("/sink_port_0") for output in network.outputs]
     return Peer("OpenVINO", lambda feeds: dict(zip(names, request.infer(feeds, share_inputs=True).to_tuple())))
 
 
 # The names are also those of the installed distributions.
-ENGINES: dict[str, Callable[[Path, Shapes, int], Peer]] = {
-    NETFOLD: _netfold,
-    "onnxruntime": _onnxruntime,
-    "openvino": _openvino,
-}
+PEERS: dict[str, Opener] = {"onnxruntime": _onnxruntime, "openvino": _openvino, "ncnn": open_ncnn}
+ENGINES: dict[str, Opener] = {NETFOLD: _netfold, **PEERS}

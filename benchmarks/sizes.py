@@ -13,6 +13,7 @@ import psutil
 
 import netfold as nf
 from benchmarks import zoo
+from benchmarks.harness import command_line, isolated, shapes_of
 from netfold.verification.timing import time_in_turns
 
 Shape = tuple[int, ...]
@@ -49,7 +50,7 @@ def _seconds(program: nf.Program, feeds: zoo.Feeds) -> float:
 
 def slowdown(program: nf.Program, model: zoo.Model) -> float:
     feeds = model.feeds()
-    fixed = nf.compile(model.path(), threads=1, shapes={name: array.shape for name, array in feeds.items()})
+    fixed = nf.compile(model.path(), threads=1, shapes=shapes_of(feeds))
     timings = time_in_turns({"free": partial(program.run, feeds), "fixed": partial(fixed.run, feeds)}, 16, 0.2)
     return timings["free"].score / timings["fixed"].score
 
@@ -71,12 +72,14 @@ def resident_megabytes(
     return readings
 
 
+@isolated()
 def main() -> None:
+    arguments = command_line("sizes", __doc__, SHAPES).parse_args()
     memory = f"resident MB after {_SIZES_TO_FILL_CACHES} and {_SIZES_SEEN:,} sizes"
     print(f"| model | time, free over fixed sizes | first call at a new size, extra ms: median, worst | {memory} |")
     print("| --- | ---: | ---: | ---: |")
-    for name, (realistic, small) in SHAPES.items():
-        model = zoo.SUITE[name]
+    for name in arguments.models:
+        model, (realistic, small) = zoo.SUITE[name], SHAPES[name]
         program, feeds_for = nf.compile(model.path(), threads=1), _feeds(model)
         extra = first_call_costs(program, map(feeds_for, realistic))
         ratio = slowdown(program, model)

@@ -1,4 +1,4 @@
-"""Times netfold against ONNX Runtime and OpenVINO on the speed suite, and prints Markdown tables.
+"""Times netfold against ONNX Runtime, OpenVINO and ncnn on the speed suite, and prints Markdown tables.
 
 Outputs are compared first, and an engine that is wrong is not timed. The others take turns in one process, and each is
 scored by its lower quartile.
@@ -6,91 +6,134 @@ scored by its lower quartile.
 
 from __future__ import annotations
 
-import argparse
 import platform
 import re
 import statistics
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import netfold as nf
-from benchmarks import zoo
-from benchmarks.engines import ENGINES, NETFOLD
+from benchmarks import chart, zoo
+from benchmarks.engines import ENGINES, NETFOLD, NETFOLD_AVX2, PEERS, open_netfold_with_avx2
+from benchmarks.harness import against, command_line, is_right, isolated, markdown, shapes_of
+from benchmarks.ncnn_peer import NotConvertedError
+from netfold.codegen.machine import current_machine
 from netfold.ir import dims
-from netfold.verification.comparison import compare_outputs
+from netfold.targets.cpu.peak import fma_peak
 from netfold.verification.peers import open_onnxruntime
 from netfold.verification.timing import FEWEST_ROUNDS, time_in_turns
 
-# Half as much again goes before each burst, untimed. That outlasts the spinning of the last engine's idle workers.
-_BURST_SECONDS = 0.3
-_PEAK = "FMA peak"
+_PEAK, _MEAN = "FMA peak", "geometric mean"
+_LEAST_MEAN = {1: 1.25, 2: 1.15}  # by the number of threads
+_LEAST_RATIO = {1: 1.0}
+_LEAST_AVX2_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class Result:
-    """`seconds` has the engines whose outputs were right. `peak` is the GFLOP/s that the threads could reach."""
+    """`seconds` has the engines whose outputs were right, and `untimed` says what became of the others.
+
+    `peak` is the GFLOP/s that the threads could reach.
+    """
 
     model: str
     gflop: float
     seconds: dict[str, float]
     peak: float
+    untimed: dict[str, str] = field(default_factory=dict)
 
     @property
     def ratio(self) -> float | None:
         """netfold's speed over that of the fastest correct peer."""
-        peers = [seconds for name, seconds in self.seconds.items() if name != NETFOLD]
+        peers = [seconds for name, seconds in self.seconds.items() if name in PEERS]
         return min(peers) / self.seconds[NETFOLD] if peers and NETFOLD in self.seconds else None
+
+    @property
+    def tried_avx2(self) -> bool:
+        return NETFOLD_AVX2 in self.seconds or NETFOLD_AVX2 in self.untimed
+
+    @property
+    def avx2_share(self) -> float | None:
+        """The share of its speed that netfold keeps when held to AVX2."""
+        if NETFOLD in self.seconds and NETFOLD_AVX2 in self.seconds:
+            return self.seconds[NETFOLD] / self.seconds[NETFOLD_AVX2]
+        return None
+
+
+def burst_seconds(threads: int) -> float:
+    """Half as much again goes before each burst, untimed. That must outlast the last engine's spinning workers."""
+    return 0.15 if threads == 1 else 0.3
 
 
 def measure(model: zoo.Model, threads: int, rounds: int) -> Result:
-    from netfold.targets.cpu.peak import fma_peak
-
     path, feeds = model.path(), model.feeds()
-    shapes = {name: array.shape for name, array in feeds.items()}
-    gflop = sum(dims.evaluate(node.flops, {}) for node in nf.load(path, shapes=shapes).nodes) / 1e9
+    gflop = sum(dims.evaluate(node.flops, {}) for node in nf.load(path, shapes=shapes_of(feeds)).nodes) / 1e9
     expected = open_onnxruntime(path, optimise=False).run(feeds)
-    calls = {}
-    for name, open_engine in ENGINES.items():
-        call = partial(open_engine(path, shapes, threads).run, feeds)
-        wrong = [comparison for comparison in compare_outputs(call(), expected) if not comparison.ok]
-        if wrong:
-            print(f"{name} is wrong on {model.name}: {wrong[0]}", file=sys.stderr)
-        else:
+    engines, calls, untimed = dict(ENGINES), {}, {}
+    if threads == 1 and current_machine().name == "avx512":
+        engines[NETFOLD_AVX2] = open_netfold_with_avx2
+    for name, open_engine in engines.items():
+        try:
+            call = partial(open_engine(model, threads).run, feeds)
+        except NotConvertedError as error:
+            print(f"{model.name} is not converted for {name}: {error}", file=sys.stderr)
+            untimed[name] = "not converted"
+            continue
+        if is_right(name, model.name, call(), expected):
             calls[name] = call
+        else:
+            untimed[name] = "wrong"
 
     # The peak takes its turn too, and its upper quartile matches the lower quartile of the times.
     peaks: list[float] = []
-    timings = time_in_turns({**calls, _PEAK: lambda: peaks.append(fma_peak())}, rounds, _BURST_SECONDS)
+    timings = time_in_turns({**calls, _PEAK: lambda: peaks.append(fma_peak())}, rounds, burst_seconds(threads))
     peak = threads * statistics.quantiles(peaks)[-1]
-    return Result(model.name, gflop, {name: timings[name].score for name in calls}, peak)
+    return Result(model.name, gflop, {name: timings[name].score for name in calls}, peak, untimed)
 
 
-def format_table(results: Sequence[Result]) -> str:
+def _mean(figures: Sequence[float | None]) -> float | None:
+    return None if None in figures else statistics.geometric_mean(figures)
+
+
+def _lowest(figures: Sequence[float | None]) -> float | None:
+    return None if None in figures else min(figures)
+
+
+def _cell(figure: float | None, least: float | None = None) -> str:
+    text = "none" if figure is None else f"{figure:.2f}"
+    if least is None:
+        return text
+    return f"{text} ({against(f'at least {least:.2f}', figure is not None and figure >= least)})"
+
+
+def format_table(results: Sequence[Result], threads: int) -> str:
     header = ["model", "GFLOP", *(f"{name} (ms)" for name in ENGINES), "speed ratio", "GFLOP/s", "share of FMA peak"]
-    rows = [header, ["---", *["---:"] * (len(header) - 1)], *map(_row, results)]
-    ratios = [result.ratio for result in results]
-    mean = "none" if None in ratios else f"{statistics.geometric_mean(ratios):.2f}"
-    rows.append(["geometric mean", *[""] * (len(header) - 4), mean, "", ""])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    ratios, blanks = [result.ratio for result in results], [""] * (1 + len(ENGINES))
+    rows = [
+        *map(_row, results),
+        [_MEAN, *blanks, _cell(_mean(ratios), _LEAST_MEAN.get(threads)), "", ""],
+        ["lowest", *blanks, _cell(_lowest(ratios), _LEAST_RATIO.get(threads)), "", ""],
+    ]
+    if any(result.tried_avx2 for result in results):
+        header.append("share of own speed with AVX2")
+        shares = [result.avx2_share for result in results]
+        column = [result.untimed.get(NETFOLD_AVX2) or _cell(result.avx2_share) for result in results]
+        for row, cell in zip(rows, [*column, _cell(_mean(shares)), _cell(_lowest(shares), _LEAST_AVX2_SHARE)]):
+            row.append(cell)
+    return markdown(header, rows)
 
 
 def _row(result: Result) -> list[str]:
-    times = [f"{result.seconds[name] * 1e3:.1f}" if name in result.seconds else "wrong" for name in ENGINES]
+    times = [result.untimed.get(name) or f"{result.seconds[name] * 1e3:.1f}" for name in ENGINES]
+    cells = [result.model, f"{result.gflop:.1f}", *times]
     if result.ratio is None:
-        return [result.model, f"{result.gflop:.1f}", *times, "", "", ""]
+        return [*cells, "", "", ""]
     rate = result.gflop / result.seconds[NETFOLD]
-    return [
-        result.model,
-        f"{result.gflop:.1f}",
-        *times,
-        f"{result.ratio:.2f}",
-        f"{rate:.0f}",
-        f"{rate / result.peak:.0%}",
-    ]
+    return [*cells, _cell(result.ratio), f"{rate:.0f}", f"{rate / result.peak:.0%}"]
 
 
 def _processor() -> str:
@@ -99,32 +142,37 @@ def _processor() -> str:
     return found[1] if found else platform.processor() or platform.machine()
 
 
+@isolated()
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=zoo.SUITE, default=list(zoo.SUITE))
-    parser.add_argument("--threads", nargs="+", type=int, default=[1], help="a table for each count (default: 1)")
-    parser.add_argument(
-        "--rounds", type=int, default=FEWEST_ROUNDS, help="the turns of each engine (default: %(default)s)"
-    )
+    parser = command_line("speed", __doc__, zoo.SUITE)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="a table for each count (default: 1 2)")
+    parser.add_argument("--rounds", type=int, default=FEWEST_ROUNDS, help="each engine's turns (default: %(default)s)")
+    parser.add_argument("--chart", type=Path, help="draws the speed ratios in this SVG file")
     arguments = parser.parse_args()
     if arguments.rounds < FEWEST_ROUNDS or min(arguments.threads) < 1:
         parser.error(f"it takes at least {FEWEST_ROUNDS} rounds and 1 thread")
+    if arguments.chart and not arguments.chart.parent.is_dir():
+        parser.error(f"there is no folder {arguments.chart.parent} for the chart")
 
-    versions = ", ".join(f"{name} {version(name)}" for name in (*ENGINES, "llvmlite"))
+    versions = ", ".join(f"{name} {version(name)}" for name in (*ENGINES, "pnnx", "llvmlite"))
     print(f"{_processor()}; Python {platform.python_version()}, {versions}.")
     print(
         "The speed ratio is the time of the fastest correct peer over netfold's. FLOPs are those of the source graph."
     )
-    failed = False
+    failed, series = False, {}
     for threads in arguments.threads:
-        results = []
+        label, results = f"{threads} thread{'s' if threads > 1 else ''}", []
         for name in arguments.models:
-            print(f"Timing {name} on {threads} thread(s)", file=sys.stderr)
+            print(f"Timing {name} on {label}", file=sys.stderr)
             results.append(measure(zoo.SUITE[name], threads, arguments.rounds))
         peaks = [result.peak for result in results]
-        print(f"\n{threads} thread(s), where the FMA peak read {min(peaks):.0f} to {max(peaks):.0f} GFLOP/s:\n")
-        print(format_table(results), flush=True)
-        failed |= any(result.ratio is None for result in results)
+        print(f"\n{label}, where the FMA peak read {min(peaks):.0f} to {max(peaks):.0f} GFLOP/s:\n")
+        print(format_table(results, threads), flush=True)
+        failed |= any(result.ratio is None or NETFOLD_AVX2 in result.untimed for result in results)
+        ratios = {result.model: result.ratio for result in results}
+        series[label] = {**ratios, _MEAN: _mean(list(ratios.values()))}
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(series), encoding="utf-8")
     return int(failed)
 
 

@@ -1,0 +1,144 @@
+"""From a fresh process to the first result, imports included: time and peak memory. Prints Markdown tables.
+
+Every engine opens the same file, with fixed shapes, and its outputs are checked. A cold start has an empty cache and
+is run once. The warm starts are short, so they take turns and the median counts.
+"""
+
+from __future__ import annotations
+
+import compileall
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import netfold as nf
+from benchmarks import zoo
+from benchmarks.harness import against, command_line, isolated, markdown, require_right
+from netfold.verification.peers import open_onnxruntime
+
+_THREADS = 2
+_WARM_ROUNDS = 3
+_COLD_TIME_FACTOR = 10
+_WARM_EXTRA_MEGABYTES = 100
+_COLD_FILE_FACTOR, _COLD_EXTRA_MEGABYTES = 3, 400
+
+
+@dataclass(frozen=True)
+class Start:
+    seconds: float
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class Starts:
+    model: str
+    file_megabytes: float
+    cold: Start
+    warm: Start
+    openvino_cold: Start
+    openvino_warm: Start
+    onnxruntime: Start
+
+
+def _with_fixed_shapes(path: Path, feeds: zoo.Feeds, folder: Path) -> Path:
+    """OpenVINO's quickest start is from a path, which takes no shapes. So they are written into a copy."""
+    import onnx
+
+    model = onnx.load(path)
+    sizes = [
+        (dimension, size)
+        for value in model.graph.input
+        if value.name in feeds
+        for dimension, size in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape)
+    ]
+    if all(dimension.dim_value == size for dimension, size in sizes):
+        return path
+    for dimension, size in sizes:
+        dimension.dim_value = size
+    onnx.save(model, folder / path.name)
+    return folder / path.name
+
+
+def measure(model: zoo.Model, folder: Path) -> Starts:
+    feeds, feeds_file, outputs_file = model.feeds(), folder / "feeds.npz", folder / "outputs.npz"
+    path = _with_fixed_shapes(model.path(), feeds, folder)
+    expected = open_onnxruntime(path, _THREADS, optimise=False).run(feeds)
+    np.savez(feeds_file, **feeds)
+
+    def start(engine: str) -> Start:
+        arguments = [engine, path, str(_THREADS), folder / engine, feeds_file, outputs_file]
+        command = [sys.executable, "-m", "benchmarks.first_result", *arguments]
+        began = time.perf_counter()
+        with subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE) as child:
+            peak_bytes = child.stdout.readline()
+            seconds = time.perf_counter() - began
+        if child.returncode:
+            raise SystemExit(f"{engine} ended with {child.returncode} on {model.name}")
+        with np.load(outputs_file) as outputs:
+            require_right(engine, model.name, dict(zip(expected, outputs.values())), expected)
+        return Start(seconds, int(peak_bytes) / 1e6)
+
+    cold, openvino_cold = start("netfold"), start("openvino")
+    rounds = [(start("netfold"), start("openvino")) for _ in range(_WARM_ROUNDS)]
+    warm, openvino_warm = (
+        Start(statistics.median(each.seconds for each in starts), max(each.megabytes for each in starts))
+        for starts in zip(*rounds)
+    )
+    return Starts(model.name, path.stat().st_size / 1e6, cold, warm, openvino_cold, openvino_warm, start("onnxruntime"))
+
+
+def format_times(results: Sequence[Starts]) -> str:
+    def cells(ours: Start, theirs: Start, limit: int) -> list[str]:
+        ratio = ours.seconds / theirs.seconds
+        figures = (f"{figure:.2f}" for figure in (ours.seconds, theirs.seconds, ratio))
+        return [*figures, against(f"at most {limit}", ratio <= limit)]
+
+    header = ["model"]
+    for cache in ("cold", "warm"):
+        header += [f"netfold, {cache} (s)", f"openvino, {cache} (s)", "time ratio", "target"]
+    rows = [
+        [each.model, *cells(each.cold, each.openvino_cold, _COLD_TIME_FACTOR), *cells(each.warm, each.openvino_warm, 1)]
+        for each in results
+    ]
+    return markdown(header, rows)
+
+
+def format_memory(results: Sequence[Starts]) -> str:
+    def cells(basis: float, ours: Start, limit: float) -> list[str]:
+        return [f"{basis:.0f}", f"{ours.megabytes:.0f}", against(f"at most {limit:.0f}", ours.megabytes <= limit)]
+
+    header = ["model", "onnxruntime", "netfold, warm", f"target: onnxruntime + {_WARM_EXTRA_MEGABYTES}"]
+    header += ["file", "netfold, cold", f"target: {_COLD_FILE_FACTOR} × file + {_COLD_EXTRA_MEGABYTES}"]
+    rows = [
+        [
+            each.model,
+            *cells(each.onnxruntime.megabytes, each.warm, each.onnxruntime.megabytes + _WARM_EXTRA_MEGABYTES),
+            *cells(each.file_megabytes, each.cold, _COLD_FILE_FACTOR * each.file_megabytes + _COLD_EXTRA_MEGABYTES),
+        ]
+        for each in results
+    ]
+    return markdown(header, rows)
+
+
+@isolated()
+def main() -> None:
+    arguments = command_line("startup", __doc__, zoo.SUITE).parse_args()
+    compileall.compile_dir(Path(nf.__file__).parent, quiet=1)  # pip has done so for the peers, but not for a checkout
+    results = []
+    for name in arguments.models:
+        print(f"Starting {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(prefix="netfold-bench-") as folder:
+            results.append(measure(zoo.SUITE[name], Path(folder)))
+    print(f"\nFrom a fresh process to the first result, on {_THREADS} threads:\n\n{format_times(results)}")
+    print(f"\nPeak resident MB of the same processes:\n\n{format_memory(results)}")
+
+
+if __name__ == "__main__":
+    main()
