@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import netfold as nf
+from netfold import settings
 from netfold.verification.comparison import compare_outputs
 
 NODE_COUNTS = (2_500, 5_000, 10_000, 20_000)
@@ -85,10 +88,12 @@ def repeated(block: Callable[[Writer, str], str], nodes: int) -> onnx.ModelProto
 def seconds_to_first_result(block: Callable[[Writer, str], str], nodes: int) -> float:
     model = repeated(block, nodes)
     feeds = {"x": np.random.default_rng(1).standard_normal((2, 5, _WIDTH), np.float32)}
-    start = time.perf_counter()
-    program = nf.compile(model, threads=1)
-    results = program.run(feeds)
-    seconds = time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ[settings.CACHE_FOLDER.variable] = empty
+        start = time.perf_counter()
+        program = nf.compile(model, threads=1)
+        results = program.run(feeds)
+        seconds = time.perf_counter() - start
     for comparison in compare_outputs(results, nf.compile(program.graph, "ref").run(feeds)):
         if not comparison.ok:
             raise RuntimeError(f"{block.__name__} with {nodes} nodes is wrong: {comparison}")

@@ -1,6 +1,7 @@
 """What holds for every test."""
 
 import os
+import shutil
 
 import pytest
 
@@ -10,6 +11,26 @@ from netfold.codegen.machine import runnable_instruction_sets
 # ONNX Runtime and OpenVINO read these when they are imported, and then send no usage reports.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CI"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps fixtures that outlive a test away from the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(settings.CACHE_FOLDER.variable, str(folder))
+        patch.delenv(settings.CACHE_MEGABYTES.variable, raising=False)
+        yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(_own_cache, monkeypatch):
+    """Each test starts with an empty cache, in a folder that does not exist yet."""
+    folder = _own_cache / "test"
+    monkeypatch.setenv(settings.CACHE_FOLDER.variable, str(folder))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(params=runnable_instruction_sets())

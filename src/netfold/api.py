@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import TypeAlias
 
 from netfold import targets
+from netfold.compilation import compile_source
 from netfold.errors import OptionError
 from netfold.exporters import ExportOptions, format_of
 from netfold.importers.sources import Source, checked_source, import_source
 from netfold.ir import Graph
+from netfold.runtime import progress
 from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
 from netfold.verification.comparison import TOLERANCE
-from netfold.verification.oracles import choose_oracle, verify_program
 from netfold.verification.report import ExportReport, Report
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
@@ -30,10 +31,7 @@ def load(source: Source, *, shapes: Shapes | None = None, outputs: Sequence[str]
     `shapes` overrides the shapes of the inputs that it names; each size is an int or a symbol's name.
     `outputs` names the tensors to compute in place of the model's own outputs.
     """
-    checked = checked_source(source)
-    if shapes is not None and not isinstance(shapes, Mapping):
-        raise OptionError(f"shapes must map input names to shapes, as in {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
-    return import_source(checked, shapes, _names(outputs))
+    return import_source(checked_source(source), _mapping(shapes), _names(outputs))
 
 
 def compile(
@@ -48,11 +46,15 @@ def compile(
     """Compiles a graph, or any source that `load` takes.
 
     `threads` defaults to the physical cores that this process may use. `fast_math=False` turns off the algorithms
-    that trade accuracy for speed.
+    that trade accuracy for speed. A program from a path or from bytes is kept in the cache on disk.
     """
     targets.require_known(target)
     options = Options(_thread_count(threads), fast_math)
-    return targets.compile_graph(_graph(source, shapes, outputs), target, options)
+    if isinstance(source, Graph):
+        return targets.compile_graph(_graph(source, shapes, outputs), target, options)
+    checked = checked_source(source)
+    with progress.shown_if_slow():
+        return compile_source(checked, _mapping(shapes), _names(outputs), target, options)
 
 
 def verify(
@@ -72,6 +74,8 @@ def verify(
     Where that is not installed, or `source` is a graph, the unoptimised graph on `ref` takes its place.
     Inputs that `feeds` lacks are drawn from `seed`. `tolerance` is a share of each output's largest value.
     """
+    from netfold.verification.oracles import choose_oracle, verify_program
+
     program = compile(source, target, threads=threads, fast_math=fast_math, shapes=shapes, outputs=outputs)
     original = None if isinstance(source, Graph) else checked_source(source)
     oracle = choose_oracle(program.graph, original, edited=bool(shapes or outputs))
@@ -119,6 +123,12 @@ def _graph(source: Graph | Source, shapes: Shapes | None, outputs: Sequence[str]
     if shapes is not None or outputs is not None:
         raise OptionError("shapes and outputs apply when a model is loaded: give them to load, or pass the file here")
     return source
+
+
+def _mapping(shapes: Shapes | None) -> Shapes | None:
+    if shapes is not None and not isinstance(shapes, Mapping):
+        raise OptionError(f"shapes must map input names to shapes, as in {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
+    return shapes
 
 
 def _names(outputs: Sequence[str] | None) -> Sequence[str] | None:

@@ -39,9 +39,9 @@ def builds(monkeypatch):
     """The graphs that the target has been asked to compile."""
     graphs, build = [], cpu.build
 
-    def noting(graph, options):
+    def noting(graph, *rest):
         graphs.append(graph)
-        return build(graph, options)
+        return build(graph, *rest)
 
     monkeypatch.setattr(cpu, "build", noting)
     return graphs

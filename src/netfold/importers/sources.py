@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -80,6 +82,23 @@ def import_source(
     from netfold.importers import onnx
 
     return onnx.load(source, shapes=shapes, outputs=outputs)
+
+
+def data_files(path: Path) -> tuple[str, ...]:
+    """The files that hold a model's external data, relative to its folder."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if is_nf(path) or content.find(b"location") < 0:  # the key that names such a file; a search beats a parse
+            return ()
+
+    from netfold.formats.onnx import summarise
+
+    return summarise(path).data_files
+
+
+def has_foreign_converters() -> bool:
+    """Whether the user has registered an op, so that a file alone no longer decides its graph."""
+    table = sys.modules.get("netfold.importers.onnx.table")
+    return table is not None and bool(table.is_extended())
 
 
 def _head(path: Path) -> bytes:

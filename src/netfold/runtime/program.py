@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
-from netfold.ir import Array, Graph, Output, Value
+from netfold.ir import Array, Graph, Guard, Output, Value
 from netfold.runtime.executable import Executable, Options, PlanInfo, Profile, StepInfo
 from netfold.runtime.feeds import Feeds, as_array, bind_sizes, list_inputs, refuse_missing, refuse_unknown
 
@@ -29,34 +30,76 @@ def _profile(executable: Executable, arrays: list[Array], sizes: Mapping[str, in
     return executable.profile(arrays, sizes)
 
 
-class _Variant:
-    """The executable for one choice of overridden defaults, and if `shapes` is given, for those shapes alone."""
+@dataclass(frozen=True)
+class Interface:
+    """What a program must know of its graph in order to take feeds. `summary` is the graph's `repr`."""
 
-    def __init__(self, graph: Graph, build: Build, fed: tuple[str, ...], shapes: Shapes | None = None) -> None:
+    inputs: tuple[Value, ...]
+    outputs: tuple[Output, ...]
+    defaults: tuple[Value, ...]
+    summary: str
+
+    @staticmethod
+    def of(graph: Graph) -> Interface:
+        return Interface(graph.inputs, graph.outputs, tuple(graph.defaults), repr(graph))
+
+    def detached(self) -> Interface:
+        """A copy whose outputs do not lead to the graph's nodes."""
+        outputs = (Output(output.name, Value(output.value.type, name=output.name)) for output in self.outputs)
+        return replace(self, outputs=tuple(outputs))
+
+
+class Variant:
+    """An executable, with the inputs that it takes. The last of them are the defaults that `fed` names."""
+
+    def __init__(
+        self, inputs: tuple[Value, ...], guards: tuple[Guard, ...], executable: Executable, fed: tuple[str, ...] = ()
+    ) -> None:
+        self.inputs, self.guards, self.executable, self.fed = inputs, guards, executable, fed
+        self.bind = lru_cache(_REMEMBERED_SHAPES)(partial(bind_sizes, inputs, guards=guards))
+
+    @staticmethod
+    def of(graph: Graph, build: Build, fed: tuple[str, ...] = (), shapes: Shapes | None = None) -> Variant:
+        """For one choice of overridden defaults, and if `shapes` is given, for those shapes alone."""
         if graph.source and (shapes is not None or any(name in graph.source.assumed_defaults for name in fed)):
             graph = graph.source.reimport(dict(zip((value.name for value in graph.inputs), shapes or ())), fed)
-        graph, self.executable = build(graph, fed)
-        self.inputs, self.fed = graph.inputs, fed
-        self.bind = lru_cache(_REMEMBERED_SHAPES)(partial(bind_sizes, graph.inputs, guards=graph.guards))
+        graph, executable = build(graph, fed)
+        return Variant(graph.inputs, graph.guards, executable, fed)
 
 
 class Program:
     """Made by `netfold.compile`. Threads may share one. A run never changes its inputs, and its results are fresh."""
 
-    def __init__(self, graph: Graph, target: str, options: Options, build: Build) -> None:
-        self.graph, self.target, self.options = graph, target, options
-        self._input_names = {value.name for value in graph.inputs}
-        self._output_names = [output.name for output in graph.outputs]
-        self._usual = _Variant(graph, build, ())
-        self._special = lru_cache(_REMEMBERED_VARIANTS)(partial(_Variant, graph, build))
+    def __init__(
+        self,
+        interface: Interface,
+        usual: Variant,
+        load: Callable[[], Graph],
+        target: str,
+        options: Options,
+        build: Build,
+    ) -> None:
+        self.target, self.options = target, options
+        self._interface, self._usual, self._load, self._build = interface, usual, load, build
+        self._input_names = {value.name for value in interface.inputs}
+        self._output_names = [output.name for output in interface.outputs]
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph as it was loaded. A program from the cache imports it when it is first needed."""
+        return self._load()
+
+    @cached_property
+    def _special(self) -> Callable[..., Variant]:
+        return lru_cache(_REMEMBERED_VARIANTS)(partial(Variant.of, self.graph, self._build))
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        return self.graph.inputs
+        return self._interface.inputs
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        return self.graph.outputs
+        return self._interface.outputs
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """The outputs by name, in the model's order."""
@@ -82,14 +125,14 @@ class Program:
         return self._execute(*self._prepare(feeds), _profile).timings
 
     def __repr__(self) -> str:
-        return f"<Program for {self.target}, threads={self.options.threads}: {self.graph!r}>"
+        return f"<Program for {self.target}, threads={self.options.threads}: {self._interface.summary}>"
 
-    def _prepare(self, feeds: Feeds) -> tuple[_Variant, list[Array]]:
+    def _prepare(self, feeds: Feeds) -> tuple[Variant, list[Array]]:
         usual = type(feeds) is dict and feeds.keys() == self._input_names
         variant = self._usual if usual else self._variant_for(feeds)
         return variant, [as_array(feeds[value.name], value) for value in variant.inputs]
 
-    def _execute(self, variant: _Variant, arrays: list[Array], action: Action[T]) -> T:
+    def _execute(self, variant: Variant, arrays: list[Array], action: Action[T]) -> T:
         shapes = tuple([array.shape for array in arrays])
         try:
             return action(variant.executable, arrays, variant.bind(shapes))
@@ -103,13 +146,13 @@ class Program:
             except (InputError, ModelError, UnsupportedError):
                 raise broken from None
 
-    def _variant_for(self, feeds: Feeds) -> _Variant:
+    def _variant_for(self, feeds: Feeds) -> Variant:
         if not isinstance(feeds, Mapping):
             raise InputError(
                 f"run takes a dict of arrays by name ({list_inputs(self.inputs)}), not a {type(feeds).__name__};"
                 " to pass arrays in order, call the program itself"
             )
-        refuse_unknown(feeds, self.inputs, self.graph.defaults)
+        refuse_unknown(feeds, self.inputs, self._interface.defaults)
         refuse_missing(feeds, self.inputs)
-        fed = tuple(value.name for value in self.graph.defaults if value.name in feeds)
+        fed = tuple(value.name for value in self._interface.defaults if value.name in feeds)
         return self._special(fed) if fed else self._usual

@@ -6,8 +6,10 @@ from functools import partial
 
 from netfold.errors import OptionError
 from netfold.ir import Graph
+from netfold.runtime import progress
+from netfold.runtime.cache.store import Draft
 from netfold.runtime.executable import Executable, Options
-from netfold.runtime.program import Program
+from netfold.runtime.program import Interface, Program, Variant
 
 NAMES = ("cpu", "ref")
 
@@ -20,10 +22,14 @@ def require_known(target: str) -> None:
 def compile_graph(graph: Graph, target: str, options: Options) -> Program:
     """`cpu` optimises the graph first, and `ref` runs it as it is."""
     require_known(target)
-    return Program(graph, target, options, partial(_build, target, options))
+    builder = partial(build, target, options)
+    return Program(Interface.of(graph), Variant.of(graph, builder), lambda: graph, target, options, builder)
 
 
-def _build(target: str, options: Options, graph: Graph, fed: tuple[str, ...]) -> tuple[Graph, Executable]:
+def build(
+    target: str, options: Options, graph: Graph, fed: tuple[str, ...], draft: Draft | None = None
+) -> tuple[Graph, Executable]:
+    """The executable, and the graph whose inputs it takes. Its weights go into `draft` if they can."""
     if graph.defaults:
         from netfold.passes.specialise import fix_defaults
 
@@ -36,5 +42,7 @@ def _build(target: str, options: Options, graph: Graph, fed: tuple[str, ...]) ->
     from netfold.passes import optimise
     from netfold.targets import cpu
 
-    graph = optimise(graph)
-    return graph, cpu.build(graph, options)
+    with progress.shown_if_slow():
+        progress.report("Optimising")
+        graph = optimise(graph)
+        return graph, cpu.build(graph, options, draft)

@@ -10,9 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from netfold.errors import CompileError
+
+COMPILER_VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
 
 _MATHS = (
     *("exp", "expm1", "log", "log1p", "erf", "pow", "fmod"),

@@ -58,3 +58,9 @@ def converts(
         return convert
 
     return register
+
+
+def is_extended() -> bool:
+    """Whether some converter is not netfold's own."""
+    modules = (getattr(converter.convert, "__module__", "") for converter in CONVERTERS.values())
+    return not all(str(module).startswith("netfold.") for module in modules)

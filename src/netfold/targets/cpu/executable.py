@@ -10,12 +10,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netfold.codegen.llvm.objects import Library
 from netfold.errors import InputError
 from netfold.ir import Array, Dim, TensorType, dims
 from netfold.runtime.arena import aligned_bytes, plan_arena
 from netfold.runtime.executable import Profile, StepInfo
-from netfold.targets.cpu.compiler import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Module
-from netfold.targets.cpu.scheduler import HEADER, MOST_TASKS
+from netfold.targets.cpu.module import (
+    ARENA_BASE,
+    FAULT_BASE,
+    FIRST_INPUT_BASE,
+    HEADER,
+    MOST_TASKS,
+    WEIGHTS_BASE,
+    Code,
+    Module,
+)
 from netfold.targets.cpu.threads import scheduler
 
 _MOST_PLANS = 64
@@ -33,7 +42,7 @@ class _Plan:
 
 
 def _make_plan(
-    module: Module, outputs: Sequence[TensorType], threads: int, sizes: tuple[tuple[str, int], ...]
+    code: Code, library: Library, outputs: Sequence[TensorType], threads: int, sizes: tuple[tuple[str, int], ...]
 ) -> _Plan:
     bound = dict(sizes)
 
@@ -41,15 +50,15 @@ def _make_plan(
     def value(size: Dim) -> int:
         return dims.evaluate(size, bound)
 
-    offsets, arena_bytes = plan_arena(module.buffer_lives, [value(size) for size in module.buffer_sizes])
+    offsets, arena_bytes = plan_arena(code.buffer_lives, [value(size) for size in code.buffer_sizes])
     words: list[int] = []
     any_shared = False
-    for call in module.calls:
+    for call in code.calls:
         tasks = value(call.tasks)
         shared = 1 < tasks <= MOST_TASKS and value(call.work) >= _LEAST_SHARED_WORK
         any_shared |= shared
         length = HEADER + 2 * len(call.addresses) + len(call.sizes)
-        words += [length, module.library.addresses[call.function], tasks, shared]
+        words += [length, library.addresses[call.function], tasks, shared]
         for address in call.addresses:
             words += [address.base, value(address.offset) + (0 if address.buffer is None else offsets[address.buffer])]
         words += map(value, call.sizes)
@@ -83,30 +92,34 @@ class _Workspace:
 
 class NativeExecutable:
     def __init__(self, module: Module, outputs: Sequence[TensorType], threads: int) -> None:
-        self._module, self._outputs, self._scheduler = module, outputs, scheduler()
-        self._plan = functools.lru_cache(_MOST_PLANS)(functools.partial(_make_plan, module, outputs, threads))
+        self.module, self.outputs, self._scheduler = module, tuple(outputs), scheduler()
+        self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
+        library = Library(module.code.objects)
+        self._plan = functools.lru_cache(_MOST_PLANS)(
+            functools.partial(_make_plan, module.code, library, outputs, threads)
+        )
         self._idle: list[_Workspace] = []
 
     def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[_Plan, _Workspace, list[Array]]:
         plan = self._plan(tuple(sizes.items()))
-        results = [np.empty(shape, output.dtype) for shape, output in zip(plan.output_shapes, self._outputs)]
+        results = [np.empty(shape, output.dtype) for shape, output in zip(plan.output_shapes, self.outputs)]
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self._module, len(arrays) + len(results))
+            workspace = _Workspace(self.module, len(arrays) + len(results))
         workspace.prepare(plan.arena_bytes, [*arrays, *results])
         return plan, workspace, results
 
     def _fault(self, workspace: _Workspace, step: int) -> InputError:
         _, index, size = workspace.fault
-        origin = self._module.calls[step].origin
+        origin = self._calls[step].origin
         return InputError(f"the index {index} is out of range for an axis of size {size} in layer {origin!r}")
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         plan, workspace, results = self._begin(arrays, sizes)
-        steps = len(self._module.calls)
+        steps = len(self._calls)
         try:
-            finished = self._scheduler.run(plan.table_address, steps, workspace.address, plan.threads)
+            finished = self._scheduler.run(plan.table_address, steps, workspace.address, plan.threads, self._flushes)
             if finished < steps:
                 raise self._fault(workspace, finished)
         finally:
@@ -116,10 +129,12 @@ class NativeExecutable:
     def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
         plan, workspace, results = self._begin(arrays, sizes)
         timings, word = [], 0
-        for index, call in enumerate(self._module.calls):
+        for index, call in enumerate(self._calls):
             step = StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes), native=True)
             start = time.perf_counter()
-            finished = self._scheduler.run(plan.table_address + 8 * word, 1, workspace.address, plan.threads)
+            finished = self._scheduler.run(
+                plan.table_address + 8 * word, 1, workspace.address, plan.threads, self._flushes
+            )
             timings.append((step, time.perf_counter() - start))
             if not finished:
                 raise self._fault(workspace, index)

@@ -8,10 +8,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 
-from netfold.codegen.llvm.objects import Library, compile_object
-from netfold.codegen.machine import current_machine
+from netfold.codegen.llvm.objects import COMPILER_VERSION, Library, compile_object
+from netfold.codegen.machine import Machine, current_machine
 from netfold.runtime.arena import aligned
-from netfold.targets.cpu.scheduler import POOL_WORDS, scheduler_functions
+from netfold.runtime.cache.store import open_cache, remembered
 
 
 def native_function(address: int, parameters: int) -> Callable[..., int]:
@@ -19,37 +19,46 @@ def native_function(address: int, parameters: int) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
 
 
+def _compile_scheduler(machine: Machine) -> tuple[dict[str, bytes], int]:
+    """Its objects, and the words of a pool."""
+    from netfold.targets.cpu.scheduler import POOL_WORDS, scheduler_functions
+
+    texts = [function.text for function in scheduler_functions(machine)]
+    return {text.name: compile_object(text.source(), machine.processor) for text in texts}, POOL_WORDS
+
+
 class Scheduler:
     """Programs share pools, and each run has one to itself. Workers live until the process ends, as does their code."""
 
     def __init__(self) -> None:
         machine = current_machine()
-        texts = [function.text for function in scheduler_functions(machine)]
-        library = Library({text.name: compile_object(text.source(), machine.processor) for text in texts})
+        key = ("scheduler", machine, COMPILER_VERSION)
+        objects, self._pool_words = remembered(open_cache(), "kernel", key, lambda: _compile_scheduler(machine))
+        library = Library(objects)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # a worker may still be spinning while Python exits
         self._worker = library.addresses["netfold_worker"]
         self._start = native_function(library.addresses["netfold_start"], 3)
-        self._run = native_function(library.addresses["netfold_run"], 4)
+        self._run = native_function(library.addresses["netfold_run"], 5)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         os.register_at_fork(after_in_child=self._idle.clear)  # a child has none of the workers
 
     def _new_pool(self, threads: int) -> int:
-        memory = ctypes.create_string_buffer(8 * POOL_WORDS + 64)
+        memory = ctypes.create_string_buffer(8 * self._pool_words + 64)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
         pool = aligned(ctypes.addressof(memory))
         self._start(pool, threads, self._worker)
         return pool
 
-    def run(self, table: int, steps: int, bases: int, threads: int) -> int:
+    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
         """The number of steps that ended without a fault."""
         if threads == 1:
-            return self._run(table, steps, bases, 0)
+            return self._run(table, steps, bases, 0, flush_denormals)
         try:
             pool = self._idle[threads].pop()
         except IndexError:
             pool = self._new_pool(threads)
         try:
-            return self._run(table, steps, bases, pool)
+            return self._run(table, steps, bases, pool, flush_denormals)
         finally:
             self._idle[threads].append(pool)
 

@@ -1,0 +1,99 @@
+"""From a model's file or bytes to a program, by way of the cache of whole programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+
+from netfold import targets
+from netfold.errors import ModelError
+from netfold.importers.sources import CheckedSource, data_files, has_foreign_converters, import_source
+from netfold.ir import Graph
+from netfold.runtime import progress
+from netfold.runtime.cache.digests import Content, content_of
+from netfold.runtime.cache.store import Cache, Draft, open_cache
+from netfold.runtime.executable import Options
+from netfold.runtime.program import Interface, Program, Variant
+
+Shapes = Mapping[str, Sequence[int | str]]
+
+
+@dataclass(frozen=True)
+class _Model:
+    """A source, with what it and its external data held when it was first looked at."""
+
+    source: Path | bytes
+    cache: Cache
+    contents: tuple[Content, ...]
+
+    def is_untouched(self) -> bool:
+        return isinstance(self.source, bytes) or _contents(self.source, self.cache) == self.contents
+
+    def load_unchanged(self, load: Callable[[CheckedSource], Graph]) -> Graph:
+        now = _contents(self.source, self.cache) if isinstance(self.source, Path) else self.contents
+        if [content.digest for content in now] != [content.digest for content in self.contents]:
+            raise ModelError(f"{self.source!s} has changed or gone since it was compiled; compile it again")
+        return load(self.source)
+
+
+def compile_source(
+    source: CheckedSource, shapes: Shapes | None, outputs: Sequence[str] | None, target: str, options: Options
+) -> Program:
+    progress.report("Reading the model")
+    choices = _copied(shapes, outputs)
+    model = _identified(source) if target == "cpu" and choices else None
+    if model is None or choices is None:
+        return targets.compile_graph(import_source(source, shapes, outputs), target, options)
+
+    from netfold.targets.cpu import stored
+
+    load = partial(import_source, shapes=choices[0], outputs=choices[1])
+    key, build = stored.program_key((model.contents, choices), options), partial(targets.build, target, options)
+    if entry := model.cache.read("program", key):
+        interface, usual = stored.restore(entry, options)
+        return Program(interface, usual, partial(model.load_unchanged, load), target, options, build)
+    graph = load(source)
+    with Draft(model.cache, "program", key) as draft:
+        interface, usual = Interface.of(graph), Variant.of(graph, partial(build, draft=draft))
+        if model.is_untouched():
+            stored.save(draft, interface, usual)
+    return Program(interface, usual, lambda: graph, target, options, build)
+
+
+def _copied(shapes: Shapes | None, outputs: Sequence[str] | None) -> tuple[Shapes | None, Sequence[str] | None] | None:
+    """The options of `load` in plain values, which can be a key and be kept. None leaves others to the importer."""
+    lists = [*(shapes or {}).values(), () if outputs is None else outputs]
+    if not all(isinstance(items, list | tuple) for items in lists):
+        return None
+    if not all(isinstance(item, str | Integral) for items in (*lists, shapes or ()) for item in items):
+        return None
+    copies = None if shapes is None else {name: tuple(shape) for name, shape in shapes.items()}
+    return copies, None if outputs is None else list(outputs)
+
+
+def _identified(source: CheckedSource) -> _Model | None:
+    """None where the cache cannot tell this model from another."""
+    if not isinstance(source, Path | bytes) or has_foreign_converters() or (cache := open_cache()) is None:
+        return None
+    source = source.absolute() if isinstance(source, Path) else source
+    contents = _contents(source, cache)
+    return _Model(source, cache, contents) if contents else None
+
+
+def _contents(source: Path | bytes, cache: Cache) -> tuple[Content, ...]:
+    """Of the model, and then of each file of external data. Empty if one cannot be read."""
+    with suppress(OSError, ValueError):
+        own = content_of(source, cache)
+        if isinstance(source, bytes):
+            return (own,)
+        entry = cache.read("files", own)
+        names = entry.record if entry else data_files(source)
+        if not entry and content_of(source, cache) == own:
+            cache.write("files", own, names)
+        if not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
+            return own, *(content_of(source.parent / name, cache) for name in names)
+    return ()

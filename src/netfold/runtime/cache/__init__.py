@@ -1,0 +1,1 @@
+"""The cache on disk. Whatever goes wrong with it costs only time."""

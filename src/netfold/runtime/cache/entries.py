@@ -1,0 +1,124 @@
+"""One file of the cache: data that can be mapped, then a pickled record, then a trailer.
+
+The checksum covers the entry's name too, so a file is of no use under another. Entries hold machine code, which is why
+only the user's own files are read, and why a pickle adds no risk.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import pickle
+import stat
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from netfold.ir import Array
+from netfold.runtime.arena import aligned_bytes
+
+_TRAILER = struct.Struct("<Q16s")  # the length of the data, and the checksum of all that comes before the checksum
+_CHECKSUM_BYTES = 16
+_HUGE_PAGE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Entry:
+    record: Any
+    data: Array
+
+
+def is_trusted(status: os.stat_result) -> bool:
+    """Whether nobody but this user and root can have written it."""
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def read_entry(path: Path) -> Entry | None:
+    """None unless the file is there, trusted and whole."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if not (stat.S_ISREG(status.st_mode) and is_trusted(status) and status.st_size >= _TRAILER.size):
+                return None
+            content = _contents(descriptor, status.st_size)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return None
+    length, expected = _TRAILER.unpack(content[-_TRAILER.size :].data)
+    checksum = xxhash.xxh3_128(path.name.encode())
+    checksum.update(content[:-_CHECKSUM_BYTES].data)
+    if checksum.digest() != expected:
+        return None
+    return Entry(pickle.loads(content[length : -_TRAILER.size].data), content[:length])
+
+
+def _contents(descriptor: int, length: int) -> Array:
+    """The start of a file. A short one is copied, since each mapping keeps a descriptor open."""
+    if length < _HUGE_PAGE:
+        copy = aligned_bytes(length)
+        copy[:] = np.frombuffer(os.pread(descriptor, length, 0), np.uint8)
+        return copy
+    mapping = mmap.mmap(descriptor, length, access=mmap.ACCESS_READ)
+    with suppress(AttributeError, OSError):  # only Linux has it, and not in every build
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
+
+
+def _whole_pages(pieces: Iterable[Array]) -> Iterator[Array]:
+    """The same bytes, cut at huge pages. A file that is written so is held, and then mapped, in huge pages."""
+    page, filled = np.empty(_HUGE_PAGE, np.uint8), 0
+    for piece in pieces:
+        while len(piece):
+            count = min(len(piece), _HUGE_PAGE - filled)
+            page[filled : filled + count] = piece[:count]
+            piece, filled = piece[count:], (filled + count) % _HUGE_PAGE
+            if not filled:
+                yield page
+    yield page[:filled]
+
+
+class EntryWriter:
+    """Writes beside `path`, and renames when all is there. Its methods raise OSError.
+
+    It never writes through a mapping, where a full disk would be a fatal signal.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._partial = path, path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+        self._descriptor = os.open(self._partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._checksum = xxhash.xxh3_128(path.name.encode())
+        self.length = 0
+
+    def _write(self, data: memoryview) -> None:
+        self._checksum.update(data)
+        self.length += len(data)
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def write_data(self, pieces: Iterable[Array]) -> Array:
+        """Takes arrays of bytes, and gives them back as one that outlives the file."""
+        for page in _whole_pages(pieces):
+            self._write(page.data)
+        return _contents(self._descriptor, self.length)
+
+    def finish(self, record: object) -> None:
+        ending = pickle.dumps(record, pickle.HIGHEST_PROTOCOL) + _TRAILER.pack(self.length, b"")[:-_CHECKSUM_BYTES]
+        self._write(memoryview(ending))
+        self._write(memoryview(self._checksum.digest()))
+
+    def publish(self) -> None:
+        os.replace(self._partial, self._path)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.close(self._descriptor)
+        with suppress(OSError):
+            self._partial.unlink()

@@ -1,0 +1,54 @@
+"""A compiled graph, as the compiler hands it to the runner and to the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from netfold.ir import Array, Dim, Shape
+
+# What a pointer is relative to. The inputs follow, then the outputs, then the constants that stay where they are.
+FAULT_BASE, ARENA_BASE, WEIGHTS_BASE, FIRST_INPUT_BASE = range(4)
+
+# A step table is a run of int64 records: [record length, kernel address, tasks, may be shared, *kernel arguments].
+HEADER = 4
+MOST_TASKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Address:
+    """`offset` bytes from a base, or from the arena's buffer number `buffer`."""
+
+    base: int
+    offset: Dim
+    buffer: int | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    tasks: Dim
+    work: Dim
+    addresses: tuple[Address, ...]
+    sizes: Shape
+    label: str
+    origin: str
+    flops: Dim
+
+
+@dataclass(frozen=True)
+class Code:
+    """For all sizes. Each arena buffer has a size in bytes and a first and a last step."""
+
+    objects: Mapping[str, bytes]
+    calls: tuple[Call, ...]
+    buffer_sizes: Shape
+    buffer_lives: tuple[tuple[int, int], ...]
+    flushes_denormals: bool
+
+
+@dataclass(frozen=True)
+class Module:
+    code: Code
+    weights: Array
+    tables: tuple[Array, ...] = ()

@@ -1,0 +1,51 @@
+"""From an optimised graph to an executable: expand, fuse, lower to steps, and compile them."""
+
+from __future__ import annotations
+
+from netfold.codegen.machine import current_machine
+from netfold.ir import Graph, Node, Op, Value
+from netfold.ir.collector import collector_paused
+from netfold.lowering.expand import expansions
+from netfold.lowering.regions import fuse
+from netfold.lowering.segments import Segmented
+from netfold.ops import Activation, GraphBuilder
+from netfold.passes import optimise
+from netfold.rewrite import rewrite
+from netfold.runtime.cache.store import Draft
+from netfold.runtime.executable import Executable, Options
+from netfold.targets.cpu.compiler import compile_steps
+from netfold.targets.cpu.executable import NativeExecutable
+from netfold.targets.cpu.kernels.arithmetic import has_polynomial
+from netfold.targets.cpu.lowering import RULES, Lowering
+from netfold.targets.cpu.steps import StepList
+
+
+def lower(graph: Graph, options: Options) -> Graph:
+    """The graph with composites expanded and regions fused."""
+
+    def is_native(op: Op, result: Value) -> bool:
+        return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
+
+    return fuse(rewrite(graph, expansions(is_native), GraphBuilder))
+
+
+@collector_paused()
+def build(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
+    lowered = lower(graph, options)
+    if all(map(_is_native, lowered.nodes)):
+        return _build_native(lowered, options, draft)
+    return Segmented(
+        lowered, _is_native, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
+    )
+
+
+def _is_native(node: Node) -> bool:
+    return type(node.op) in RULES
+
+
+def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
+    steps = StepList(current_machine(), options)
+    Lowering(graph, steps).run()
+    inputs, outputs = len(graph.parameters), len(graph.outputs)
+    module = compile_steps(steps.steps, inputs, outputs, steps.machine, options.fast_math, draft)
+    return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)
