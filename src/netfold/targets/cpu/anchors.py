@@ -95,6 +95,10 @@ class AnchorLowering:
         x = self.steps.contiguous_along(x, channels_last(x.rank))
         grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
         by_tap = grouped.transpose((0, *range(3, grouped.rank), 1, 2))
+        apart = weights.shape[2:] == conv.strides and set(conv.dilations) == {1} and set(conv.padding) == {(0, 0)}
+        if apart and conv.groups == 1 and dims.provably_at_most(2 * tail.shape[1], self.steps.machine.lanes(x.dtype)):
+            self._narrow_upsampling(x, weights, tail)
+            return
         for phase in itertools.product(*map(range, conv.strides)):
             part, part_tail, window = by_tap, tail, []
             for axis, (remainder, stride, dilation) in enumerate(zip(phase, conv.strides, conv.dilations)):
@@ -110,6 +114,29 @@ class AnchorLowering:
                 window.append(_window_axis(len(taps), 1, dilation // common, before, x.shape[2 + axis], outputs))
             if 0 not in part_tail.shape:
                 self._convolve(x, part, tuple(window), part_tail)
+
+    def _narrow_upsampling(self, x: View, weights: View, tail: TailViews) -> None:
+        """Windows that do not overlap, with too few channels to fill a vector.
+
+        The taps of the last axis become more columns of a matmul, and the tail is a step of its own, along the rows.
+        """
+        order, outer = channels_last(x.rank), range(2, x.rank - 1)
+        *phases, last = dims.static(weights.shape[2:]) or ()
+        columns = last * weights.shape[1]
+        sums = scratch(x.dtype, tail.shape, order)
+        by_phase = sums.transpose(order).reshape(
+            (x.shape[0], *(size for pair in zip(x.shape[2:], phases) for size in pair), x.shape[-1], columns)
+        )
+        right = self.steps.dense_copy(weights.transpose((*outer, 0, x.rank - 1, 1))).reshape(
+            (*phases, x.shape[1], columns)
+        )
+        assert by_phase and right
+        phase_axes = range(2, 2 + 2 * len(phases), 2)
+        result = by_phase.transpose((*phase_axes, *(axis for axis in range(by_phase.rank) if axis not in phase_axes)))
+        rows = x.transpose(order)
+        left = rows.rearranged((*phases, *rows.shape), lambda strides: (0,) * len(phases) + strides)
+        contract(self.steps, "conv_transpose", left, right, len(phases), (), TailViews.storing(result))
+        self.steps.map(tail.reading(sums), self.label)
 
     def _convolve(self, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews) -> None:
         """`weights` are [group, *taps, in channel, out channel]."""

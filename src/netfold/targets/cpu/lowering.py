@@ -14,6 +14,7 @@ from netfold.lowering.views import Buffer, View
 from netfold.ops import Assume, Broadcast, Concat, Constant, Gather, Iota, Reduce, Reshape, Sizes, Slice, Transpose
 from netfold.ops.movement import checked_indices
 from netfold.targets.cpu.anchors import AnchorLowering, result_order
+from netfold.targets.cpu.bands import chain_products
 from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.loops import CheckIndices, Count, WriteSizes
 from netfold.targets.cpu.kernels.reduction import Reduction
@@ -42,6 +43,7 @@ class Lowering:
         for output, target in zip(self.graph.outputs, self.placement.outputs):
             self.steps.origin = output.value.node.origin if output.value.node else output.name
             self._move(self.views[output.value], target)
+        self.steps.steps = chain_products(self.steps.steps, self.steps.machine)
 
     def _move(self, source: View, target: View) -> None:
         if source != target:

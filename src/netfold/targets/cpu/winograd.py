@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netfold.ir import Array, Dim, Shape, dims, dtypes
-from netfold.lowering.formula import Anchor, Term
-from netfold.lowering.placement import channels_last, scratch
-from netfold.lowering.views import View, estimate
+from netfold.lowering.placement import channels_last
+from netfold.lowering.views import Buffer, View, estimate
+from netfold.targets.cpu.bands import local_budget, pipeline
 from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.sliding import WindowAxis
 from netfold.targets.cpu.kernels.tail import TailViews
@@ -32,6 +32,9 @@ _MOST_CELLS = 36  # the errors of the two axes multiply
 _TRANSFORM_COST = 9  # for each vector of each cell, with the trip to the cache and back
 _WEIGHT_BYTES_PER_COST = 5  # from memory
 _LEAST_GAIN = 1.15
+
+_BAND_MULTIPLE = 4
+_MOST_BAND_TILES = 16
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ def _cost(schemes: tuple[_Scheme, ...] | None, weights: Array, spatial: Shape, l
         cells, moved = math.prod(scheme.cells for scheme in schemes), -(-inputs // lanes) - (-outputs // lanes)
     products = math.prod(places) * cells * inputs * -(-2 * outputs // lanes) / 2
     fetching = cells * inputs * outputs * weights.itemsize / _WEIGHT_BYTES_PER_COST
-    return max(products, fetching) + min(products, fetching) / 4 + math.prod(places) * cells * moved * _TRANSFORM_COST
+    return float(
+        max(products, fetching) + min(products, fetching) / 4 + math.prod(places) * cells * moved * _TRANSFORM_COST
+    )
 
 
 def lower_winograd(
@@ -126,28 +131,52 @@ def _add_steps(
     tiles = (batch, dims.ceil_divide(height, down.outputs), dims.ceil_divide(width, across.outputs))
     lanes, name = steps.machine.lanes(x.dtype), f"winograd {down.outputs}x{across.outputs}"
 
-    def cells(channels: int) -> View:
-        """[*tiles, y, x, channel], with the tiles of one cell together in memory, as its product wants them."""
-        whole = scratch(x.dtype, (*tiles, down.cells, across.cells, -(-channels // lanes) * lanes), (3, 4, 0, 1, 2, 5))
-        return whole.slice_axis(5, 0, channels)
+    count, cell_count = dims.product(tiles), down.cells * across.cells
+    padded = [-(-channels // lanes) * lanes for channels in (inputs, outputs)]
+    band = _band(estimate(count), cell_count * sum(padded) * 4, cell_count * inputs * outputs * 4, steps)
+    held = band or count
 
-    before, after, slots = cells(inputs), cells(outputs), Slots()
-    axes = tuple(replace(axis, stride=scheme.outputs, padded=True) for axis, scheme in zip(window, schemes))
-    matrices = down.for_input, across.for_input
-    steps.add(
-        InputTransform(tiles, inputs, *matrices, slots.operand(before), slots.operand(source), axes),
-        slots,
-        f"{name} input",
+    def cells(channels: int, row: int) -> tuple[View, View]:
+        """As [*tiles, y, x, channel] and as [y, x, tile, channel]. Cells lie a line apart, in different cache sets."""
+        cell = held * row + lanes
+        buffer, within = Buffer("arena", x.dtype, cell_count * cell), (across.cells * cell, cell)
+        by_tile = (tiles[1] * tiles[2] * row, tiles[2] * row, row)
+        return (
+            View(buffer, (*tiles, down.cells, across.cells, channels), (*by_tile, *within, 1)),
+            View(buffer, (down.cells, across.cells, held, channels), (*within, row, 1)),
+        )
+
+    (before, left), (after, product) = cells(inputs, padded[0]), cells(outputs, padded[1])
+    parts, slots = (
+        StepList(steps.machine, replace(steps.options, threads=1) if band else steps.options, steps.origin),
+        Slots(),
     )
+    axes = tuple(replace(axis, stride=scheme.outputs, padded=True) for axis, scheme in zip(window, schemes))
+    first = InputTransform(
+        tiles, inputs, down.for_input, across.for_input, slots.operand(before), slots.operand(source), axes
+    )
+    parts.add(first, slots, f"{name} input")
 
     mixing = np.kron(down.for_weights, across.for_weights)
     transformed = (mixing @ weights.transpose(2, 3, 1, 0).reshape(-1, inputs * outputs)).astype(np.float32)
     right = View.of_array(transformed.reshape(down.cells, across.cells, inputs, outputs))
-    by_cell = (3, 4, 0, 1, 2, 5)
     flops: Dim = 2 * dims.product(tail.shape) * weights[0].size
-    product = TailViews((Term(Anchor(), x.dtype),), (after.transpose(by_cell),))
-    contract(steps, f"{name} product", before.transpose(by_cell), right, 2, (), product, flops)
+    contract(parts, f"{name} product", left, right, 2, (), TailViews.storing(product), flops)
 
     slots, matrices = Slots(), (down.for_output, across.for_output)
-    kernel = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, tail.bind(slots))
-    steps.add(kernel, slots, f"{name} {label}")
+    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, tail.bind(slots))
+    parts.add(last, slots, f"{name} {label}")
+    if band:
+        local = {before.buffer: band * padded[0], after.buffer: band * padded[1]}
+        stages = list(zip(parts.steps, (band, None, band), strict=True))
+        steps.steps.append(pipeline(stages, dims.ceil_divide(count, band), local, f"{name} {label}"))
+    else:
+        steps.steps += parts.steps
+
+
+def _band(tiles: int, tile_bytes: int, weight_bytes: int, steps: StepList) -> int | None:
+    """The tiles that go through all three stages together, where the weights are few enough to be read for each."""
+    cache = steps.machine.level2_bytes
+    band = min(local_budget(steps.machine) // tile_bytes // _BAND_MULTIPLE * _BAND_MULTIPLE, _MOST_BAND_TILES)
+    worthwhile = band and tiles * tile_bytes > cache and weight_bytes <= cache * 3 // 4
+    return band if worthwhile and tiles >= 4 * band else None

@@ -87,10 +87,11 @@ class Frame(Function):
         super().__init__(name, 4, machine)
         self.fast_math = fast_math
         arguments, self._bases = (Pointer.at(address, dtypes.INT64) for address in self.parameters[:2])
-        self._addresses = [
+        self.addresses = [
             (self._bases + (arguments + 2 * slot).load()).load() + (arguments + 2 * slot + 1).load()
             for slot in range(pointers)
         ]
+        self._task_range: Sequence[Index] = self.parameters[2:]
         self._sizes = {f"size{index}": (arguments + 2 * pointers + index).load() for index in range(sizes)}
 
     def size(self, size: Dim) -> Index:
@@ -114,11 +115,19 @@ class Frame(Function):
 
     @contextmanager
     def each_task(self, grid: Shape) -> Iterator[list[Index]]:
-        first, stop = self.parameters[2:]
+        first, stop = self._task_range
         odometer = Odometer(self, self.sizes(grid), first)
         with self.loop(first, stop):
             yield odometer.coordinates()
             odometer.advance()
+
+    @contextmanager
+    def inner_call(self, addresses: list[Number], first: Index, stop: Index) -> Iterator[None]:
+        """Another kernel is generated here, with these pointers and for these tasks."""
+        outer = self.addresses, self._task_range
+        self.addresses, self._task_range = addresses, (first, stop)
+        yield
+        self.addresses, self._task_range = outer
 
     def fail(self, *details: Index) -> None:
         """Stops the run after this step. The record is a flag and two numbers for the message."""
@@ -130,7 +139,7 @@ class Frame(Function):
         """bool is stored as a byte, and a 16-bit float as its bits."""
         dtype = operand.dtype
         stored = dtypes.UINT8 if dtype == dtypes.BOOL else halves.BITS if dtypes.is_half(dtype) else dtype
-        start = Pointer.at(self._addresses[operand.slot], stored)
+        start = Pointer.at(self.addresses[operand.slot], stored)
         return start if coordinates is None else start + dot(coordinates, self.sizes(operand.strides))
 
     def _locate(self, operand: Operand, coordinates: Sequence[Index], axis: int, lanes: Lanes) -> Pointer:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number
 from netfold.ir import Shape
-from netfold.lowering.formula import Anchor, Formula
+from netfold.lowering.formula import Anchor, Formula, Load, Term
 from netfold.lowering.views import View
 from netfold.targets.cpu.kernels.arithmetic import compute, cost
 from netfold.targets.cpu.kernels.kernel import Frame, Operand, Slots
@@ -42,6 +42,16 @@ class TailViews:
 
     formula: Formula
     views: tuple[View, ...]
+
+    @staticmethod
+    def storing(result: View) -> TailViews:
+        """The tail that stores its anchor's result as it is."""
+        return TailViews((Term(Anchor(), result.dtype),), (result,))
+
+    def reading(self, anchor: View) -> TailViews:
+        """This tail on its own, with the anchor's result in memory."""
+        load = Term(Load(len(self.views) - 1), anchor.dtype)
+        return TailViews(tuple(load if term.what == Anchor() else term for term in self.formula), (*self.views, anchor))
 
     @property
     def shape(self) -> Shape:
