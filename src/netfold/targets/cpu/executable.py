@@ -6,64 +6,26 @@ import ctypes
 import functools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from netfold.codegen.llvm.objects import Library
 from netfold.errors import InputError
-from netfold.ir import Array, Dim, TensorType, dims
-from netfold.runtime.arena import aligned_bytes, plan_arena
+from netfold.ir import Array, TensorType, dims
+from netfold.runtime.arena import aligned_bytes
 from netfold.runtime.executable import Profile, StepInfo
 from netfold.targets.cpu.module import (
     ARENA_BASE,
     FAULT_BASE,
     FIRST_INPUT_BASE,
-    HEADER,
-    MOST_TASKS,
     WEIGHTS_BASE,
-    Code,
     Module,
 )
+from netfold.targets.cpu.plans import Plan, make_plan
 from netfold.targets.cpu.threads import scheduler
 
 _MOST_PLANS = 64
 _MOST_SPARE_BYTES = 1 << 28
-_LEAST_SHARED_WORK = 10_000  # cycles; waking and meeting another core costs about a tenth of this
-
-
-@dataclass(frozen=True)
-class _Plan:
-    table: Array
-    table_address: int
-    arena_bytes: int
-    output_shapes: tuple[tuple[int, ...], ...]
-    threads: int
-
-
-def _make_plan(
-    code: Code, library: Library, outputs: Sequence[TensorType], threads: int, sizes: tuple[tuple[str, int], ...]
-) -> _Plan:
-    bound = dict(sizes)
-
-    @functools.cache
-    def value(size: Dim) -> int:
-        return dims.evaluate(size, bound)
-
-    offsets, arena_bytes = plan_arena(code.buffer_lives, [value(size) for size in code.buffer_sizes])
-    words: list[int] = []
-    any_shared = False
-    for call in code.calls:
-        tasks = value(call.tasks)
-        shared = 1 < tasks <= MOST_TASKS and value(call.work) >= _LEAST_SHARED_WORK
-        any_shared |= shared
-        length = HEADER + 2 * len(call.addresses) + len(call.sizes)
-        words += [length, library.addresses[call.function], tasks, shared]
-        for address in call.addresses:
-            words += [address.base, value(address.offset) + (0 if address.buffer is None else offsets[address.buffer])]
-        words += map(value, call.sizes)
-    table, shapes = np.array(words, np.int64), tuple(tuple(map(value, output.shape)) for output in outputs)
-    return _Plan(table, table.ctypes.data, arena_bytes, shapes, threads if any_shared else 1)
 
 
 def _address(array: Array) -> int:
@@ -95,12 +57,10 @@ class NativeExecutable:
         self.module, self.outputs, self._scheduler = module, tuple(outputs), scheduler()
         self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
         library = Library(module.code.objects)
-        self._plan = functools.lru_cache(_MOST_PLANS)(
-            functools.partial(_make_plan, module.code, library, outputs, threads)
-        )
+        self._plan = functools.lru_cache(_MOST_PLANS)(functools.partial(make_plan, module, library, outputs, threads))
         self._idle: list[_Workspace] = []
 
-    def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[_Plan, _Workspace, list[Array]]:
+    def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Plan, _Workspace, list[Array]]:
         plan = self._plan(tuple(sizes.items()))
         results = [np.empty(shape, output.dtype) for shape, output in zip(plan.output_shapes, self.outputs)]
         try:
@@ -112,12 +72,12 @@ class NativeExecutable:
 
     def _fault(self, workspace: _Workspace, step: int) -> InputError:
         _, index, size = workspace.fault
-        origin = self._calls[step].origin
+        origin = self._calls[step % len(self._calls)].origin
         return InputError(f"the index {index} is out of range for an axis of size {size} in layer {origin!r}")
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         plan, workspace, results = self._begin(arrays, sizes)
-        steps = len(self._calls)
+        steps = len(self._calls) * plan.rounds
         try:
             finished = self._scheduler.run(plan.table_address, steps, workspace.address, plan.threads, self._flushes)
             if finished < steps:
@@ -129,8 +89,8 @@ class NativeExecutable:
     def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
         plan, workspace, results = self._begin(arrays, sizes)
         timings, word = [], 0
-        for index, call in enumerate(self._calls):
-            step = StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes), native=True)
+        for index, call in enumerate(self._calls * plan.rounds):
+            step = StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes) // plan.rounds, native=True)
             start = time.perf_counter()
             finished = self._scheduler.run(
                 plan.table_address + 8 * word, 1, workspace.address, plan.threads, self._flushes

@@ -37,6 +37,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """A symbol whose samples never meet, and for each input and then each output, the bytes of one sample or 0."""
+
+    symbol: str
+    sample_bytes: Shape
+
+
+@dataclass(frozen=True)
 class Code:
     """For all sizes. Each arena buffer has a size in bytes and a first and a last step."""
 
@@ -45,6 +53,7 @@ class Code:
     buffer_sizes: Shape
     buffer_lives: tuple[tuple[int, int], ...]
     flushes_denormals: bool
+    batch: Batch | None = None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from netfold.codegen.machine import current_machine
-from netfold.ir import Graph, Node, Op, Value
+from netfold.ir import Graph, Node, Op, Value, dims
 from netfold.ir.collector import collector_paused
+from netfold.lowering.batches import independent_batch
 from netfold.lowering.expand import expansions
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
@@ -17,6 +20,7 @@ from netfold.targets.cpu.compiler import compile_steps
 from netfold.targets.cpu.executable import NativeExecutable
 from netfold.targets.cpu.kernels.arithmetic import has_polynomial
 from netfold.targets.cpu.lowering import RULES, Lowering
+from netfold.targets.cpu.module import Batch
 from netfold.targets.cpu.steps import StepList
 
 
@@ -43,9 +47,20 @@ def _is_native(node: Node) -> bool:
     return type(node.op) in RULES
 
 
+def _batch(graph: Graph) -> Batch | None:
+    batch = independent_batch(graph)
+    if batch is None:
+        return None
+    ends = [*graph.parameters, *(output.value for output in graph.outputs)]
+    sizes = (dims.product(end.shape[1:]) * end.dtype.itemsize if end.shape[:1] == (batch,) else 0 for end in ends)
+    (symbol,) = dims.symbols_of(batch)
+    return Batch(symbol.name, tuple(sizes))
+
+
 def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
     steps = StepList(current_machine(), options)
     Lowering(graph, steps).run()
     inputs, outputs = len(graph.parameters), len(graph.outputs)
     module = compile_steps(steps.steps, inputs, outputs, steps.machine, options.fast_math, draft)
+    module = replace(module, code=replace(module.code, batch=_batch(graph)))
     return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)
