@@ -59,8 +59,10 @@ def test_any_form_of_an_array_gives_the_same_answer(pair, disguise):
     np.testing.assert_array_equal(feed, rows(4))
 
 
+@pytest.mark.full
 def test_a_torch_tensor_with_gradients_is_taken():
-    torch = pytest.importorskip("torch")
+    import torch
+
     assert identity(np.float32)(torch.ones(2, requires_grad=True)).tolist() == [1, 1]
 
 

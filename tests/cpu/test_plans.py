@@ -65,6 +65,30 @@ def test_concats_and_channel_splits_copy_nothing(image):
     assert len(steps) == 5 and "copy" not in steps
 
 
+def test_squeeze_and_excitation_scales_in_one_pass(image):
+    b, x = image
+    x = conv(b, x, 32)
+    gate = b.pointwise("sigmoid", conv(b, conv(b, b.reduce("mean", x, [2, 3]), 8, 1, "relu"), 32))
+    steps = steps_of(b, pooled(b, conv(b, b.add(b.mul(x, gate), x), 16)))
+    assert steps == [
+        "conv+add",
+        "reduce_mean",
+        "conv+add+max",
+        "conv+add+sigmoid",
+        "mul+add",
+        "conv+add",
+        "reduce_mean",
+    ]
+
+
+def test_an_upsampled_map_is_read_inside_the_convolution_that_it_is_added_to():
+    b = ops.GraphBuilder()
+    x, twice = b.input("x", np.float32, (1, 3, 10, 12)), np.arange(12) // 2
+    coarse = conv(b, x, 32, stride=2)
+    upsampled = b.gather(b.gather(coarse, b.constant(twice[:10]), 2), b.constant(twice), 3)
+    assert steps_of(b, pooled(b, b.add(conv(b, x, 32), upsampled))) == ["conv+add", "conv+add+add", "reduce_mean"]
+
+
 def test_a_transformer_layer_copies_only_its_keys():
     b = ops.GraphBuilder()
     x = b.input("x", np.float32, (symbol("batch"), symbol("length"), 32))
