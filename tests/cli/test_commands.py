@@ -2,6 +2,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import onnx
+import onnx.parser
 import pytest
 
 import netfold as nf
@@ -56,6 +58,18 @@ def test_inspect_counts_ops_parameters_and_work(netfold):
     assert all(step["native"] for step in report["plan"]["steps"])
     text = netfold("inspect dense.onnx --target ref").out
     assert all(part in text for part in ("float32[n, 3]", "n=1", "24 FLOP", "arena", "in NumPy"))
+
+
+def test_inspect_counts_the_work_inside_a_loop(netfold):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    powers (float[3,3] x) => (float[3,3] y) <int64 count = {5}, bool yes = {1}> {
+        y = Loop(count, yes, x) <body = turn (int64 i, bool go, float[3,3] a) => (bool more, float[3,3] b) {
+            more = Identity(go)
+            b = MatMul(a, x)
+        }>
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "loop.onnx")
+    assert netfold("inspect loop.onnx --json").report["flops"] == 5 * 2 * 3 * 3 * 3
 
 
 def test_inspect_prints_the_graph_after_every_stage(netfold):

@@ -13,6 +13,7 @@ from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.errors import InputError, OptionError, UnsupportedError
 from netfold.ir import Dim, Graph, Output, Value, dims, format_shape
+from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
 from netfold.ops import Constant
 from netfold.runtime.cores import usable_cores
@@ -94,11 +95,14 @@ def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
     try:
         report["sizes"] = sizes = choose_sizes(graph)
         flops: Dim = sum(dims.substitute(node.flops, sizes) for node in graph.nodes)
-        report["flops"] = flops if isinstance(flops, int) else None
+        nested = any(isinstance(node.op, ControlFlow) for node in graph.nodes)  # only a run tells what those compute
+        report["flops"] = flops if isinstance(flops, int) and not nested else None
         plan = compilation.compile(graph).describe(complete_feeds(graph))
     except (InputError, UnsupportedError) as error:
         console.note(f"there is no plan to describe: {error}")
         return report
+    if nested:
+        report["flops"] = sum(step.flops for step in plan.steps) or None
     report["plan"] = {"target": compilation.target, **asdict(plan)}
     return report
 
