@@ -58,20 +58,29 @@ def special_values(dtype):
     return np.array(sorted(number for number in numbers if number >= limits.min), dtype)
 
 
-def run_both(b, outputs, feeds):
+def run_both(b, outputs, feeds, fast_math):
     graph = b.finish(outputs)
-    return nf.compile(graph, "cpu", threads=1).run(feeds), nf.compile(graph, "ref").run(feeds)
+    return nf.compile(graph, "cpu", threads=1, fast_math=fast_math).run(feeds), nf.compile(graph, "ref").run(feeds)
 
 
+def flushed(array):
+    """With zeros of the same sign in place of denormals, as `fast_math` writes them."""
+    if array.dtype.kind != "f":
+        return array
+    return np.where(np.abs(array) < np.finfo(array.dtype).tiny, np.copysign(0, array), array)
+
+
+@pytest.mark.parametrize("fast_math", [True, False])
 @pytest.mark.parametrize("dtype", quick_cut(DTYPES, 1))
-def test_every_function_on_every_pair_of_special_values(dtype, instruction_set):
+def test_every_function_on_every_pair_of_special_values(dtype, fast_math, instruction_set):
     b, values = ops.GraphBuilder(), special_values(dtype)
     x, y = b.input("x", dtype, (symbol("rows"), 1)), b.input("y", dtype, values.shape)
     kind = x.dtype.kind.replace("u", "i")
     operands = {1: [y], 2: [x, y], 3: [b.pointwise("equal", x, y), x, y]}
     outputs = {name: b.pointwise(name, *operands[row.arity]) for name, row in FUNCTIONS.items() if kind in row.kinds}
-    actual, expected = run_both(b, outputs, {"x": values[:, None], "y": values})
-    for name, wanted in expected.items():
+    actual, expected = run_both(b, outputs, {"x": values[:, None], "y": values}, fast_math)
+    for name, exact in expected.items():
+        wanted = flushed(exact) if fast_math else exact
         if wanted.dtype.kind != "f" or name in EXACT:
             np.testing.assert_array_equal(actual[name], wanted, name, strict=True)
             assert ((np.signbit(actual[name]) == np.signbit(wanted)) | np.isnan(wanted)).all(), name
@@ -80,13 +89,14 @@ def test_every_function_on_every_pair_of_special_values(dtype, instruction_set):
             np.testing.assert_allclose(actual[name], wanted, 16 * step, 2 * step, err_msg=name, strict=True)
 
 
+@pytest.mark.parametrize("fast_math", [True, False])
 @pytest.mark.parametrize("dtype", quick_cut(DTYPES, 1))
-def test_every_cast_of_special_values(dtype, instruction_set):
+def test_every_cast_of_special_values(dtype, fast_math, instruction_set):
     b, values = ops.GraphBuilder(), np.resize(special_values(dtype), 71)
     x = b.input("x", dtype, values.shape)
-    actual, expected = run_both(b, {other: b.cast(x, other) for other in DTYPES}, {"x": values})
+    actual, expected = run_both(b, {other: b.cast(x, other) for other in DTYPES}, {"x": values}, fast_math)
     for name, wanted in expected.items():
-        np.testing.assert_array_equal(actual[name], wanted, name, strict=True)
+        np.testing.assert_array_equal(actual[name], flushed(wanted) if fast_math else wanted, name, strict=True)
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])
