@@ -11,8 +11,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from netfold import ops
 from netfold.errors import GraphError, NetfoldError, OptionError
 from netfold.formats.nf import ELEMENT_TYPES, read_container
@@ -107,7 +105,7 @@ def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Gra
         if name not in inputs:
             raise OptionError(f"shapes names {name!r}, but the inputs are {', '.join(map(repr, inputs))}")
         value = inputs[name]
-        if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(_is_size, shape)):
+        if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(dims.is_size_or_name, shape)):
             raise OptionError(f"the shape of {name!r} must be a list of names and sizes from 0 up, not {shape!r}")
         if not value.type.ranked or len(shape) != value.rank:
             raise OptionError(f"shapes gives {name!r} the rank {len(shape)}, but the input is {value.type}")
@@ -121,10 +119,6 @@ def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Gra
                 mend = "a .nf file can only have its free sizes set, so convert the source again"
                 raise GraphError(f"the input {name!r} is {value.type}, and cannot be {format_shape(given)}: {mend}")
     return graph.map_sizes(lambda size: dims.substitute(size, sizes))
-
-
-def _is_size(size: object) -> bool:
-    return bool(size) if isinstance(size, str) else isinstance(size, int | np.integer) and int(size) >= 0
 
 
 def _with_outputs(graph: Graph, names: Sequence[str]) -> Graph:

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache, reduce
-from typing import Literal, TypeAlias
+from numbers import Integral
+from typing import Literal, TypeAlias, overload
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
@@ -157,6 +158,13 @@ def symbol(name: str, low: int = 0, high: int = LARGEST_SIZE) -> Expr:
     return _from_atom(Symbol(name, low, high))
 
 
+def is_size_or_name(item: object) -> bool:
+    """Whether a user may give this as one entry of a shape."""
+    if isinstance(item, Integral) and not isinstance(item, bool):
+        return 0 <= int(item) <= LARGEST_SIZE
+    return isinstance(item, str) and bool(item)
+
+
 def as_symbol(size: Dim) -> Symbol | None:
     """The symbol that `size` is, if it is nothing more."""
     return size.atom if isinstance(size, Expr) and isinstance(size.atom, Symbol) else None
@@ -195,6 +203,10 @@ def maximum(left: Dim, right: Dim) -> Dim:
     return right if provably_at_most(left, right) else _from_atom(Call("max", *sorted((left, right), key=str)))
 
 
+@overload
+def ceil_divide(size: int, divisor: int) -> int: ...
+@overload
+def ceil_divide(size: Dim, divisor: Dim) -> Dim: ...
 def ceil_divide(size: Dim, divisor: Dim) -> Dim:
     """`size / divisor` rounded up, for a positive divisor."""
     return (size + divisor - 1) // divisor

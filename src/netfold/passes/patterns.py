@@ -102,7 +102,7 @@ Relu, Clip, HardSigmoid = map(activation, ("relu", "clip", "hard_sigmoid"))
 Elementwise, Activation, Cast = map(Constructor, (ops.Elementwise, ops.Activation, ops.Cast))
 
 # Terms in any order, with any brackets. Matching is quickest with the rarest term first.
-Sum, Product = _chain(Add), _chain(Mul)
+Product = _chain(Mul)
 
 Reshape, Transpose, Broadcast, Assume = map(Constructor, (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume))
 Slice, Concat, Pad, Gather = map(Constructor, (ops.Slice, ops.Concat, ops.Pad, ops.Gather))

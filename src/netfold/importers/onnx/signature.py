@@ -6,7 +6,6 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import numpy as np
 import onnx
 
 from netfold.errors import GraphError, ModelError, OptionError, UnsupportedError
@@ -92,15 +91,9 @@ def _given_shape(name: str, shape: Sequence[int | str], declared: Mapping[str, S
     if name not in declared:
         names = ", ".join(map(repr, declared))
         raise OptionError(f"shapes names {name!r}, but the inputs are {names}{hint(name, declared)}")
-    if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(_is_size, shape)):
+    if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(dims.is_size_or_name, shape)):
         raise OptionError(f"the shape of {name!r} must be a list of names and sizes from 0 up, not {shape!r}")
     own = declared[name]
     if own is not None and len(own) != len(shape):
         raise OptionError(f"shapes gives {name!r} the rank {len(shape)}, but the input has the rank {len(own)}")
     return tuple(map(as_size, shape))
-
-
-def _is_size(size: object) -> bool:
-    if isinstance(size, int | np.integer) and not isinstance(size, bool):
-        return 0 <= int(size) <= dims.LARGEST_SIZE
-    return isinstance(size, str) and bool(size)

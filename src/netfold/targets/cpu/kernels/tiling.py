@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from netfold.codegen.machine import Machine
 from netfold.ir import Dim, DType
+from netfold.ir.dims import ceil_divide
 from netfold.lowering.views import estimate
 
 _MOST_TILE_ROWS = 8  # each row needs a pointer in a general register
@@ -28,13 +29,9 @@ class Tiling:
     streams: bool  # whether the result is too large for the cache, so that each tile should prefetch its part
 
 
-def _ceil(count: int, part: int) -> int:
-    return -(-count // part)
-
-
 def _even_part(count: int, most: int, multiple: int) -> int:
     """The size of equal parts of `count` that are about `most` at most, rounded up to a multiple."""
-    return _ceil(_ceil(count, _ceil(count, max(most, 1))), multiple) * multiple
+    return ceil_divide(ceil_divide(count, ceil_divide(count, max(most, 1))), multiple) * multiple
 
 
 def _register_tile(rows: Dim, vectors: int, machine: Machine) -> tuple[int, int]:
@@ -44,7 +41,7 @@ def _register_tile(rows: Dim, vectors: int, machine: Machine) -> tuple[int, int]
 
     def cycles(tile: tuple[int, int]) -> float:
         height, width = tile
-        tiles = _ceil(rows, height) if isinstance(rows, int) else 1 / height
+        tiles = ceil_divide(rows, height) if isinstance(rows, int) else 1 / height
         return tiles * (vectors // width * step_cycles(height, width) + step_cycles(height, vectors % width))
 
     spare = 1 if machine.fused_multiply_add else 2
@@ -61,7 +58,7 @@ def choose_tiling(
     rows: Dim, columns: Dim, depth: Dim, taps: int, batch: Dim, dtype: DType, machine: Machine, threads: int
 ) -> Tiling:
     lanes = machine.lanes(dtype)
-    height, vectors = _register_tile(rows, max(_ceil(estimate(columns), lanes), 1), machine)
+    height, vectors = _register_tile(rows, max(ceil_divide(estimate(columns), lanes), 1), machine)
     width, cached = vectors * lanes, machine.level2_bytes // 4 // dtype.itemsize
     block_depth = None
     if isinstance(depth, int) and depth * taps * width > cached and not (isinstance(rows, int) and rows <= height):
@@ -71,7 +68,7 @@ def choose_tiling(
     most = 8 * height if resident else _MOST_BLOCK_ROWS
     streams = estimate(batch * rows * columns) > cached
     if isinstance(rows, int):
-        other_tasks = estimate(batch) * _ceil(estimate(columns), width)
-        most = min(most, _ceil(rows, _ceil(4 * threads, other_tasks))) if threads > 1 else most
+        other_tasks = estimate(batch) * ceil_divide(estimate(columns), width)
+        most = min(most, ceil_divide(rows, ceil_divide(4 * threads, other_tasks))) if threads > 1 else most
         return Tiling(height, width, _even_part(rows, most, height), block_depth, streams)
     return Tiling(height, width, most // height * height, block_depth, streams)
