@@ -13,10 +13,11 @@ import typer
 import netfold as nf
 from netfold.cli import console
 from netfold.cli.bench import latency
-from netfold.cli.inspect import count_ops, count_parameters
+from netfold.cli.inspect import count_parameters
 from netfold.cli.labels import probabilities
 from netfold.cli.options import CompileOptions, Json
 from netfold.cli.verify import report_fields
+from netfold.exporters.preparation import count_ops
 from netfold.ir import Array
 from netfold.verification.oracles import choose_oracle, verify_program
 from netfold.verification.timing import time_in_turns
@@ -39,7 +40,9 @@ def demo(compilation: CompileOptions, as_json: Json = False) -> None:
 
     graph = nf.load(model)
     parameters, _ = count_parameters(graph)
-    say(f"1. Imported a digit classifier from ONNX: {count_ops(graph).total()} ops and {parameters:,} parameters.")
+    say(
+        f"1. Imported a digit classifier from ONNX: {sum(count_ops(graph).values())} ops and {parameters:,} parameters."
+    )
     say("   It was trained on the UCI handwritten digits of E. Alpaydin and C. Kaynak (CC BY 4.0).")
 
     start = time.perf_counter()

@@ -12,6 +12,7 @@ import typer
 from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.errors import InputError, OptionError, UnsupportedError
+from netfold.exporters.preparation import count_ops
 from netfold.ir import Dim, Graph, Output, Value, dims, format_shape
 from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
@@ -51,10 +52,6 @@ def count_parameters(graph: Graph) -> tuple[int, int]:
     return sum(array.size for array in arrays), sum(array.nbytes for array in arrays)
 
 
-def count_ops(graph: Graph) -> Counter[str]:
-    return Counter(node.op.label for node in graph.nodes if not isinstance(node.op, Constant))
-
-
 def _stages() -> list[str]:
     from netfold.passes import STAGES
 
@@ -83,8 +80,8 @@ def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
     report: dict[str, Any] = {
         "inputs": _interface(graph.inputs),
         "outputs": _interface(graph.outputs),
-        "ops": dict(count_ops(graph).most_common()),
-        "optimised_ops": dict(count_ops(_after(stages[-2], graph, compilation)).most_common()),
+        "ops": count_ops(graph),
+        "optimised_ops": count_ops(_after(stages[-2], graph, compilation)),
         "parameters": elements,
         "parameter_bytes": size,
         "sizes": None,
