@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 from netfold import targets
 from netfold.compilation import compile_source
 from netfold.errors import OptionError
 from netfold.exporters import ExportOptions, format_of
-from netfold.importers.sources import Source, checked_source, import_source
+from netfold.importers.signature import Shapes
+from netfold.importers.sources import CheckedSource, Source, checked_source, import_source
 from netfold.ir import Graph
 from netfold.runtime import progress
 from netfold.runtime.cores import usable_cores
@@ -22,16 +24,22 @@ from netfold.runtime.program import Program
 from netfold.verification.comparison import TOLERANCE
 from netfold.verification.report import ExportReport, Report
 
-Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
-
-def load(source: Source, *, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
-    """Imports a model from a path, bytes, an `onnx.ModelProto` or `hf://owner/repo/file`.
+def load(
+    source: Source,
+    *,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+) -> Graph:
+    """Imports a model from a path, bytes, `hf://owner/repo/file`, an `onnx.ModelProto`, or PyTorch's objects.
 
     `shapes` overrides the shapes of the inputs that it names; each size is an int or a symbol's name.
     `outputs` names the tensors to compute in place of the model's own outputs.
+    A `torch.nn.Module` is traced on `example_inputs`, with `dynamic_shapes` as `torch.export.export` takes them.
     """
-    return import_source(checked_source(source), _mapping(shapes), _names(outputs))
+    return import_source(checked_source(source, example_inputs, dynamic_shapes), _mapping(shapes), _names(outputs))
 
 
 def compile(
@@ -42,19 +50,16 @@ def compile(
     fast_math: bool = True,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Program:
     """Compiles a graph, or any source that `load` takes.
 
     `threads` defaults to the physical cores that this process may use. `fast_math=False` turns off the algorithms
     that trade accuracy for speed. A program from a path or from bytes is kept in the cache on disk.
     """
-    targets.require_known(target)
-    options = Options(_thread_count(threads), fast_math)
-    if isinstance(source, Graph):
-        return targets.compile_graph(_graph(source, shapes, outputs), target, options)
-    checked = checked_source(source)
-    with progress.shown_if_slow():
-        return compile_source(checked, _mapping(shapes), _names(outputs), target, options)
+    options = _options(target, threads, fast_math)
+    return _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes).compile(target, options)
 
 
 def verify(
@@ -68,6 +73,8 @@ def verify(
     fast_math: bool = True,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Report:
     """Compiles a model and compares its outputs with those of the source's own runtime.
 
@@ -76,9 +83,10 @@ def verify(
     """
     from netfold.verification.oracles import choose_oracle, verify_program
 
-    program = compile(source, target, threads=threads, fast_math=fast_math, shapes=shapes, outputs=outputs)
-    original = None if isinstance(source, Graph) else checked_source(source)
-    oracle = choose_oracle(program.graph, original, edited=bool(shapes or outputs))
+    options = _options(target, threads, fast_math)
+    model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
+    program = model.compile(target, options)
+    oracle = choose_oracle(program.graph, model.original, model.edited)
     return verify_program(program, oracle, feeds, seed, tolerance)
 
 
@@ -96,8 +104,10 @@ def export(
     tolerance: float | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> ExportReport:
-    """Optimises a model and writes it in the format that the suffix of `path` names: .onnx or .nf.
+    """Optimises a model and writes it in the format that the suffix of `path` names: .onnx, .param or .nf.
 
     With `check`, the file is first run against the source, on `feeds` or on inputs drawn from `seed`. If they differ,
     CompileError is raised, and whatever was at `path` stays.
@@ -108,21 +118,52 @@ def export(
         raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
     target, options = Path(path).expanduser(), ExportOptions(opset, bool(fp16), bool(channels_last), external_data)
     format_of(target, options)
-    original = None if isinstance(source, Graph) else checked_source(source)
-    graph = _graph(source if original is None else original, shapes, outputs)
+    model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
 
     from netfold.verification.conversion import Check, convert
 
-    trial = Check(feeds, seed, tolerance, edited=bool(shapes or outputs)) if check else None
-    return convert(graph, original, target, options, trial)
+    trial = Check(feeds, seed, tolerance, model.edited) if check else None
+    return convert(model.load(), model.original, target, options, trial)
 
 
-def _graph(source: Graph | Source, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
-    if not isinstance(source, Graph):
-        return load(source, shapes=shapes, outputs=outputs)
-    if shapes is not None or outputs is not None:
-        raise OptionError("shapes and outputs apply when a model is loaded: give them to load, or pass the file here")
-    return source
+@dataclass(frozen=True)
+class _Model:
+    """A graph, or a source with the keywords of `load`."""
+
+    source: Graph | CheckedSource
+    shapes: Shapes | None = None
+    outputs: Sequence[str] | None = None
+
+    @staticmethod
+    def of(source: Graph | Source, shapes: Shapes | None, outputs: Sequence[str] | None, *tracing: Any) -> _Model:
+        if not isinstance(source, Graph):
+            return _Model(checked_source(source, *tracing), _mapping(shapes), _names(outputs))
+        if any(keyword is not None for keyword in (shapes, outputs, *tracing)):
+            keywords = "shapes, outputs, example_inputs and dynamic_shapes"
+            raise OptionError(f"{keywords} apply when a model is loaded: give them to load, or pass the source here")
+        return _Model(source)
+
+    @property
+    def original(self) -> CheckedSource | None:
+        return None if isinstance(self.source, Graph) else self.source
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.shapes or self.outputs)
+
+    def load(self) -> Graph:
+        return self.source if isinstance(self.source, Graph) else import_source(self.source, self.shapes, self.outputs)
+
+    def compile(self, target: str, options: Options) -> Program:
+        if isinstance(self.source, Graph):
+            return targets.compile_graph(self.source, target, options)
+        with progress.shown_if_slow():
+            return compile_source(self.source, self.shapes, self.outputs, target, options)
+
+
+def _options(target: str, threads: int | None, fast_math: bool) -> Options:
+    targets.require_known(target)
+    return Options(_thread_count(threads), fast_math)
 
 
 def _mapping(shapes: Shapes | None) -> Shapes | None:

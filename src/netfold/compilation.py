@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from netfold import targets
 from netfold.errors import ModelError
+from netfold.importers.signature import Shapes, TypedShape
 from netfold.importers.sources import CheckedSource, data_files, has_foreign_converters, import_source
 from netfold.ir import Graph
 from netfold.runtime import progress
@@ -18,8 +19,6 @@ from netfold.runtime.cache.digests import Content, content_of
 from netfold.runtime.cache.store import Cache, Draft, open_cache
 from netfold.runtime.executable import Options
 from netfold.runtime.program import Interface, Program, Variant
-
-Shapes = Mapping[str, Sequence[int | str]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def compile_source(
 def _copied(shapes: Shapes | None, outputs: Sequence[str] | None) -> tuple[Shapes | None, Sequence[str] | None] | None:
     """The options of `load` in plain values, which can be a key and be kept. None leaves others to the importer."""
     lists = [*(shapes or {}).values(), () if outputs is None else outputs]
-    if not all(isinstance(items, list | tuple) for items in lists):
+    if not all(isinstance(items, list | tuple) and not isinstance(items, TypedShape) for items in lists):
         return None
     if not all(isinstance(item, str | Integral) for items in (*lists, shapes or ()) for item in items):
         return None

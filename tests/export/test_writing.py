@@ -112,8 +112,8 @@ def test_a_file_that_was_not_compared_says_so(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "options", "problem"),
     [
-        ("a.tflite", {}, r"\.onnx or \.nf"),
-        ("a", {}, r"\.onnx or \.nf"),
+        ("a.engine", {}, r"\.onnx, .*\.nf"),
+        ("a", {}, r"\.onnx, .*\.nf"),
         ("a.nf", {"opset": 17}, "no option opset"),
         ("a.onnx", {"channels_last": True}, "no option channels_last"),
         ("missing/a.onnx", {}, "cannot be written"),

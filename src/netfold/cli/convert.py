@@ -19,7 +19,7 @@ from netfold.cli.verify import report_fields
 def convert(
     source: ModelOptions,
     inputs: InputOptions,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .onnx or .nf file to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .onnx, .param or .nf file.")],
     pictures: PictureOptions,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The ONNX opset. By default, the source's.")] = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Store large weights as float16.")] = False,
@@ -32,7 +32,7 @@ def convert(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Simplify a model and write it as ONNX or .nf.
+    """Simplify a model and write it as ONNX, ncnn or .nf.
 
     The file is put in place only after it has matched the source, on the input files or on random values.
     """

@@ -11,18 +11,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 import typer
 
 import netfold as nf
 from netfold import targets
 from netfold.errors import OptionError
+from netfold.importers.signature import TypedShape
+from netfold.importers.sources import checked_source, input_names
 
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+_BRACKETED = r"\s*(\[[^][]*\])(\w*)"
+_ELEMENT_TYPES = {
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "u8": "uint8",
+    "bool": "bool",
+}
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .nf file, or hf://owner/repo/file.")]
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX, PyTorch or .nf file, or hf://owner/repo/file.")
+    ]
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=SHAPE", help="An input's shape, as in x=1,3,224,224. May be repeated."),
@@ -34,22 +47,27 @@ class ModelOptions:
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int | str, ...]] | None:
-        """The name may be left out where the model has one input."""
-        shapes = {}
+        """Names may be left out where every input gets a shape, in order."""
+        shapes, unnamed = {}, []
         for text in self.shape or ():
             name, _, sizes = text.rpartition("=")
-            shape = parse_shape(sizes, "--shape")
-            shapes[name.strip() or self._only_input()] = shape
+            parsed = parse_shapes(sizes)
+            if not name.strip():
+                unnamed += parsed
+            elif len(parsed) == 1:
+                shapes[name.strip()] = parsed[0]
+            else:
+                raise OptionError(f"--shape gives {name!r} {len(parsed)} shapes; repeat --shape for each input")
+        if unnamed:
+            names = input_names(checked_source(self.model), self.tensor or None)
+            if len(names) != len(unnamed):
+                ways = "an input's name, as in NAME=1,128, or a shape for each input, as in [1,3,8,8],[1,8]i64"
+                raise OptionError(f"--shape needs {ways}; the model has {names}")
+            shapes = dict(zip(names, unnamed)) | shapes
         return shapes or None
 
     def load(self) -> nf.Graph:
         return nf.load(self.model, shapes=self.shapes, outputs=self.tensor or None)
-
-    def _only_input(self) -> str:
-        names = [value.name for value in nf.load(self.model, outputs=self.tensor or None).inputs]
-        if len(names) != 1:
-            raise OptionError(f"--shape needs an input's name, as in NAME=1,128; the model has {names}")
-        return names[0]
 
 
 @dataclass(frozen=True)
@@ -77,6 +95,19 @@ def parse_shape(text: str, option: str) -> tuple[int | str, ...]:
     if not all(word.isdecimal() or word.isidentifier() for word in words):
         raise OptionError(f"{option} cannot read {text!r}: write sizes as in 1,3,224,224, with a name for a free size")
     return tuple(int(word) if word.isdecimal() else word for word in words)
+
+
+def parse_shapes(text: str) -> list[tuple[int | str, ...]]:
+    """One shape, or pnnx's list of them, each perhaps with its element type: `[1,3,224,224],[1,8]i64`."""
+    if not re.fullmatch(rf"({_BRACKETED},?)+", text.strip()):
+        return [parse_shape(text, "--shape")]
+    shapes: list[tuple[int | str, ...]] = []
+    for sizes, suffix in re.findall(_BRACKETED, text):
+        if suffix and suffix not in _ELEMENT_TYPES:
+            raise OptionError(f"--shape knows no element type {suffix!r}, only {', '.join(_ELEMENT_TYPES)}")
+        shape = parse_shape(sizes, "--shape")
+        shapes.append(TypedShape(shape, np.dtype(_ELEMENT_TYPES[suffix])) if suffix else shape)
+    return shapes
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

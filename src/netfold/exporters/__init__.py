@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from netfold.errors import OptionError
+from netfold.ir import DType
 
 
 @dataclass(frozen=True)
@@ -20,24 +21,40 @@ class ExportOptions:
 
 
 @dataclass(frozen=True)
+class Port:
+    """An input or output: the source's name, and how the file holds it. `layout` is in the format's own terms."""
+
+    name: str
+    stored_name: str
+    dtype: DType
+    is_input: bool
+    layout: str = ""
+
+
+@dataclass(frozen=True)
 class Written:
-    """`format` is in words. `data_files` lie beside the file, and `notes` tell its user what has changed."""
+    """`format` is in words. `data_files` lie beside the file, and `notes` tell its user what has changed.
+
+    A format whose interface may differ from the source's has `ports`, and `usage`: lines of Python that call the file.
+    """
 
     format: str
     ops: Mapping[str, int] = field(default_factory=dict)
     data_files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    ports: tuple[Port, ...] = ()
+    usage: tuple[str, ...] = ()
 
 
 # The options that each format has.
-FORMATS = {".onnx": ("opset", "fp16", "external_data"), ".nf": ("fp16",)}
+FORMATS = {".onnx": ("opset", "fp16", "external_data"), ".param": ("fp16",), ".nf": ("fp16",)}
 
 
 def format_of(path: Path, options: ExportOptions) -> str:
     """The suffix of `path`, once it is known to name a format that has these options."""
     suffix = path.suffix.lower()
     if suffix not in FORMATS:
-        raise OptionError(f"the suffix of {path} must name a format that netfold writes: {' or '.join(FORMATS)}")
+        raise OptionError(f"the suffix of {path} must name a format that netfold writes: {', '.join(FORMATS)}")
     for option in fields(options):
         if getattr(options, option.name) is not option.default and option.name not in FORMATS[suffix]:
             raise OptionError(f"{suffix} files have no option {option.name}, only {', '.join(FORMATS[suffix])}")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 import re
-from importlib import metadata
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+from urllib.parse import unquote
 
 from netfold.errors import ModelError, UnsupportedError
+from netfold.extras import install_command
 from netfold.formats.nf import MAGIC
 
 _SCHEME = r"hf:/{1,2}"
@@ -46,7 +45,7 @@ def _download(address: str, repo: str, file: str, revision: str | None) -> Path:
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
-        raise UnsupportedError(f"{address} needs the extra `hub`; install it with {_install_command('hub')}") from None
+        raise UnsupportedError(f"{address} needs the extra `hub`; install it with {install_command('hub')}") from None
     problems = (
         (errors.GatedRepoError, f"{repo} is gated; accept its terms on the hub, and set HF_TOKEN"),
         (errors.RepositoryNotFoundError, f"there is no repository {repo}; if it is private, set HF_TOKEN"),
@@ -59,12 +58,3 @@ def _download(address: str, repo: str, file: str, revision: str | None) -> Path:
     except Exception as error:  # its errors and those of its HTTP client share no base
         problem = next((text for kind, text in problems if isinstance(error, kind)), f"it cannot be fetched: {error}")
         raise ModelError(f"{address}: {problem}") from error
-
-
-def _install_command(extra: str) -> str:
-    """netfold is installed from a folder, which pip has recorded."""
-    try:
-        url = urlparse(json.loads(metadata.distribution("netfold").read_text("direct_url.json") or "{}").get("url", ""))
-    except metadata.PackageNotFoundError:
-        url = urlparse("")
-    return f'`pip install "{unquote(url.path) if url.scheme == "file" else "path/to/netfold"}[{extra}]"`'

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from netfold import ops
 from netfold.errors import GraphError, NetfoldError, OptionError
 from netfold.formats.nf import ELEMENT_TYPES, read_container
+from netfold.importers.signature import given_shape
 from netfold.ir import Array, Dim, Graph, Guard, Op, dims, format_shape, require
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow
@@ -102,14 +103,10 @@ def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Gra
     inputs = {value.name: value for value in graph.inputs}
     sizes: dict[str, Dim] = {}
     for name, shape in shapes.items():
-        if name not in inputs:
-            raise OptionError(f"shapes names {name!r}, but the inputs are {', '.join(map(repr, inputs))}")
+        given = given_shape(name, shape, {own: value.shape for own, value in inputs.items()})
         value = inputs[name]
-        if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(dims.is_size_or_name, shape)):
-            raise OptionError(f"the shape of {name!r} must be a list of names and sizes from 0 up, not {shape!r}")
-        if not value.type.ranked or len(shape) != value.rank:
+        if not value.type.ranked:
             raise OptionError(f"shapes gives {name!r} the rank {len(shape)}, but the input is {value.type}")
-        given = [dims.symbol(size) if isinstance(size, str) else int(size) for size in shape]
         for own, new in zip(value.shape, given):
             symbol = dims.as_symbol(own)
             if symbol and (renamed := dims.as_symbol(new)):

@@ -5,25 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from netfold import targets
 from netfold.errors import CompileError, InputError, NetfoldError, UnsupportedError
 from netfold.exporters import ExportOptions, Written, format_of, nf
 from netfold.exporters.preparation import all_nodes, count_ops, prepare
 from netfold.exporters.staging import own_data_files, staged, unused_data_name
-from netfold.importers.sources import CheckedSource, import_source, is_nf
+from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph, Value, dtypes
 from netfold.ir.verifier import nested_graphs
 from netfold.ops import Random
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
+from netfold.verification.child import run_in_child
 from netfold.verification.comparison import TOLERANCE, compare_outputs
 from netfold.verification.oracles import Oracle, choose_oracle, describe_inputs, flat_outputs
 from netfold.verification.peers import open_onnxruntime
 from netfold.verification.report import ExportReport, Report
+from netfold.verification.runners import RUNNERS
 from netfold.verification.samples import complete_feeds
 
 _HALF_TOLERANCE = 2e-2
+_DEVICE_TOLERANCE = 1e-3  # runtimes for small devices use wide Winograd tiles and rough exponentials
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,10 @@ def convert(
     if isinstance(source, Path | bytes):
         size = source.stat().st_size if isinstance(source, Path) else len(source)
     summary = None
-    if source is not None and not is_nf(source):
+    if source is not None and kind_of(source) == "onnx":
         from netfold.formats.onnx import summarise
 
-        summary = summarise(source)
+        summary = summarise(cast(Any, source))
         ops = dict(summary.ops) if suffix == ".onnx" else ops
         if isinstance(source, Path):
             source_files = [source.parent / name for name in summary.data_files if (source.parent / name).exists()]
@@ -60,9 +64,13 @@ def convert(
             from netfold.exporters import onnx
 
             written = onnx.write(graph, draft, unused_data_name(path), options, summary)
+        elif suffix == ".param":
+            from netfold.exporters import ncnn
+
+            written = ncnn.write(graph, draft, options)
         else:
             written = nf.write(prepare(graph, options.fp16), draft)
-        outcome = _check(graph, source, draft, options, check) if check else "the check was turned off"
+        outcome = _check(graph, source, draft, written, options, check) if check else "the check was turned off"
         if isinstance(outcome, Report) and not outcome.ok:
             raise CompileError(f"{path} was not written, since the new file failed its check.\n{outcome}")
     for file in superseded:
@@ -93,28 +101,39 @@ def _report(
         check=outcome if isinstance(outcome, Report) else None,
         notes=written.notes
         if isinstance(outcome, Report)
-        else (*written.notes, f"it was not compared with the source: {outcome}"),
+        else (*written.notes, f"the file is unchecked, and was not compared with the source: {outcome}"),
+        usage=written.usage,
     )
 
 
 def _check(
-    graph: Graph, source: CheckedSource | None, draft: Path, options: ExportOptions, check: Check
+    graph: Graph, source: CheckedSource | None, draft: Path, written: Written, options: ExportOptions, check: Check
 ) -> Report | str:
     """The comparison, or why the source gives no answer to compare with."""
+    runner = RUNNERS.get(draft.suffix.lower())
+    if runner and runner.absence:
+        return runner.absence
     try:
         arrays = complete_feeds(graph, check.feeds, check.seed)
         oracle, expected = _expected(graph, source, arrays, check.edited)
     except InputError as error:
         if check.feeds:
             raise
-        import_source(draft)
-        return f"it loads, but the model refuses random inputs ({error}); give it real ones"
+        if not runner:
+            import_source(draft)
+        return f"the model refuses random inputs ({error}); give it real ones"
     try:
-        subject, actual, notes = _actual(draft, arrays, must_run=not oracle.notes and options.opset is None)
+        notes: tuple[str, ...] = ()
+        if runner:
+            subject, actual = f"{draft.name} in {runner.name}", run_in_child(runner, draft, written.ports, arrays)
+        else:
+            from_onnx = source is not None and kind_of(source) == "onnx" and not oracle.notes
+            subject, actual, notes = _actual(draft, arrays, must_run=from_onnx and options.opset is None)
     except NetfoldError as error:
         raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
     halves = options.fp16 or any(dtypes.is_half(value.dtype) for node in all_nodes(graph) for value in node.outputs)
-    tolerance = check.tolerance if check.tolerance is not None else _HALF_TOLERANCE if halves else TOLERANCE
+    usual = _HALF_TOLERANCE if halves else _DEVICE_TOLERANCE if runner else TOLERANCE
+    tolerance = usual if check.tolerance is None else check.tolerance
     drawn = _drawn_outputs(graph)
     if len(drawn) == len(graph.outputs):
         return f"{subject} runs, but every output depends on random numbers"
@@ -153,7 +172,7 @@ def _actual(draft: Path, arrays: Mapping[str, Array], must_run: bool) -> tuple[s
     With `must_run`, ONNX Runtime has run the source, and nothing that was asked for excuses it from running the file.
     """
     notes: tuple[str, ...] = ()
-    if not is_nf(draft):
+    if kind_of(draft) == "onnx":
         try:
             peer = open_onnxruntime(draft, optimise=False)
             return f"{draft.name} in {peer.name}", peer.run(arrays), ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from netfold import targets
 from netfold.errors import OptionError, UnsupportedError
-from netfold.importers.sources import CheckedSource, is_nf
+from netfold.importers.sources import CheckedSource, kind_of
 from netfold.ir import Array, Graph, TensorType
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
@@ -27,25 +27,33 @@ class Oracle:
 
 
 def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = False) -> Oracle:
-    """ONNX Runtime on the source where it can load it, and otherwise the unoptimised graph on `ref`.
+    """The source in its own runtime where that can load it, and otherwise the unoptimised graph on `ref`.
 
     `edited` says that the graph was loaded with other shapes or outputs than the source declares.
     """
-    if source is None:
-        reason = "a graph was given without its source"
-    elif is_nf(source):
-        reason = "no other runtime reads a .nf file"
-    elif not has_onnxruntime():
-        reason = "ONNX Runtime is not installed (pip install onnxruntime)"
-    else:
-        shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
-        outputs = [output.name for output in graph.outputs] if edited else None
-        try:
-            return Oracle(open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs))
-        except UnsupportedError as error:
-            reason = str(error)
+    try:
+        return Oracle(_own_runtime(graph, source, edited))
+    except UnsupportedError as error:
+        reason = str(error)
     peer = Peer("the unoptimised graph on ref", targets.compile_graph(graph, "ref", Options()).run)
     return Oracle(peer, (f"the import itself was not checked: {reason}",))
+
+
+def _own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Peer:
+    if source is None:
+        raise UnsupportedError("a graph was given without its source")
+    kind = kind_of(source)
+    if kind == "nf":
+        raise UnsupportedError("no other runtime reads a .nf file")
+    if kind == "pytorch":
+        from netfold.verification.pytorch import open_pytorch
+
+        return open_pytorch(source, graph)
+    if not has_onnxruntime():
+        raise UnsupportedError("ONNX Runtime is not installed (pip install onnxruntime)")
+    shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
+    outputs = [output.name for output in graph.outputs] if edited else None
+    return open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs)
 
 
 def verify_program(

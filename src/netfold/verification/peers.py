@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from netfold.errors import UnsupportedError
-from netfold.importers.sources import CheckedSource
+from netfold.extras import is_installed
+from netfold.importers.sources import CheckedSource, kind_of
 from netfold.ir import Array, Dim
 
 
@@ -23,7 +23,7 @@ class Peer:
 
 
 def has_onnxruntime() -> bool:
-    return importlib.util.find_spec("onnxruntime") is not None
+    return is_installed("onnxruntime")
 
 
 def open_onnxruntime(
@@ -40,6 +40,8 @@ def open_onnxruntime(
     """
     if not has_onnxruntime():
         raise UnsupportedError("ONNX Runtime is not installed; install it with `pip install onnxruntime`")
+    if kind_of(source) != "onnx":
+        raise UnsupportedError("ONNX Runtime reads only ONNX; convert the model to .onnx first")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -73,7 +75,7 @@ def _edited(source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, o
     """The model with another interface, and without the inner shapes that the old one implied."""
     import onnx
 
-    data = source.read_bytes() if isinstance(source, Path) else source
+    data: Any = source.read_bytes() if isinstance(source, Path) else source
     model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())
     graph = model.graph
     for value in graph.input:

@@ -51,6 +51,7 @@ class ExportReport:
     bytes_after: int
     check: Report | None
     notes: tuple[str, ...] = ()
+    usage: tuple[str, ...] = ()  # lines of Python that call the file
 
     @property
     def ok(self) -> bool:
@@ -70,5 +71,6 @@ class ExportReport:
                 f"  bytes: {earlier}{self.bytes_after:,}",
                 *(f"  note: {note}" for note in self.notes),
                 *([] if self.check is None else [str(self.check)]),
+                *(["To call it:", *(f"  {line}" for line in self.usage)] if self.usage else []),
             ]
         )

@@ -8,11 +8,12 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from netfold.errors import GraphError, ModelError, NetfoldError, OptionError, UnsupportedError
+from netfold.errors import GraphError, ModelError, NetfoldError, UnsupportedError
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.source import OnnxSource
 from netfold.importers.onnx.tensors import TensorReader
+from netfold.importers.signature import as_size, chosen_outputs, require_freed
 from netfold.ir import Graph, format_shape
 from netfold.ir.collector import collector_paused
 
@@ -31,7 +32,7 @@ def load(
         kind = UnsupportedError if isinstance(error, UnknownStructureError) else type(error)
         message = f"{path or 'the ONNX model'}: {error}"
         if shapes and isinstance(error, GraphError):
-            given = ", ".join(f"{name}={format_shape(map(signature.as_size, shapes[name]))}" for name in shapes)
+            given = ", ".join(f"{name}={format_shape(map(as_size, shapes[name]))}" for name in shapes)
             message += f". The model cannot follow the shapes {given}"
         raise kind(message) from error.__cause__
 
@@ -58,7 +59,8 @@ def _import(
     outputs: Sequence[str] | None,
 ) -> Graph:
     graph = model.graph
-    names = [output.name for output in graph.output] if outputs is None else _chosen_outputs(graph, outputs)
+    own = [output.name for output in graph.output]
+    names = own if outputs is None else chosen_outputs(outputs, topology.defined_names(graph))
     if not names:
         raise ModelError("it has no outputs")
     opsets = functions.model_opsets(model)
@@ -68,15 +70,5 @@ def _import(
     required = [info for info in graph.input if info.name not in stored]
     inputs = signature.input_types(required, shapes)
     imported = OnnxSource.of(*skeleton.split(model, needed, names, tensors), inputs).reimport({}, ())
-    signature.require_freed(required, shapes, imported.guards)
+    require_freed(signature.declared_shapes(required), shapes, imported.guards)
     return imported
-
-
-def _chosen_outputs(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[str]:
-    if isinstance(outputs, str) or not outputs:
-        raise OptionError(f"outputs must be a list of one or more names, not {outputs!r}")
-    known = topology.defined_names(graph)
-    for name in outputs:
-        if name not in known:
-            raise OptionError(f"outputs names {name!r}, but the model has no such value{signature.hint(name, known)}")
-    return list(outputs)

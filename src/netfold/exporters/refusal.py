@@ -1,0 +1,19 @@
+"""The error for a graph that a format cannot express."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from netfold.errors import UnsupportedError
+from netfold.ir import Node
+
+
+def refuse(format_name: str, problems: Iterable[tuple[Node, str]]) -> None:
+    """Names every source layer, grouped by op and reason. Does nothing where there is no problem."""
+    layers: dict[tuple[str, str], dict[str, None]] = {}
+    for node, reason in problems:
+        layers.setdefault((node.op.label, reason), {})[node.origin] = None
+    if layers:
+        lines = (f"  {label} at {', '.join(map(repr, names))}: {reason}" for (label, reason), names in layers.items())
+        heading = f"{format_name} cannot express these layers, so nothing was written:"
+        raise UnsupportedError("\n".join((heading, *lines)))

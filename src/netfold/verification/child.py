@@ -1,0 +1,62 @@
+"""Runs a written file in its real runtime, in a child process, since a runtime may crash on a wrong file."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from netfold.errors import CompileError
+from netfold.exporters import Port
+from netfold.ir import Array
+from netfold.verification import runners
+
+_LINES_QUOTED = 4
+
+
+def run_in_child(
+    runner: runners.Runner, path: Path, ports: Sequence[Port], feeds: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The two processes exchange pickles, in a folder that only this user can open."""
+    with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+        request, reply = Path(folder, "request"), Path(folder, "reply")
+        request.write_bytes(pickle.dumps((runner.module, path.absolute(), tuple(ports), dict(feeds))))
+        search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, request, reply],
+            env={**os.environ, "PYTHONPATH": search_path},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        outcome: dict[str, Array] | str = pickle.loads(reply.read_bytes()) if child.returncode == 0 else _ending(child)
+    if isinstance(outcome, str):
+        last_words = child.stderr.strip().splitlines()[-_LINES_QUOTED:]
+        raise CompileError(" / ".join((f"{runner.name} {outcome}", *last_words)))
+    return outcome
+
+
+def _ending(child: subprocess.CompletedProcess[str]) -> str:
+    status = child.returncode
+    return f"crashed ({signal.strsignal(-status)})" if status < 0 else f"ended with the status {status}"
+
+
+def _serve(request: Path, reply: Path) -> None:
+    module, path, ports, feeds = pickle.loads(request.read_bytes())
+    outcome: dict[str, Array] | str
+    try:
+        outcome = importlib.import_module(f"{runners.__name__}.{module}").load(path, ports)(feeds)
+    except Exception as error:
+        outcome = f"failed: {error}"
+    reply.write_bytes(pickle.dumps(outcome))
+
+
+if __name__ == "__main__":
+    _serve(*map(Path, sys.argv[1:]))
