@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netfold.ir import Dim, Guard, TensorType, Value, dtypes, require
-from netfold.ops.builder import GraphBuilder
+from netfold.ir import Dim, DType, Guard, TensorType, Value, dtypes, require
+from netfold.ops.builder import GraphBuilder, simplest
 from netfold.ops.composite import Composite
 from netfold.ops.constants import unbroadcast
 from netfold.ops.norms import Softmax
@@ -78,6 +78,28 @@ def _silenced(b: GraphBuilder, rows: Value, bias: Value | None = None) -> Value:
     if bias is None:
         return rows
     return b.select(b.pointwise("equal", b.reduce("max", unbroadcast(bias), [3]), -math.inf), 0, rows)
+
+
+def aligned(b: GraphBuilder, query: Value, key: Value, value: Value) -> tuple[Value, Value, Value]:
+    """The three with the same name for each size that they share."""
+    batch = simplest(x.shape[0] for x in (query, key, value))
+    groups, keys = (simplest([key.shape[axis], value.shape[axis]]) for axis in (1, 2))
+    width = simplest([query.shape[3], key.shape[3]])
+    return (
+        b.assume(query, (batch, *query.shape[1:3], width)),
+        b.assume(key, (batch, groups, keys, width)),
+        b.assume(value, (batch, groups, keys, value.shape[3])),
+    )
+
+
+def distances(b: GraphBuilder, queries: Dim, keys: Dim, offset: Value | Dim) -> Value:
+    """How far each key lies after each query, where the first query has the position `offset`."""
+    return b.sub(b.iota(keys), b.add(b.unsqueeze(b.iota(queries), [1]), offset))
+
+
+def mask_bias(b: GraphBuilder, mask: Value, dtype: DType) -> Value:
+    """A bool mask is true where a key is seen, and any other is a bias already."""
+    return b.select(mask, b.scalar(0, dtype), -math.inf) if mask.dtype == dtypes.BOOL else b.cast(mask, dtype)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias, get_args
 
-from netfold.ir import Dim, TensorType, Value, dims, dtypes, require
+from netfold.ir import Dim, Shape, TensorType, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
+from netfold.ops.lookups import counting
+from netfold.ops.operands import precise
 from netfold.ops.resize import ResizeMode, filter_weight
 
 Outside: TypeAlias = Literal["zeros", "border", "reflection"]
@@ -121,3 +123,15 @@ class GridSample(Composite):
         margin, period = (0, dims.maximum(2 * size - 2, 1)) if self.align_corners else (0.5, 2 * size)
         phase = b.pointwise("mod", b.pointwise("abs", b.add(position, margin)), period)
         return clamped(b, b.sub(b.min(phase, b.sub(period, phase)), margin), size)
+
+
+def affine_grid(b: GraphBuilder, theta: Value, sizes: Shape, corners: bool) -> Value:
+    """The grid for a result of `sizes`, moved by a matrix [axes, axes + 1] for each picture."""
+    batch, _, *spatial = sizes
+    count = len(spatial)
+    matrix = b.reshape(b.assume(precise(b, theta), (batch, count, count + 1)), (batch, *[1] * count, count, count + 1))
+    *factors, grid = (b.squeeze(b.slice_axis(matrix, count + 2, column, 1), [-1]) for column in range(count + 1))
+    for axis, (size, factor) in enumerate(zip(spatial, reversed(factors))):
+        doubled = b.cast(b.add(b.mul(counting(b, size, 1 + axis, count + 2), 2), 0 if corners else 1), matrix.dtype)
+        grid = b.add(grid, b.mul(factor, b.sub(b.div(doubled, dims.maximum(size - 1, 1) if corners else size), 1)))
+    return b.cast(grid, theta.dtype)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.ir import Array, Dim, Op, TensorType, dtypes, require
+from netfold.ir import Array, Dim, Expr, Op, TensorType, Value, dims, dtypes, require
 from netfold.ir.dims import Symbol
+from netfold.ops.builder import GraphBuilder
+from netfold.ops.constants import constant_array
 from netfold.ops.control import symbols_among
 from netfold.ops.movement import require_axes
 from netfold.ops.ordering import sort_keys
@@ -37,6 +39,16 @@ class NonZero(Selection):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.argwhere(operands[0] != 0).T.astype(np.int64, order="C")
+
+
+def found_count(b: GraphBuilder, most: Dim) -> Expr:
+    return b.fresh_symbol("found", high=min(max(dims.bounds(most)[1], 1), dims.LARGEST_SIZE))
+
+
+def non_zero_places(b: GraphBuilder, x: Value) -> Value:
+    """`NonZero`, or its result where `x` is a constant."""
+    op, known = NonZero(found_count(b, x.type.size)), constant_array(x)
+    return b.emit(op, x) if known is None else b.constant(op.evaluate(known))
 
 
 @dataclass(frozen=True)

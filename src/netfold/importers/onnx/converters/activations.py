@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.operands import floating, one_way, placed, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, dtypes
 from netfold.ops import Activation, GraphBuilder, PRelu
 from netfold.ops.constants import scalar_constant
+from netfold.ops.formulas import shrunk
+from netfold.ops.operands import one_way, placed, precise
 
 # A row is the canonical function, then the attributes that are its parameters.
 _DIRECT = {
@@ -70,9 +71,7 @@ def thresholded_relu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Shrink")
 def shrink(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    wide, bias, limit = floating(b, x), layer.attribute("bias"), layer.attribute("lambd")
-    above = b.select(b.less(limit, wide), b.sub(wide, bias), 0)
-    return b.cast(b.select(b.less(wide, -limit), b.add(wide, bias), above), x.dtype)
+    return shrunk(b, x, layer.attribute("lambd"), layer.attribute("bias"))
 
 
 @converts("PRelu")

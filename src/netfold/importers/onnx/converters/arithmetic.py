@@ -7,12 +7,13 @@ from functools import partial, reduce
 
 from onnx import TensorProto
 
-from netfold.importers.onnx.converters.operands import floating, placed, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Value, dtypes
 from netfold.ops import BitCast, GraphBuilder
+from netfold.ops.formulas import is_nan
+from netfold.ops.operands import floating, placed, precise
 
 _SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sigmoid", "Not"),
@@ -93,8 +94,8 @@ def reciprocal(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 
 @converts("IsNaN")
-def is_nan(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.pointwise("not", b.pointwise("equal", x, x))
+def find_nan(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return is_nan(b, x)
 
 
 @converts("IsInf")

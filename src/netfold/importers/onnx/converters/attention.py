@@ -8,12 +8,13 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from netfold.importers.onnx.converters.operands import precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Dim, Guard, Value, dims, dtypes, require
 from netfold.ops import Attention, GraphBuilder, Rotary
+from netfold.ops.attention import aligned, distances, mask_bias
 from netfold.ops.builder import simplest
+from netfold.ops.operands import precise
 
 _FIRST_WITH_SHORT_MASKS = 24
 
@@ -42,23 +43,6 @@ def with_past(b: GraphBuilder, pasts: Sequence[Value | None], key: Value, value:
     return b.concat([past_key, key], 2), b.concat([past_value, value], 2)
 
 
-def aligned(b: GraphBuilder, query: Value, key: Value, value: Value) -> tuple[Value, Value, Value]:
-    """The three with the same name for each size that they share."""
-    batch = simplest(x.shape[0] for x in (query, key, value))
-    groups, keys = (simplest([key.shape[axis], value.shape[axis]]) for axis in (1, 2))
-    width = simplest([query.shape[3], key.shape[3]])
-    return (
-        b.assume(query, (batch, *query.shape[1:3], width)),
-        b.assume(key, (batch, groups, keys, width)),
-        b.assume(value, (batch, groups, keys, value.shape[3])),
-    )
-
-
-def distances(b: GraphBuilder, queries: Dim, keys: Dim, offset: Value | Dim) -> Value:
-    """How far each key lies after each query, where the first query has the position `offset`."""
-    return b.sub(b.iota(keys), b.add(b.unsqueeze(b.iota(queries), [1]), offset))
-
-
 def _visible(b: GraphBuilder, layer: Layer, queries: Dim, keys: Dim, past: Dim, lengths: Value | None) -> list[Value]:
     """What the positions allow, apart from the mask."""
     before, after = layer.attribute("left_window_size", -1), layer.attribute("right_window_size", -1)
@@ -74,9 +58,7 @@ def _visible(b: GraphBuilder, layer: Layer, queries: Dim, keys: Dim, past: Dim, 
 
 
 def _bias(b: GraphBuilder, layer: Layer, mask: Value, query: Value, keys: Dim) -> Value:
-    if mask.dtype == dtypes.BOOL:
-        mask = b.select(mask, b.scalar(0, query.dtype), -math.inf)
-    mask = b.cast(mask, query.dtype)
+    mask = mask_bias(b, mask, query.dtype)
     if mask.rank == 0 or layer.version < _FIRST_WITH_SHORT_MASKS:
         return mask
     b.guard(Guard(mask.shape[-1], "<=", keys, "the mask cannot be longer than the keys"))

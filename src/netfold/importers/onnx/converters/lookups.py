@@ -10,6 +10,7 @@ from netfold.importers.onnx.table import converts
 from netfold.ir import Guard, Op, Shape, Value, dtypes, require
 from netfold.ops import GatherElements, GatherND, GraphBuilder, ScatterElements, ScatterND
 from netfold.ops.builder import positive_axis
+from netfold.ops.formulas import floor_divide
 from netfold.ops.lookups import ScatterKind, coordinates, counting
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
@@ -78,14 +79,9 @@ def _scatter(
     # Each term is divided before the sum, which could otherwise overflow.
     if dtypes.is_float(wide):
         return b.cast(total(*(b.div(*part) for part in parts)), x.dtype)
-    quotients = total(*(_floor_divide(b, *part) for part in parts))
+    quotients = total(*(floor_divide(b, *part) for part in parts))
     remainders = total(*(b.pointwise("mod", *part) for part in parts))
     return b.cast(b.add(quotients, b.div(remainders, counts)), x.dtype)
-
-
-def _floor_divide(b: GraphBuilder, x: Value, divisor: Value) -> Value:
-    """For a positive divisor."""
-    return b.sub(b.div(x, divisor), b.cast(b.less(b.pointwise("rem", x, divisor), 0), x.dtype))
 
 
 @converts("TensorScatter")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from netfold.importers.onnx.converters.operands import floating, one_way
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, require
 from netfold.ops import Determinant, GraphBuilder
 from netfold.ops.builder import simplest
+from netfold.ops.operands import floating, one_way
 
 _FIRST_GEMM_OF_ANY_RANK = 29
 

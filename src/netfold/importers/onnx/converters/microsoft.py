@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.operands import one_way, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, dtypes, require
 from netfold.ops import Activation, GraphBuilder, LayerNorm, RmsNorm
 from netfold.ops.builder import positive_axis
+from netfold.ops.operands import one_way, precise
 
 _EPSILON = 1e-12
 

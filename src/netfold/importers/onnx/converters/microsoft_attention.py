@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.attention import aligned, distances, merge_heads, split_heads, with_past
+from netfold.importers.onnx.converters.attention import merge_heads, split_heads, with_past
 from netfold.importers.onnx.converters.microsoft import accept_attributes, biased
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Dim, Guard, Value, require
 from netfold.ops import Attention, GraphBuilder
+from netfold.ops.attention import aligned, distances
 
 _SHARED_ATTRIBUTES = ("num_heads", "scale", "mask_filter_value", "unidirectional")
 _MASK_LIMITS = "no mask of 3 * batch + 2 offsets or of rank 4"

@@ -5,23 +5,19 @@ from __future__ import annotations
 from functools import reduce
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.operands import one_way, placed, precise
-from netfold.importers.onnx.converters.reductions import norm
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
-from netfold.ir import Dim, Guard, Value, require
+from netfold.ir import Dim, Value, require
 from netfold.ops import GraphBuilder, LayerNorm, LogSoftmax, RmsNorm, Softmax
 from netfold.ops.builder import positive_axes, positive_axis
+from netfold.ops.channels import normalised_groups, per_channel, standardised
+from netfold.ops.operands import one_way, precise
+from netfold.ops.statistics import moments, norm
 
 
 def _trailing_axes(layer: Layer, x: Value) -> tuple[int, ...]:
     return tuple(range(positive_axis(layer.attribute("axis"), x.rank), x.rank))
-
-
-def _per_channel(b: GraphBuilder, x: Value, gain: Value, shift: Value) -> Value:
-    axis = min(1, x.rank - 1)  # a vector is a batch with one channel
-    return b.add(b.mul(x, placed(b, gain, axis, x)), placed(b, shift, axis, x))
 
 
 @converts("Softmax", "LogSoftmax")
@@ -35,29 +31,23 @@ def softmax(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 def batch_norm(b: GraphBuilder, layer: Layer, x: Value, *parameters: Value) -> Value:
     if layer.attribute("training_mode") or any(layer.outputs[1:]):
         raise UnsupportedError("it is in training mode; export the model for inference")
-    wide = precise(b, x)
-    gain, shift, mean, variance = (b.cast(parameter, wide.dtype) for parameter in parameters)
-    factor = b.div(gain, b.pointwise("sqrt", b.add(variance, layer.attribute("epsilon"))))
-    return b.cast(_per_channel(b, wide, factor, b.sub(shift, b.mul(mean, factor))), x.dtype)
+    gain, shift, mean, variance = parameters
+    return standardised(b, x, mean, variance, layer.attribute("epsilon"), gain, shift)
 
 
 @converts("InstanceNormalization")
 def instance_norm(b: GraphBuilder, layer: Layer, x: Value, gain: Value, shift: Value) -> Value:
     require(x.rank > 2, f"{x.type} has no spatial axis")
-    return _per_channel(b, b.emit(LayerNorm(tuple(range(2, x.rank)), layer.attribute("epsilon")), x), gain, shift)
+    return per_channel(b, b.emit(LayerNorm(tuple(range(2, x.rank)), layer.attribute("epsilon")), x), gain, shift)
 
 
 @converts("GroupNormalization")
 def group_norm(b: GraphBuilder, layer: Layer, x: Value, gain: Value, shift: Value) -> Value:
     """Before opset 21, the gain and the shift are given for each group."""
-    groups = layer.attribute("num_groups")
-    require(x.rank >= 2 and groups > 0, f"{x.type} cannot be cut into {groups} groups of channels")
-    b.guard(Guard(x.shape[1] % groups, "==", 0, f"the {groups} groups must divide the channels of {x.type}"))
-    grouped = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    unit = b.emit(LayerNorm(tuple(range(2, grouped.rank)), layer.attribute("epsilon")), grouped)
+    unit = normalised_groups(b, x, layer.attribute("num_groups"), layer.attribute("epsilon"))
     if layer.version < 21:
-        return b.reshape(_per_channel(b, unit, gain, shift), x.shape)
-    return _per_channel(b, b.reshape(unit, x.shape), gain, shift)
+        return b.reshape(per_channel(b, unit, gain, shift), x.shape)
+    return per_channel(b, b.reshape(unit, x.shape), gain, shift)
 
 
 @converts("LayerNormalization")
@@ -66,7 +56,7 @@ def layer_norm(b: GraphBuilder, layer: Layer, x: Value, gain: Value, shift: Valu
     scaled = b.mul(b.emit(LayerNorm(axes, epsilon), x), one_way(b, gain, x))
     results = [scaled if shift is None else b.add(scaled, one_way(b, shift, x))]
     if any(layer.outputs[1:]):
-        mean, _, variance = _moments(b, precise(b, x), axes)
+        mean, _, variance = moments(b, precise(b, x), axes)
         stashed = element_type(layer.attribute("stash_type"), "its mean")
         results += [b.cast(mean, stashed), b.cast(b.div(1, b.pointwise("sqrt", b.add(variance, epsilon))), stashed)]
     return results
@@ -81,7 +71,7 @@ def rms_norm(b: GraphBuilder, layer: Layer, x: Value, gain: Value) -> Value:
 @converts("MeanVarianceNormalization")
 def mean_variance_norm(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Unlike in a layer norm, epsilon is added after the root."""
-    _, centred, variance = _moments(b, precise(b, x), positive_axes(layer.integers("axes") or range(x.rank), x.rank))
+    _, centred, variance = moments(b, precise(b, x), positive_axes(layer.integers("axes") or range(x.rank), x.rank))
     return b.cast(b.div(centred, b.add(b.pointwise("sqrt", variance), layer.attribute("epsilon", 1e-9))), x.dtype)
 
 
@@ -102,10 +92,3 @@ def local_response_norm(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     energy = reduce(b.add, (b.slice_axis(squares, 1, start, x.shape[1]) for start in range(size)))
     base = b.add(b.mul(energy, layer.attribute("alpha") / size), layer.attribute("bias"))
     return b.cast(b.div(wide, b.pointwise("pow", base, layer.attribute("beta"))), x.dtype)
-
-
-def _moments(b: GraphBuilder, x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
-    """The mean, `x` less the mean, and the variance."""
-    mean = b.reduce("mean", x, axes)
-    centred = b.sub(x, mean)
-    return mean, centred, b.reduce("mean", b.mul(centred, centred), axes)

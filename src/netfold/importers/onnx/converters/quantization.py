@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from netfold.importers.onnx.converters.operands import floating, placed, precise
 from netfold.importers.onnx.converters.windows import conv
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
@@ -10,6 +9,7 @@ from netfold.importers.onnx.tensors import element_type
 from netfold.ir import DType, Value, dtypes, require
 from netfold.ops import Dequantize, GraphBuilder, Quantize
 from netfold.ops.builder import positive_axis
+from netfold.ops.operands import floating, placed, precise
 
 _LIMITS = "only to and from integers of 8 bits or more"
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from netfold.importers.onnx.converters.operands import precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import DType, Guard, Shape, Value, dtypes, require
 from netfold.ops import GraphBuilder, Random
+from netfold.ops.operands import precise
 from netfold.ops.random import Distribution
 
 _SEED = (

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
-from netfold.importers.onnx.converters.operands import floating, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, require
 from netfold.ops import Cumulative, GraphBuilder
 from netfold.ops.builder import positive_axis
+from netfold.ops.operands import floating, precise
 from netfold.ops.reduce import ReduceKind
+from netfold.ops.statistics import log_sum_exp, magnitude_power, norm
 
 _KINDS: dict[str, ReduceKind] = {
     "ReduceSum": "sum",
@@ -24,34 +24,12 @@ _KINDS: dict[str, ReduceKind] = {
 }
 
 
-def magnitude_power(b: GraphBuilder, x: Value, order: float) -> Value:
-    """|x| to the power `order`."""
-    if order == 2:
-        return b.mul(x, x)
-    return b.pointwise("abs", x) if order == 1 else b.pointwise("pow", b.pointwise("abs", x), order)
-
-
-def root(b: GraphBuilder, x: Value, order: float) -> Value:
-    return x if order == 1 else b.pointwise("sqrt", x) if order == 2 else b.pointwise("pow", x, 1 / order)
-
-
-def norm(b: GraphBuilder, x: Value, axes: Sequence[int], order: float) -> Value:
-    return root(b, b.reduce("sum", magnitude_power(b, x, order), axes), order)
-
-
-def _log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    """Shifted by the maximum against overflow, unless that is infinite and the difference would be NaN."""
-    peak = b.reduce("max", x, axes)
-    shift = b.select(b.less(b.pointwise("abs", peak), math.inf), peak, 0)
-    return b.add(b.pointwise("log", b.reduce("sum", b.pointwise("exp", b.sub(x, shift)), axes)), shift)
-
-
 _COMPOUND: dict[str, Callable[[GraphBuilder, Value, Sequence[int]], Value]] = {
     "ReduceL1": lambda b, x, axes: norm(b, x, axes, 1),
     "ReduceL2": lambda b, x, axes: norm(b, floating(b, x), axes, 2),
     "ReduceSumSquare": lambda b, x, axes: b.reduce("sum", magnitude_power(b, precise(b, x), 2), axes),
     "ReduceLogSum": lambda b, x, axes: b.pointwise("log", b.reduce("sum", floating(b, x), axes)),
-    "ReduceLogSumExp": lambda b, x, axes: _log_sum_exp(b, floating(b, x), axes),
+    "ReduceLogSumExp": lambda b, x, axes: log_sum_exp(b, floating(b, x), axes),
 }
 
 

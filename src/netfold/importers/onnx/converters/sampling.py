@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.operands import placed, precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Guard, Value, dims, dtypes, require
+from netfold.ir import Guard, Value, dims, dtypes, require
 from netfold.ops import Conv, GraphBuilder, GridSample, RoiAlign
+from netfold.ops.lookups import counting
+from netfold.ops.operands import placed, precise
 from netfold.ops.roi import max_roi_pool
-from netfold.ops.sampling import neighbours, sample, tap_at
-
-
-def _counting(b: GraphBuilder, count: Dim, axis: int, rank: int) -> Value:
-    return b.reshape(b.iota(count), (count if place == axis else 1 for place in range(rank)))
+from netfold.ops.sampling import affine_grid, neighbours, sample, tap_at
 
 
 @converts("GridSample")
@@ -27,17 +24,10 @@ def grid_sample(b: GraphBuilder, layer: Layer, x: Value, grid: Value) -> Value:
 
 
 @converts("AffineGrid", structure=["size"])
-def affine_grid(b: GraphBuilder, layer: Layer, theta: Value) -> Value:
+def grid_of_matrices(b: GraphBuilder, layer: Layer, theta: Value) -> Value:
     sizes, corners = layer.sizes("size"), layer.attribute("align_corners")
     require(len(sizes) in (4, 5), f"its size {list(sizes)} is not that of a batch of pictures or volumes")
-    batch, _, *spatial = sizes
-    count = len(spatial)
-    matrix = b.reshape(b.assume(precise(b, theta), (batch, count, count + 1)), (batch, *[1] * count, count, count + 1))
-    *factors, grid = (b.squeeze(b.slice_axis(matrix, count + 2, column, 1), [-1]) for column in range(count + 1))
-    for axis, (size, factor) in enumerate(zip(spatial, reversed(factors))):
-        doubled = b.cast(b.add(b.mul(_counting(b, size, 1 + axis, count + 2), 2), 0 if corners else 1), matrix.dtype)
-        grid = b.add(grid, b.mul(factor, b.sub(b.div(doubled, dims.maximum(size - 1, 1) if corners else size), 1)))
-    return b.cast(grid, theta.dtype)
+    return affine_grid(b, theta, sizes, bool(corners))
 
 
 @converts("RoiAlign")
@@ -95,8 +85,8 @@ def deformable_conv(
     for axis, size in enumerate(spatial):
         room = size + pads[axis] + pads[count + axis] - (window[axis] - 1) * dilations[axis] - 1
         b.guard(Guard(places[axis], "==", room // strides[axis] + 1, "there must be an offset for each output"))
-        within = b.mul(_counting(b, window[axis], 1 + axis, 1 + 2 * count), dilations[axis])
-        corner = b.sub(b.mul(_counting(b, places[axis], 1 + count + axis, 1 + 2 * count), strides[axis]), pads[axis])
+        within = b.mul(counting(b, window[axis], 1 + axis, 1 + 2 * count), dilations[axis])
+        corner = b.sub(b.mul(counting(b, places[axis], 1 + count + axis, 1 + 2 * count), strides[axis]), pads[axis])
         move = b.squeeze(b.slice_axis(moves, 1 + count, axis, 1), [1 + count])
         cells = neighbours(b, b.add(move, b.cast(b.add(corner, within), move.dtype)), "linear")
         reads.append([tap_at(b, cell, size, weight, zeros=True) for cell, weight in cells])

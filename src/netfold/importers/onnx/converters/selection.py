@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Expr, Value, dims, dtypes, require
-from netfold.ops import GraphBuilder, NonMaxSuppression, NonZero, Unique
+from netfold.ir import Value, dtypes, require
+from netfold.ops import GraphBuilder, NonMaxSuppression, Unique
 from netfold.ops.builder import positive_axis
-from netfold.ops.constants import constant_array, scalar_constant
-
-
-def _count(b: GraphBuilder, most: Dim) -> Expr:
-    return b.fresh_symbol("found", high=min(max(dims.bounds(most)[1], 1), dims.LARGEST_SIZE))
+from netfold.ops.constants import scalar_constant
+from netfold.ops.selection import found_count, non_zero_places
 
 
 def _along_axis(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, int]:
@@ -24,8 +21,7 @@ def _along_axis(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, int]:
 def non_zero(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     if x.rank == 1 and scalar_constant(x):  # how exporters spelt a range before there was an op for it
         return b.unsqueeze(b.iota(x.shape[0]), [0])
-    op, known = NonZero(_count(b, x.type.size)), constant_array(x)
-    return b.emit(op, x) if known is None else b.constant(op.evaluate(known))
+    return non_zero_places(b, x)
 
 
 @converts("Compress")
@@ -38,7 +34,7 @@ def compress(b: GraphBuilder, layer: Layer, x: Value, condition: Value) -> Value
 @converts("Unique")
 def unique(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, ...]:
     x, axis = _along_axis(b, layer, x)
-    return b.emit_all(Unique(_count(b, x.shape[axis]), axis, bool(layer.attribute("sorted"))), x)
+    return b.emit_all(Unique(found_count(b, x.shape[axis]), axis, bool(layer.attribute("sorted"))), x)
 
 
 @converts("NonMaxSuppression")
@@ -58,5 +54,5 @@ def non_max_suppression(
         b.scalar(0, dtypes.FLOAT32) if overlap is None else overlap,
         least_score,
     )
-    op = NonMaxSuppression(_count(b, scores.type.size), bool(layer.attribute("center_point_box")))
+    op = NonMaxSuppression(found_count(b, scores.type.size), bool(layer.attribute("center_point_box")))
     return b.emit(op, boxes, scores, *(b.reshape(limit, ()) for limit in limits if limit is not None))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Guard, Value, dims, format_shape, require
+from netfold.ir import Guard, Value, dims, format_shape, require
 from netfold.ops import GraphBuilder
 from netfold.ops.builder import broadcast_shapes, positive_axis
+from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_depth, tiled
 
 
 @converts("Reshape", structure=["shape"])
@@ -21,12 +22,7 @@ def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
             shape[axis] = x.shape[axis]
         elif size != -1 and x.shape[axis : axis + 1] != (size,):
             b.guard(Guard(int(zero_copies), "<=", size, f"a reshape to {format_shape(asked)} needs positive sizes"))
-    if -1 in asked:
-        others = dims.product(size for size in shape if size != -1)
-        b.guard(Guard(1, "<=", others, f"the -1 in {format_shape(asked)} needs the other sizes to be positive"))
-        exact = dims.divide_exactly(x.type.size, others)
-        shape[asked.index(-1)] = x.type.size // others if exact is None else exact
-    return b.reshape(x, shape)
+    return reshape_inferring(b, x, shape)
 
 
 @converts("Flatten")
@@ -74,13 +70,7 @@ def tile(b: GraphBuilder, layer: Layer, x: Value) -> Value:
         repeats = [1] * x.rank
         repeats[positive_axis(layer.integers("axis")[0], x.rank)] = layer.sizes("tiles")[0]
     require(len(repeats) == x.rank, f"{x.type} needs a repeat for each axis, not {repeats}")
-    single: list[Dim] = []
-    repeated: list[Dim] = []
-    for size, count in zip(x.shape, repeats):
-        single += [size] if count == 1 else [1, size]
-        repeated += [size] if count == 1 else [count, size]
-    copies = b.broadcast(b.reshape(x, single), repeated)
-    return b.reshape(copies, (size * count for size, count in zip(x.shape, repeats)))
+    return tiled(b, x, repeats)
 
 
 def _block(layer: Layer, x: Value) -> tuple[int, bool]:
@@ -91,19 +81,10 @@ def _block(layer: Layer, x: Value) -> tuple[int, bool]:
 
 
 @converts("DepthToSpace")
-def depth_to_space(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    block, cells_first = _block(layer, x)
-    batch, channels, height, width = x.shape
-    depth = channels // block**2
-    blocks = b.reshape(x, (batch, *((block, block, depth) if cells_first else (depth, block, block)), height, width))
-    moved = b.transpose(blocks, (0, 3, 4, 1, 5, 2) if cells_first else (0, 1, 4, 2, 5, 3))
-    return b.reshape(moved, (batch, depth, height * block, width * block))
+def to_space(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return depth_to_space(b, x, *_block(layer, x))
 
 
 @converts("SpaceToDepth")
-def space_to_depth(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    block, cells_first = _block(layer, x)
-    batch, channels, height, width = x.shape
-    blocks = b.reshape(x, (batch, channels, height // block, block, width // block, block))
-    moved = b.transpose(blocks, (0, 3, 5, 1, 2, 4) if cells_first else (0, 1, 3, 5, 2, 4))
-    return b.reshape(moved, (batch, channels * block**2, height // block, width // block))
+def to_depth(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return space_to_depth(b, x, *_block(layer, x))

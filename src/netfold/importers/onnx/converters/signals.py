@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from netfold.importers.onnx.converters.operands import precise
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Dim, Guard, Value, dtypes, require
 from netfold.ops import Fft, GraphBuilder
 from netfold.ops.builder import positive_axis
+from netfold.ops.operands import precise
 
 # A window is the sum over k of coefficient[k] * cos(2 pi k n / period).
 _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)}

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from netfold.importers.onnx.converters.operands import placed, precise
-from netfold.importers.onnx.converters.reductions import magnitude_power, root
 from netfold.importers.onnx.layer import Layer, UnknownStructureError
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Shape, Value, dims, dtypes, require
+from netfold.ir import Dim, Shape, Value, dims, require
 from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool
-from netfold.ops.lookups import counting
+from netfold.ops.channels import per_channel, with_channels
 from netfold.ops.movement import Padding
-from netfold.ops.ordering import reaches
+from netfold.ops.operands import precise
+from netfold.ops.pooling import ceil_padding, places_of_peaks
+from netfold.ops.statistics import magnitude_power, root
 from netfold.ops.windows import extent
 
 
@@ -71,19 +71,11 @@ def _taps(layer: Layer, weights: Value) -> tuple[int, ...]:
     return shape[2:]
 
 
-def _with_channels(b: GraphBuilder, x: Value, channels: Dim) -> Value:
-    return x if isinstance(x.shape[1], int) else b.assume(x, (x.shape[0], channels, *x.shape[2:]))
-
-
-def _biased(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
-    return x if bias is None else b.add(x, placed(b, bias, 1, x))
-
-
 @converts("Conv")
 def conv(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
     window, groups = Window.of(layer, x.rank, _taps(layer, weights)), layer.attribute("group")
     op = Conv(window.strides, window.dilations, window.padding(x.shape[2:]), groups)
-    return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[1] * groups), weights), bias)
+    return per_channel(b, b.emit(op, with_channels(b, x, weights.shape[1] * groups), weights), None, bias)
 
 
 @converts("ConvTranspose")
@@ -100,7 +92,7 @@ def conv_transpose(b: GraphBuilder, layer: Layer, x: Value, weights: Value, bias
         padding = tuple(window.halves((size - 1) * step + span + more - goal) for size, step, span, more, goal in axes)
     padding = tuple((before, after - more) for (before, after), more in zip(padding, extra))
     op = ConvTranspose(window.strides, window.dilations, padding, layer.attribute("group"))
-    return _biased(b, b.emit(op, _with_channels(b, x, weights.shape[0]), weights), bias)
+    return per_channel(b, b.emit(op, with_channels(b, x, weights.shape[0]), weights), None, bias)
 
 
 def _pool_padding(layer: Layer, window: Window, x: Value) -> tuple[Padding, Padding]:
@@ -108,28 +100,13 @@ def _pool_padding(layer: Layer, window: Window, x: Value) -> tuple[Padding, Padd
     declared = window.padding(x.shape[2:])
     if not layer.attribute("ceil_mode") or window.auto_pad != "NOTSET":
         return declared, declared
-    return declared, tuple(
-        (before, dims.minimum(after + stride - 1, dims.maximum(after, span - 1)))
-        for (before, after), stride, span in zip(declared, window.strides, window.extents)
-    )
+    return declared, ceil_padding(declared, window.strides, window.extents)
 
 
-def _places_of_peaks(b: GraphBuilder, op: Pool, x: Value, peaks: Value, column_major: bool) -> Value:
+def _flat_places(b: GraphBuilder, op: Pool, x: Value, peaks: Value, column_major: bool) -> Value:
     """Where each window first holds its maximum, as an index into the flattened `x`."""
-    spatial, rank = x.shape[2:], 2 * x.rank - 2
-    cells, places, inside = x, b.scalar(0, dtypes.INT64), b.scalar(True, dtypes.BOOL)
-    for index, size in enumerate(spatial):
-        axis = 2 + 2 * index  # the window's position, followed by an axis for its taps
-        starts = b.mul(counting(b, peaks.shape[2 + index], axis, rank), op.strides[index])
-        reach = b.sub(b.mul(counting(b, op.window[index], axis + 1, rank), op.dilations[index]), op.padding[index][0])
-        wanted = b.add(starts, reach)
-        clamped = b.min(b.max(wanted, 0), size - 1)
-        cells = b.gather(cells, b.reshape(clamped, clamped.shape[axis : axis + 2]), axis)
-        places = b.add(b.mul(places, size), clamped)
-        inside = b.pointwise("and", inside, b.pointwise("equal", wanted, clamped))
-    tap_axes, area = range(3, rank, 2), dims.product(spatial)
-    found = b.pointwise("and", inside, reaches(b, cells, b.unsqueeze(peaks, tap_axes)))
-    first = b.reduce("min", b.select(found, places, area - 1), tap_axes, keep_axes=False)
+    spatial, first = x.shape[2:], places_of_peaks(b, op, x, peaks)
+    area = dims.product(spatial)
     if column_major:
         reordered = b.transpose(b.reshape(b.iota(area), spatial[::-1]), reversed(range(len(spatial))))
         first = b.gather(b.reshape(reordered, (area,)), first, 0)
@@ -148,7 +125,7 @@ def pool(b: GraphBuilder, layer: Layer, x: Value) -> Value | tuple[Value, Value]
     peaks = b.emit(op, x)
     if not any(layer.outputs[1:]):
         return peaks
-    return peaks, _places_of_peaks(b, op, x, peaks, bool(layer.attribute("storage_order")))
+    return peaks, _flat_places(b, op, x, peaks, bool(layer.attribute("storage_order")))
 
 
 @converts("LpPool")

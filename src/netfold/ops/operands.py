@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from netfold.ir import Guard, Value, dtypes, require
-from netfold.ops import GraphBuilder
+from netfold.ops.builder import GraphBuilder
 
 
 def placed(b: GraphBuilder, operand: Value, axis: int, x: Value) -> Value:

@@ -1,0 +1,43 @@
+"""Elementwise functions that are no ops of their own."""
+
+from __future__ import annotations
+
+import math
+
+from netfold.ir import Value, dtypes
+from netfold.ops.builder import GraphBuilder
+from netfold.ops.operands import floating
+
+
+def is_nan(b: GraphBuilder, x: Value) -> Value:
+    return b.pointwise("not", b.pointwise("equal", x, x))
+
+
+def floor_divide(b: GraphBuilder, x: Value, divisor: Value) -> Value:
+    """Python's `//`. The quotient is one too high where the two kinds of remainder differ."""
+    remainder = b.pointwise("rem", x, divisor)
+    is_exact = b.pointwise("equal", remainder, b.pointwise("mod", x, divisor))
+    if not dtypes.is_float(x.dtype):
+        return b.sub(b.div(x, divisor), b.cast(b.pointwise("not", is_exact), x.dtype))
+    whole = b.pointwise("round", b.div(b.sub(x, remainder), divisor))
+    return b.select(b.pointwise("equal", divisor, 0), b.div(x, divisor), b.select(is_exact, whole, b.sub(whole, 1)))
+
+
+def shrunk(b: GraphBuilder, x: Value, limit: float, bias: float) -> Value:
+    """0 within `limit` of zero, and elsewhere `x` moved toward zero by `bias`."""
+    wide = floating(b, x)
+    above = b.select(b.less(limit, wide), b.sub(wide, bias), 0)
+    return b.cast(b.select(b.less(wide, -limit), b.add(wide, bias), above), x.dtype)
+
+
+def atan2(b: GraphBuilder, y: Value, x: Value) -> Value:
+    """The angle of the point (x, y), with C's rules for signed zeros and infinities."""
+
+    def has_sign_bit(value: Value) -> Value:
+        return b.less(b.min(value, b.div(1, value)), 0)
+
+    rise, run = b.pointwise("abs", y), b.pointwise("abs", x)
+    slope = b.select(b.pointwise("equal", rise, run), b.pointwise("sign", rise), b.div(rise, run))
+    acute = b.pointwise("atan", slope)
+    upper = b.select(has_sign_bit(x), b.sub(math.pi, acute), acute)
+    return b.select(has_sign_bit(y), b.pointwise("neg", upper), upper)
