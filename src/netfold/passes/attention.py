@@ -1,0 +1,164 @@
+"""Recognising attention that arrives in pieces, for a runtime that has it as one layer.
+
+These rules are in no stage of the pipeline: the native targets would only expand the composite again.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from netfold import ops
+from netfold.ir import Value, dtypes
+from netfold.ops import GraphBuilder
+from netfold.ops.constants import compact_constant, scalar_constant
+from netfold.passes.axes import reshape_groups
+from netfold.passes.numbers import normal_range
+from netfold.passes.patterns import (
+    Add,
+    Constructor,
+    Equal,
+    MatMul,
+    Mul,
+    Reshape,
+    Select,
+    Softmax,
+    Transpose,
+    pointwise,
+    scalar,
+    x,
+)
+from netfold.rewrite import Outcome, Pattern, decline, rule, variable
+
+_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Gather)
+
+
+def _scaled(pattern: Pattern, name: str) -> Pattern:
+    return Mul(pattern, scalar(name)) | pattern
+
+
+_products = MatMul(_scaled(variable("query"), "query_scale"), _scaled(variable("key"), "key_scale"))
+_scores = _scaled(_products, "scale")
+_weights = Softmax(Add(_scores, variable("bias")) | _scores).bind("softmax").capture("weights")
+_is_number = Equal(variable("weights"), variable("weights"))
+_guarded = Select(pointwise("not")(_is_number), 0, _weights) | Select(_is_number, _weights, 0)
+
+
+def _may_be_minus_infinity(value: Value) -> bool:
+    """False only where every element is chosen from constants that are not."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value.op, _MOVES):
+            pending.append(value.operands[0])
+        elif value.op == ops.Pointwise("select"):
+            pending += value.operands[1:]
+        elif not isinstance(value.op, ops.Constant) or np.isneginf(value.op.tensor.array).any():
+            return True
+    return False
+
+
+def _may_hide_every_key(bias: Value) -> bool:
+    array = compact_constant(bias)
+    return _may_be_minus_infinity(bias) if array is None else bool(np.isneginf(array).all(-1).any())
+
+
+def _attention(
+    b: GraphBuilder, softmax: ops.Softmax, operands: list[Value], bias: Value | None, scales: list[Value | None]
+) -> Outcome:
+    """`operands` are the query, the transposed key and the value. Below rank 4 there is one head."""
+    query, key, value = operands
+    leading = query.shape[:-2]
+    if softmax.axes != (query.rank - 1,):
+        return decline("the softmax is not over the keys")
+    if query.rank > 4 or (not key.rank == value.rank == query.rank and any(size != 1 for size in leading)):
+        return decline("the operands are not a batch of heads")
+    factor = math.prod(number for scale in scales if scale and (number := scalar_constant(scale)) is not None)
+    low, high = normal_range(query.dtype)
+    if dtypes.is_half(query.dtype) or not low <= abs(factor) <= high:
+        return decline("the scores have 16 bits, or their scale is zero or extreme")
+
+    def by_head(part: Value) -> Value:
+        return b.reshape(part, (*(*leading, 1, 1)[:2], *part.shape[-2:]))
+
+    parts = [by_head(query), b.transpose(by_head(key), (0, 1, 3, 2)), by_head(value)]
+    result = b.emit(ops.Attention(float(factor)), *parts, *([by_head(bias)] if bias else []))
+    return b.reshape(result, (*query.shape[:-1], value.shape[-1]))
+
+
+@rule(MatMul(_weights, variable("value")))
+def recognise_attention(
+    b: GraphBuilder,
+    softmax: ops.Softmax,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    query_scale: Value | None,
+    key_scale: Value | None,
+    scale: Value | None,
+) -> Outcome:
+    if bias is not None and _may_hide_every_key(bias):
+        return decline("a query whose whole bias is minus infinity gives NaN here, and zeros in the composite")
+    return _attention(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+
+
+@rule(MatMul(_guarded, variable("value")))
+def recognise_guarded_attention(
+    b: GraphBuilder,
+    softmax: ops.Softmax,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    query_scale: Value | None,
+    key_scale: Value | None,
+    scale: Value | None,
+) -> Outcome:
+    """PyTorch's ONNX export gives a query without keys its zeros by replacing every NaN weight.
+
+    That also hides a NaN that comes from the operands, which the composite passes on, as PyTorch itself does.
+    """
+    return _attention(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+
+
+@rule(Transpose(Reshape(Transpose(x).bind("inner").capture("moved")).capture("split")).bind("outer"), priority=1)
+def split_before_transposing(
+    b: GraphBuilder, root: Value, x: Value, inner: ops.Transpose, moved: Value, split: Value, outer: ops.Transpose
+) -> Outcome:
+    """Keys that were transposed and then cut into heads need only one transpose, if they are cut first."""
+    groups = reshape_groups(moved.shape, split.shape)
+    if groups is None or any(len(old) > 1 for old, _ in groups):
+        return decline("the reshape joins axes")
+    pieces = [axis for _, new in sorted(groups, key=lambda group: inner.order[group[0][0]]) for axis in new]
+    remaining = iter(pieces)
+    places = [next(remaining) if axis in pieces else axis for axis in range(split.rank)]
+    return b.transpose(b.reshape(x, (split.shape[axis] for axis in places)), map(places.index, outer.order))
+
+
+def _without_repeats(b: GraphBuilder, heads: Value) -> Value | None:
+    """The groups of [batch, groups * repeats, keys, width], if it is a broadcast along the repeats."""
+    repeated = heads.operands[0] if isinstance(heads.op, ops.Reshape) else heads
+    if not isinstance(repeated.op, ops.Broadcast):
+        return None
+    (groups,), (batch, _, keys, width) = repeated.operands, heads.shape
+    count = groups.shape[1] if groups.rank == 5 else 1
+    expected = (batch, count, 1, keys, width) if groups.rank == 5 else (batch, 1, keys, width)
+    if groups.shape != expected or repeated.shape != (*expected[:-3], repeated.shape[-3], keys, width):
+        return None
+    return b.reshape(groups, (batch, count, keys, width))
+
+
+@rule(Constructor(ops.Attention)().bind("attention"))
+def share_repeated_keys(b: GraphBuilder, root: Value, attention: ops.Attention) -> Outcome:
+    query, keys, values, *bias = root.operands
+    key, value = _without_repeats(b, keys), _without_repeats(b, values)
+    if key is None or value is None or key.shape[1] != value.shape[1]:
+        return decline("the keys and the values are not repeated alike")
+    return b.emit(attention, query, key, value, *bias)
+
+
+RULES = (recognise_attention, split_before_transposing, share_repeated_keys)
+# Exact where the query, the key and the value are finite, and the bias is that or minus infinity.
+FINITE_RULES = (recognise_guarded_attention,)
