@@ -1,0 +1,5 @@
+"""The PyTorch importer."""
+
+from netfold.importers.torch.model import load
+
+__all__ = ["load"]

@@ -1,0 +1,53 @@
+"""Truths about sizes, which become guards where they are asserted and bool tensors where they are computed with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netfold.ir import Dim, Guard, Value, dims
+from netfold.ops import GraphBuilder
+
+
+@dataclass(frozen=True)
+class Condition:
+    """It holds where all its guards do. Since sizes are integers, "or" and "not" can be spelt with min and max."""
+
+    guards: tuple[Guard, ...]
+
+    @staticmethod
+    def equal(left: Dim, right: Dim) -> Condition:
+        return Condition((Guard(left, "==", right, ""),))
+
+    @staticmethod
+    def at_most(left: Dim, right: Dim) -> Condition:
+        return Condition((Guard(left, "<=", right, ""),))
+
+    @staticmethod
+    def of(truth: Condition | bool) -> Condition:
+        return truth if isinstance(truth, Condition) else Condition.at_most(0, 0 if truth else -1)
+
+    @property
+    def margin(self) -> Dim:
+        """A size that is 0 or more exactly where the condition holds."""
+        margins = [guard.right - guard.left for guard in self.guards]
+        margins += [guard.left - guard.right for guard in self.guards if guard.relation == "=="]
+        least = margins[0]
+        for margin in margins[1:]:
+            least = dims.minimum(least, margin)
+        return least
+
+    def __invert__(self) -> Condition:
+        return Condition.at_most(self.margin, -1)
+
+    def __and__(self, other: Condition) -> Condition:
+        return Condition(self.guards + other.guards)
+
+    def __or__(self, other: Condition) -> Condition:
+        return Condition.at_most(0, dims.maximum(self.margin, other.margin))
+
+    def require(self, b: GraphBuilder, reason: str) -> None:
+        for guard in self.guards:
+            b.guard(Guard(guard.left, guard.relation, guard.right, reason))
+
+    def value(self, b: GraphBuilder) -> Value:
+        return b.pointwise("less_equal", 0, b.sizes(self.margin))

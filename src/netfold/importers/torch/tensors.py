@@ -1,0 +1,45 @@
+"""Between PyTorch's tensors and element types and NumPy's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.formats.nf import ELEMENT_TYPES
+from netfold.ir import Array, DType
+
+
+def element_type(dtype: Any) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if name not in ELEMENT_TYPES:
+        raise UnsupportedError(f"netfold has no element type {name}")
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def torch_type(dtype: DType) -> Any:
+    if dtype.name not in ELEMENT_TYPES:
+        raise UnsupportedError(f"netfold has no element type {dtype.name}")
+    return getattr(torch, dtype.name)
+
+
+def to_array(tensor: Any) -> Array:
+    """A copy, in row-major order."""
+    dtype = element_type(tensor.dtype)
+    if tensor.is_meta:
+        raise ModelError("a tensor is on the meta device and holds no values; load the module's weights first")
+    dense = tensor.detach().cpu().to_dense().resolve_neg()
+    stored = dense.view(torch.int16) if dtype.name == "bfloat16" else dense
+    return np.array(stored.numpy(), order="C").view(dtype)
+
+
+def to_tensor(array: Array) -> Any:
+    """A copy, in row-major order."""
+    dtype, copy = torch_type(array.dtype), np.array(array, array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(copy.view(np.int16) if array.dtype.name == "bfloat16" else copy).view(dtype)

@@ -1,0 +1,151 @@
+"""Walks the nodes of an exported graph, and hands each to its converter."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.importers.torch.arguments import by_schema, name_of
+from netfold.importers.torch.conditions import Condition
+from netfold.importers.torch.symbols import Symbols
+from netfold.importers.torch.table import Call, DeclinedError, converter_of
+from netfold.importers.torch.tensors import element_type, to_array
+from netfold.ir import Value, dims, format_shape
+from netfold.ops import GraphBuilder
+
+_TAKE_CONDITIONS = ("aten._assert_scalar.default",)
+
+
+class KeptWholeError(UnsupportedError):
+    """The converter of `target` has declined, so the graph is worth decomposing further."""
+
+    def __init__(self, message: str, target: Any) -> None:
+        super().__init__(message)
+        self.target = target
+
+
+def origin_of(node: Any) -> str:
+    """The path of the module and the op, such as `encoder.layer.0.attention/linear`."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    path, op = stack[-1][0] if stack else "", name_of(node.target).split(".")[1]
+    return f"{path}/{op}" if path else op
+
+
+def calls_in(module: Any) -> Iterator[Any]:
+    """Every call in a graph module, and in its branches and loops."""
+    for inner in module.modules():
+        if isinstance(inner, torch.fx.GraphModule):
+            yield from (node for node in inner.graph.nodes if node.op == "call_function")
+
+
+def is_known(node: Any) -> bool:
+    return node.target is operator.getitem or converter_of(name_of(node.target)) is not None
+
+
+@dataclass(frozen=True)
+class Body:
+    """The graph of a branch, a loop or a wrapper, as a converter is given it."""
+
+    module: Any
+    symbols: Symbols
+
+    def __call__(self, b: GraphBuilder, operands: Sequence[Any]) -> list[Any]:
+        return Translation(b, self.symbols).run(self.module, operands)
+
+
+@dataclass
+class Translation:
+    """Emits nodes into `b`. An item is a value, a size, a condition, a Python constant, or a list of items."""
+
+    b: GraphBuilder
+    symbols: Symbols
+    items: dict[Any, Any] = field(default_factory=dict)
+
+    def run(self, module: Any, operands: Sequence[Any], wanted: Callable[[Any], bool] = bool) -> list[Any]:
+        """The items of the graph's outputs, with None for those that `wanted` has kept from being computed."""
+        self.items.update(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+        for node in filter(wanted, module.graph.nodes):
+            if node.op == "get_attr":
+                found = operator.attrgetter(node.target)(module)
+                is_tensor = isinstance(found, torch.Tensor)
+                self.items[node] = self.b.constant(to_array(found)) if is_tensor else Body(found, self.symbols)
+            elif node.op == "call_function":
+                self._take(node)
+        results = torch.fx.node.map_arg(module.graph.output_node().args[0], self.items.get)
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    def _take(self, node: Any) -> None:
+        if node.target is operator.getitem:
+            source, place = node.args
+            given = self.items[source]
+            self.items[node] = given[place] if place < len(given) else None
+            if self.items[node] is None and node.users:
+                raise KeptWholeError(f"{_layer(source)}: netfold cannot compute its result {place}", source.target)
+            return
+        self.b.origin = origin_of(node)
+        try:
+            self.items[node] = self._convert(node)
+        except DeclinedError as error:
+            raise KeptWholeError(f"{_layer(node)}: {error}", node.target) from None
+        except NetfoldError as error:
+            error.args = (f"{_layer(node)}: {error}",)
+            raise
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise ModelError(f"{_layer(node)}: its arguments do not fit: {error}") from error
+
+    def _convert(self, node: Any) -> Any:
+        name, recorded = name_of(node.target), node.meta.get("val")
+        convert = converter_of(name)
+        assert convert is not None
+        has_schema = isinstance(node.target, torch._ops.OpOverload)
+
+        def operand(source: Any) -> Any:
+            item = self.items[source]
+            as_tensor = isinstance(item, Condition) and has_schema and name not in _TAKE_CONDITIONS
+            return item.value(self.b) if as_tensor else item
+
+        args, kwargs = _plain(torch.fx.node.map_arg((node.args, node.kwargs), operand))
+        if has_schema:
+            args, kwargs = by_schema(node.target, args, kwargs)
+        several = isinstance(recorded, list | tuple)
+        expected = recorded if several else [recorded]
+        dtypes = tuple(element_type(item.dtype) if isinstance(item, torch.Tensor) else None for item in expected)
+        given = convert(self.b, Call(name, dtypes), *args, **kwargs)
+        results = list(given) if isinstance(given, list | tuple) else [given]
+        for result, item in zip(results, expected):
+            if result is not None:
+                self._check(result, item)
+        return results if several else results[0]
+
+    def _check(self, result: Any, recorded: Any) -> None:
+        """Types are inferred forwards, so PyTorch's own are a second opinion. They also name data-dependent sizes."""
+        if isinstance(recorded, torch.SymInt) and not isinstance(result, Value):
+            self.symbols.learn(recorded, result)
+        if not isinstance(recorded, torch.Tensor):
+            return
+        fits = isinstance(result, Value) and (result.dtype, result.rank) == (
+            element_type(recorded.dtype),
+            recorded.ndim,
+        )
+        for size, own in zip(recorded.shape, result.shape if fits else ()):
+            self.symbols.learn(size, own)
+            fits &= not (isinstance(size, int) and dims.provably_different(size, own))
+        if not fits:
+            theirs = element_type(recorded.dtype).name + format_shape(recorded.shape)
+            raise UnsupportedError(f"netfold makes it {getattr(result, 'type', result)}, but PyTorch {theirs}")
+
+
+def _layer(node: Any) -> str:
+    return f"layer {origin_of(node)!r} ({name_of(node.target).removesuffix('.default')})"
+
+
+def _plain(item: Any) -> Any:
+    """fx holds arguments in lists and dictionaries that cannot be changed."""
+    if isinstance(item, dict):
+        return {name: _plain(inner) for name, inner in item.items()}
+    return [_plain(inner) for inner in item] if isinstance(item, list | tuple) else item
