@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from netfold.ir import Graph, Node, Tensor, Value, dtypes
+from netfold.ir import Array, Graph, Node, Tensor, Value, dtypes
 from netfold.ir.interpreter import ControlFlow
 from netfold.ops import Cast, Constant, GraphBuilder
 from netfold.passes import apply_rules, optimise
@@ -27,11 +27,17 @@ def store_as_float16(b: GraphBuilder, constant: Constant, root: Value) -> Outcom
     array = constant.tensor.array
     if array.dtype != dtypes.FLOAT32 or array.nbytes <= _LARGEST_KEPT_WHOLE:
         return decline("it is no large float32 weight")
-    with np.errstate(over="ignore"):
-        narrow = array.astype(np.float16)
-    if (np.isinf(narrow) != np.isinf(array)).any():
+    narrow = as_float16(array)
+    if narrow is None:
         return decline("it exceeds the range of float16")
     return b.emit(Cast(root.dtype), b.emit(Constant(Tensor(narrow))))
+
+
+def as_float16(array: Array) -> Array | None:
+    """None where an element would overflow."""
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float16)
+    return None if (np.isinf(narrow) != np.isinf(array)).any() else narrow
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

@@ -1,0 +1,148 @@
+"""What a lowering rule builds with.
+
+The driver keeps types, so a rule reshapes its operands to the blobs that its layer needs, and reshapes the result back:
+
+    form = b.form(x.shape, busy=[axis])
+    blob = b.reshape(x, form.of(x.shape))
+    return b.reshape(b.layer("Softmax", [blob], blob.shape, {0: form.axis(axis), 1: 1}), root.shape)
+
+Reshapes that meet then merge or cancel. Those that are left, like broadcasts and constants, are lowered last.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Inexpressible, Layer, Parameter, Weight
+from netfold.ir import Array, Dim, DType, Shape, Tensor, TensorType, Value, dims, dtypes
+from netfold.ops import GraphBuilder, Reshape
+from netfold.ops.constants import constant_array
+
+FIX_THE_SIZES = "fixed input sizes (--shape) would mend that"
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a tensor becomes a blob: the run of its axes that makes the batch, and one for each axis of the blob."""
+
+    groups: tuple[tuple[int, ...], ...]
+
+    def of(self, shape: Shape) -> Shape:
+        return tuple(dims.product(shape[axis] for axis in group) for group in self.groups)
+
+    def axis(self, axis: int) -> int:
+        """As ncnn counts, without the batch."""
+        return next(place for place, group in enumerate(self.groups[1:]) if axis in group)
+
+
+class LayerBuilder(GraphBuilder):
+    """`batch` is the model's. Any leading axis would do as ncnn's batch, but only this one is meant to."""
+
+    def __init__(self, batch: Dim = 1) -> None:
+        super().__init__()
+        self.batch = batch
+
+    def is_batch(self, size: Dim) -> bool:
+        return size in (1, self.batch)
+
+    def form(self, shape: Shape, busy: Collection[int] = (), kinds: Sequence[Hashable] | None = None) -> Form:
+        """Each `busy` axis is an axis of the blob. Where there are too many, other neighbours of one kind merge."""
+        rank = len(shape)
+        batch = (0,) if rank > 1 and 0 not in busy and self.is_batch(shape[0]) else ()
+        groups: list[tuple[int, ...]] = [(axis,) for axis in range(len(batch), rank)] or [()]
+        if len(groups) > MOST_BLOB_AXES:
+            kept = [axis for (axis,) in groups if axis in busy or shape[axis] != 1]
+            runs = itertools.groupby(kept, lambda axis: (axis if axis in busy else -1, kinds and kinds[axis]))
+            groups = [tuple(run) for _, run in runs] or [()]
+        if len(groups) > MOST_BLOB_AXES:
+            raise Inexpressible(f"it needs {len(groups)} axes besides the batch, and a blob has {MOST_BLOB_AXES}")
+        return Form((batch, *groups))
+
+    def blob(self, x: Value) -> Value:
+        """`x` in its usual form."""
+        return self.reshape(x, self.form(x.shape).of(x.shape))
+
+    def any_blob(self, x: Value) -> Value:
+        """The elements of `x` in the blob that already holds them, for a layer that minds no axis."""
+        source = x.operands[0] if isinstance(x.op, Reshape) else x
+        return source if isinstance(source.op, Layer) else self.blob(x)
+
+    def layer(
+        self,
+        kind: str,
+        operands: Sequence[Value],
+        shape: Iterable[Dim],
+        parameters: Mapping[int, Parameter] | None = None,
+        weights: Iterable[Weight] = (),
+        dtype: DType | None = None,
+    ) -> Value:
+        """A layer with one result. Without `dtype`, it computes, and so its operands must be float32."""
+        (result,) = self.layers(kind, operands, [tuple(shape)], parameters, weights, dtype)
+        return result
+
+    def layers(
+        self,
+        kind: str,
+        operands: Sequence[Value],
+        shapes: Sequence[Shape],
+        parameters: Mapping[int, Parameter] | None = None,
+        weights: Iterable[Weight] = (),
+        dtype: DType | None = None,
+    ) -> tuple[Value, ...]:
+        """A layer with several results."""
+        if dtype is None:
+            require_float32(*operands)
+        results = tuple(TensorType(dtypes.FLOAT32 if dtype is None else dtype, shape) for shape in shapes)
+        for blob in (*(operand.type for operand in operands), *results):
+            stored_type(blob.dtype)
+            if not 1 <= blob.rank - 1 <= MOST_BLOB_AXES:
+                raise Inexpressible(f"{blob} is no batch of blobs of 1 to {MOST_BLOB_AXES} axes")
+            if 0 in blob.shape:
+                raise Inexpressible("ncnn has no empty blobs")
+        layer = Layer(kind, tuple(sorted((parameters or {}).items())), tuple(weights), results)
+        return self.emit_all(layer, *operands)
+
+    def map(
+        self, kind: str, x: Value, parameters: Mapping[int, Parameter] | None = None, weights: Iterable[Weight] = ()
+    ) -> Value:
+        """A layer that treats each element alike."""
+        blob = self.any_blob(x)
+        return self.reshape(self.layer(kind, [blob], blob.shape, parameters, weights), x.shape)
+
+
+def stored_type(dtype: DType) -> DType:
+    if dtypes.is_integer(dtype) or dtype == dtypes.BOOL:
+        return dtypes.INT32
+    if dtype != dtypes.FLOAT32:
+        raise Inexpressible(f"ncnn has no {dtype.name}")
+    return dtype
+
+
+def require_float32(*values: Value) -> None:
+    for value in values:
+        if value.dtype != dtypes.FLOAT32:
+            raise Inexpressible(f"ncnn computes in float32 only, and not in {value.dtype.name}")
+
+
+def fixed(sizes: Iterable[Dim], what: str) -> tuple[int, ...]:
+    """The sizes as integers, for a parameter that cannot follow a symbol."""
+    known = dims.static(sizes)
+    if known is None:
+        raise Inexpressible(f"ncnn needs {what} as a fixed number; {FIX_THE_SIZES}")
+    return known
+
+
+def known(value: Value, what: str) -> Array:
+    """The array of an operand that ncnn takes only as a weight."""
+    array = constant_array(value)
+    if array is None:
+        raise Inexpressible(f"ncnn needs {what} as a constant")
+    return array
+
+
+def weight(array: Array, tagged: bool = False) -> Weight:
+    return Weight(Tensor(np.asarray(array, np.float32)), tagged)

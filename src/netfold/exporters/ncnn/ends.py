@@ -1,0 +1,123 @@
+"""The model's inputs and outputs as blobs: how each carries the batch, and what it is called."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from netfold.exporters import Port
+from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
+from netfold.exporters.ncnn.layer import Inexpressible, Layer
+from netfold.exporters.ncnn.rules.blobs import SIZE_PARAMETERS
+from netfold.ir import Dim, Graph, Node, Op, Shape, TensorType, Value, dims
+from netfold.ir.graph import schedule
+
+_LONGEST_NAME = 240  # bytes; ncnn reads 255, and a suffix may follow
+
+
+class Names:
+    """Gives out names that a .param file can hold, each once."""
+
+    def __init__(self, taken: Sequence[str] = ()) -> None:
+        self.taken = set(taken)
+
+    def fresh(self, wanted: str) -> str:
+        visible = "".join(letter if letter.isprintable() else "_" for letter in re.sub(r"\s", "_", wanted))
+        stem = visible if len(visible.encode()) <= 255 and visible not in self.taken else _shortened(visible)
+        name, count = stem, 0
+        while name in self.taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self.taken.add(name)
+        return name
+
+
+def _shortened(name: str) -> str:
+    return name.encode()[:_LONGEST_NAME].decode(errors="ignore")
+
+
+def model_batch(graph: Graph) -> Dim:
+    """The leading size of the first input that has more axes."""
+    return next((value.shape[0] for value in graph.inputs if value.type.ranked and value.rank > 1), 1)
+
+
+def _carriage(b: LayerBuilder, type: TensorType) -> tuple[str, Shape]:
+    """The port's layout, and the shape of its blob."""
+    if not type.ranked:
+        raise Inexpressible("its rank is unknown; fixed input sizes (--shape) would mend that")
+    stored_type(type.dtype)
+    shape = type.shape
+    if 0 in shape:
+        raise Inexpressible("ncnn has no empty blobs")
+    if len(shape) > 5:
+        raise Inexpressible("a Mat has at most four axes and a batch")
+    if not shape:
+        return "scalar", (1, 1)
+    if len(shape) == 5 or (len(shape) > 1 and b.is_batch(shape[0])):
+        return "sample" if shape[0] == 1 else "batch", shape
+    return "whole", (1, *shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class _End(Op):
+    """What a refusal calls an input or an output."""
+
+    role: str
+
+    @property
+    def label(self) -> str:
+        return self.role
+
+
+def with_blob_ends(graph: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
+    """The graph with an Input layer for each input, and blobs as outputs. Inputs with defaults become constants.
+
+    The last result lists the ends that no blob can carry.
+    """
+    b = LayerBuilder(batch)
+    ends = [(value.name, value, True) for value in graph.inputs]
+    ends += [(output.name, output.value, False) for output in graph.outputs]
+    layouts, shapes, problems = [], [], []
+    for name, value, is_input in ends:
+        try:
+            layout, shape = _carriage(b, value.type)
+        except Inexpressible as reason:
+            problems.append((Node(_End("input" if is_input else "output"), (), (), name), str(reason)))
+            layout, shape = "", value.shape
+        layouts.append(layout)
+        shapes.append(shape)
+
+    inputs, copies = [], {value: b.constant(array) for value, array in graph.defaults.items()}
+    for value, layout, shape in zip(graph.inputs, layouts, shapes):
+        b.origin = value.name
+        inputs.append(Value(TensorType(value.dtype, shape), name=value.name))
+        if layout:
+            sizes = zip(SIZE_PARAMETERS[len(shape) - 1], dims.static(shape[1:]) or ())
+            blob = b.emit(Layer("Input", tuple(sorted(sizes)), (), (inputs[-1].type,)), inputs[-1])
+        copies[value] = b.reshape(blob, value.shape) if layout else inputs[-1]
+    for node in graph.nodes:
+        b.nodes.append(Node(node.op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
+        copies.update(zip(node.outputs, b.nodes[-1].outputs))
+    outputs = []
+    for output, shape in zip(graph.outputs, shapes[len(inputs) :]):
+        b.origin = output.name
+        value = copies[output.value]
+        outputs.append(dataclasses.replace(output, value=value if shape is None else b.reshape(value, shape)))
+    nodes = schedule(b.nodes, (output.value for output in outputs))
+    blobs = Graph(tuple(inputs), tuple(outputs), nodes)
+    return blobs, () if problems else _ports(ends, layouts), problems
+
+
+def _ports(ends: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> tuple[Port, ...]:
+    """A name that the file can hold is kept, whatever the others must be changed to."""
+    names, inputs = Names(), sum(is_input for _, _, is_input in ends)
+    stored = {}
+    for place, (name, _, _) in enumerate(ends):
+        if name and name not in names.taken and Names().fresh(name) == name:
+            stored[place] = names.fresh(name)
+    ports = []
+    for place, ((name, value, is_input), layout) in enumerate(zip(ends, layouts)):
+        blob = stored.get(place) or names.fresh(name or (f"in{place}" if is_input else f"out{place - inputs}"))
+        ports.append(Port(name, blob, stored_type(value.dtype), is_input, f"{layout} {value.dtype.name}"))
+    return tuple(ports)

@@ -1,0 +1,66 @@
+"""The one op of the ncnn dialect.
+
+Every operand and result of a `Layer` is a *blob*: a leading axis that is ncnn's batch `n`, and then one to four axes,
+which ncnn calls w; h, w; c, h, w; or c, d, h, w. ncnn runs a layer once for each sample, and an operand with a batch of
+1 serves all samples. Floats are float32. Integers and bools are int32 in the file, and can only be moved.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from netfold.ir import Op, Shape, Tensor, TensorType
+
+MOST_BLOB_AXES = 4
+
+
+class Inexpressible(Exception):
+    """Ends a rule as declining does. The message is what the user reads if no other rule lowers the node."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A list of sizes that ncnn computes as it runs. The writer adds the blobs that it reads them from."""
+
+    sizes: Shape
+
+
+# ncnn does not convert between int and float parameters, so 1 and 1.0 are different things.
+Parameter: TypeAlias = int | float | str | tuple[int, ...] | tuple[float, ...] | Formula
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An array of the .bin file. A `tagged` one, which ncnn reads with `load(size, 0)`, may be stored as float16."""
+
+    tensor: Tensor
+    tagged: bool = False
+
+
+@dataclass(frozen=True)
+class Layer(Op):
+    """It has no `name`, so that no .nf file can hold it. `parameters` are by ncnn's numbers, ascending."""
+
+    kind: str
+    parameters: tuple[tuple[int, Parameter], ...]
+    weights: tuple[Weight, ...]
+    results: tuple[TensorType, ...]
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    @property
+    def foldable(self) -> bool:
+        return False
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.results
+
+    def parameter(self, number: int, default: Parameter = 0) -> Parameter:
+        return dict(self.parameters).get(number, default)
+
+    def with_parameters(self, changes: dict[int, Parameter], *more_weights: Weight) -> Layer:
+        parameters = tuple(sorted((dict(self.parameters) | changes).items()))
+        return replace(self, parameters=parameters, weights=self.weights + more_weights)

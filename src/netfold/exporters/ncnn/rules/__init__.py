@@ -1,0 +1,44 @@
+"""The lowering rules, in stages.
+
+Within a stage, nodes are visited from the inputs on, so a rule usually finds its operands lowered already. A bias or
+an activation is therefore fused by a rule on the `Layer` (see `patterns.lowered`), and a pattern of several canonical
+ops belongs in the first stage. A rule that raises `Inexpressible` declines, with a reason for the user.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netfold.exporters.ncnn.rules import blobs, pointwise, transposes
+from netfold.ir import Op
+from netfold.ops import Assume, Broadcast, Constant, Reshape
+from netfold.passes import broadcasts, constants, moves
+from netfold.rewrite import Rule
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`leaves` are the canonical ops that may be left for later stages."""
+
+    rules: tuple[Rule, ...]
+    leaves: tuple[type[Op], ...]
+
+
+_TIDY = (moves.drop_idle_move, moves.merge_reshapes, blobs.assumption_as_reshape)
+_SIMPLIFY = (*_TIDY, *constants.RULES, *broadcasts.RULES, moves.merge_transposes, moves.transpose_as_reshape)
+
+_PATTERNS: tuple[Rule, ...] = (
+    *pointwise.PATTERNS,
+)
+_OPS: tuple[Rule, ...] = (
+    *pointwise.RULES,
+    *transposes.RULES,
+    blobs.expand_composite,
+)
+
+STAGES = (
+    Stage((*_SIMPLIFY, *_PATTERNS), (Op,)),
+    Stage((*_SIMPLIFY, *_OPS), (Reshape, Assume, Broadcast, Constant)),
+    Stage((*_TIDY, blobs.broadcast), (Reshape, Constant)),
+    Stage((blobs.reshape, blobs.constant), ()),
+)
