@@ -21,7 +21,7 @@ from netfold.targets.cpu.module import (
     WEIGHTS_BASE,
     Module,
 )
-from netfold.targets.cpu.plans import Plan, make_plan
+from netfold.targets.cpu.plans import Plan, Planner
 from netfold.targets.cpu.threads import scheduler
 
 _MOST_PLANS = 64
@@ -56,8 +56,8 @@ class NativeExecutable:
     def __init__(self, module: Module, outputs: Sequence[TensorType], threads: int) -> None:
         self.module, self.outputs, self._scheduler = module, tuple(outputs), scheduler()
         self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
-        library = Library(module.code.objects)
-        self._plan = functools.lru_cache(_MOST_PLANS)(functools.partial(make_plan, module, library, outputs, threads))
+        planner = Planner(module, Library(module.code.objects), outputs, threads)
+        self._plan = functools.lru_cache(_MOST_PLANS)(planner.plan)
         self._idle: list[_Workspace] = []
 
     def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Plan, _Workspace, list[Array]]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,44 +28,51 @@ class Plan:
     threads: int
 
 
-def make_plan(
-    module: Module, library: Library, outputs: Sequence[TensorType], threads: int, sizes: tuple[tuple[str, int], ...]
-) -> Plan:
-    """A batch shares the reading of weights, while single samples keep activations in cache. The larger decides."""
-    bound, batch = dict(sizes), module.code.batch
-    shapes = tuple(tuple(dims.evaluate(size, bound) for size in output.shape) for output in outputs)
-    if batch and bound.get(batch.symbol, 0) > 1:
-        words, strides, arena_bytes, shared = _records(module, library, bound | {batch.symbol: 1})
-        if arena_bytes > max(module.weights.nbytes, _LEAST_ARENA_BY_SAMPLE):
-            table = words + strides * np.arange(bound[batch.symbol])[:, None]
-            return Plan(table.ravel(), table.ctypes.data, len(table), arena_bytes, shapes, threads if shared else 1)
-    table, _, arena_bytes, shared = _records(module, library, bound)
-    return Plan(table, table.ctypes.data, 1, arena_bytes, shapes, threads if shared else 1)
+class Planner:
+    """Text generation meets new sizes at every call, so the table is laid out once, and a plan only fills it in."""
 
+    def __init__(self, module: Module, library: Library, outputs: Sequence[TensorType], threads: int) -> None:
+        self.module, self.library, self.outputs, self.threads = module, library, outputs, threads
+        code = module.code
+        self.places: dict[Dim, int] = {}  # of each distinct size or number among the values
+        sample_bytes = dict(enumerate(code.batch.sample_bytes if code.batch else (), FIRST_INPUT_BASE))
+        cells: list[tuple[Dim, int, Dim]] = []  # a word, the buffer whose offset it gains or -1, and a sample's bytes
+        starts = []
+        for call in code.calls:
+            starts.append(len(cells))
+            length = HEADER + 2 * len(call.addresses) + len(call.sizes)
+            cells += ((word, -1, 0) for word in (length, library.addresses[call.function], call.tasks, call.work))
+            for address in call.addresses:
+                buffer = -1 if address.buffer is None else address.buffer
+                cells += ((address.base, -1, 0), (address.offset, buffer, sample_bytes.get(address.base, 0)))
+            cells += ((size, -1, 0) for size in call.sizes)
+        self.starts, self.buffers = np.array(starts, np.intp), np.array([cell[1] for cell in cells], np.intp)
+        self.words, self.strides = self._placed(cell[0] for cell in cells), self._placed(cell[2] for cell in cells)
+        self.buffer_sizes = self._placed(code.buffer_sizes)
+        self.numbers = np.array([size if isinstance(size, int) else 0 for size in self.places], np.int64)
+        self.symbolic = {size: place for size, place in self.places.items() if not isinstance(size, int)}
 
-def _records(module: Module, library: Library, bound: dict[str, int]) -> tuple[Array, Array, int, bool]:
-    """The table, what each word of it gains from sample to sample, the arena's bytes, and whether threads help."""
+    def _placed(self, sizes: Iterable[Dim]) -> Array:
+        return np.array([self.places.setdefault(size, len(self.places)) for size in sizes], np.intp)
 
-    @functools.cache
-    def value(size: Dim) -> int:
-        return dims.evaluate(size, bound)
+    def plan(self, sizes: tuple[tuple[str, int], ...]) -> Plan:
+        """A batch shares the reading of weights, while single samples keep activations in cache. The larger decides."""
+        bound, batch = dict(sizes), self.module.code.batch
+        shapes = tuple(tuple([dims.evaluate(size, bound) for size in output.shape]) for output in self.outputs)
+        if batch and bound.get(batch.symbol, 0) > 1:
+            words, strides, arena_bytes, threads = self._records(bound | {batch.symbol: 1})
+            if arena_bytes > max(self.module.weights.nbytes, _LEAST_ARENA_BY_SAMPLE):
+                table = words + strides * np.arange(bound[batch.symbol])[:, None]
+                return Plan(table.ravel(), table.ctypes.data, len(table), arena_bytes, shapes, threads)
+        table, _, arena_bytes, threads = self._records(bound)
+        return Plan(table, table.ctypes.data, 1, arena_bytes, shapes, threads)
 
-    code = module.code
-    sample_bytes = dict(enumerate(code.batch.sample_bytes if code.batch else (), FIRST_INPUT_BASE))
-    offsets, arena_bytes = plan_arena(code.buffer_lives, [value(size) for size in code.buffer_sizes])
-    words: list[int] = []
-    moving: dict[int, int] = {}
-    any_shared = False
-    for call in code.calls:
-        tasks = value(call.tasks)
-        shared = 1 < tasks <= MOST_TASKS and value(call.work) >= _LEAST_SHARED_WORK
-        any_shared |= shared
-        words += [HEADER + 2 * len(call.addresses) + len(call.sizes), library.addresses[call.function], tasks, shared]
-        for address in call.addresses:
-            words += [address.base, value(address.offset) + (0 if address.buffer is None else offsets[address.buffer])]
-            if address.base in sample_bytes:
-                moving[len(words) - 1] = value(sample_bytes[address.base])
-        words += map(value, call.sizes)
-    strides = np.zeros(len(words), np.int64)
-    strides[list(moving)] = list(moving.values())
-    return np.array(words, np.int64), strides, arena_bytes, any_shared
+    def _records(self, bound: dict[str, int]) -> tuple[Array, Array, int, int]:
+        """The table, what each word of it gains from sample to sample, the arena's bytes, and the threads that help."""
+        values = self.numbers.copy()
+        values[list(self.symbolic.values())] = [dims.evaluate(size, bound) for size in self.symbolic]
+        offsets, arena_bytes = plan_arena(self.module.code.buffer_lives, values[self.buffer_sizes].tolist())
+        table = values[self.words] + np.array([*offsets, 0], np.int64)[self.buffers]
+        tasks, work = table[self.starts + 2], table[self.starts + 3]
+        shared = table[self.starts + 3] = (tasks > 1) & (tasks <= MOST_TASKS) & (work >= _LEAST_SHARED_WORK)
+        return table, values[self.strides], arena_bytes, self.threads if shared.any() else 1
