@@ -92,3 +92,11 @@ def test_upsampling_to_few_channels_is_one_matmul(strides, channels, instruction
     y = b.emit(ops.ConvTranspose(strides, (1,) * rank, ((0, 0),) * rank), x, weights(b, 7, channels, *strides))
     steps = check(b, b.pointwise("sigmoid", y), [(n, 7, h, *(5, 4)[: rank - 1]) for n, h in ((1, 1), (2, 9))])
     assert [step for step in steps if step != "copy"] == ["conv_transpose", "conv_transpose+sigmoid"]
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(300, 523), (4001, 70)])
+def test_a_product_with_free_rows_has_code_for_one(depth, columns, instruction_set):
+    b = ops.GraphBuilder()
+    x = b.input("x", np.float32, (symbol("batch"), symbol("length"), depth))
+    y = b.add(b.matmul(x, weights(b, depth, columns)), b.slice_axis(x, 2, 0, 1))
+    check(b, y, [(1, 1, depth), (1, 2, depth), (3, 1, depth), (0, 1, depth), (2, 9, depth)])

@@ -91,7 +91,24 @@ def looked_up(b, rows=5):
     return b.gather(b.weights(rows, 4), b.fed(b.random.integers(-5, 5, (3, 4))), 0)
 
 
+def repeated_heads(b, tiled=False, repeats_values=True):
+    batch, keys = b.size(1, 2), b.size()
+
+    def repeated(width):
+        once = b.unsqueeze(b.x(batch, 2, keys, width), [1 if tiled else 2])
+        return b.reshape(
+            b.broadcast(once, (batch, *((3, 2) if tiled else (2, 3)), keys, width)), (batch, 6, keys, width)
+        )
+
+    values = repeated(5) if repeats_values else b.x(batch, 6, keys, 5)
+    return b.emit(ops.Attention(), b.x(batch, 6, 3, 4), repeated(4), values)
+
+
 CASES = {
+    "share_repeated_heads": (
+        [repeated_heads],
+        [lambda b: repeated_heads(b, tiled=True), lambda b: repeated_heads(b, repeats_values=False)],
+    ),
     "recognise_gelu": (
         [gelu],
         [lambda b: gelu(b, half=0.501), lambda b: gelu(b, root=3), lambda b: gelu(b, leak=True)],

@@ -14,6 +14,7 @@ from netfold.passes import (
     broadcasts,
     constants,
     control,
+    heads,
     lookups,
     moves,
     norms,
@@ -38,7 +39,7 @@ STAGES = (
     # One spelling for each computation, so that the patterns below need few alternatives.
     Stage("simplify", _SIMPLIFY),
     # Before any constants merge: the 0.5 of a GELU must not disappear into a neighbouring scale.
-    Stage("recognise", (*_SIMPLIFY, *activations.RULES, *norms.RULES, *lookups.RECOGNITION_RULES)),
+    Stage("recognise", (*_SIMPLIFY, *activations.RULES, *norms.RULES, *lookups.RECOGNITION_RULES, *heads.RULES)),
     # Before the weights change, so that a run of scales costs one copy of them.
     Stage("merge", (*_SIMPLIFY, *scales.MERGING_RULES, *pads.RULES)),
     Stage("weights", (*_SIMPLIFY, *scales.MERGING_RULES, *scales.WEIGHT_RULES, *lookups.TABLE_RULES)),

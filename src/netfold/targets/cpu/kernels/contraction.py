@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netfold.codegen.function import Odometer
 from netfold.codegen.memory import Lanes, Pointer, Variable
@@ -24,6 +24,7 @@ from netfold.targets.cpu.kernels.tiling import Tiling
 _MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
 _MOST_UNROLLED_DEPTH = 4
 _CACHE_LINE = 64
+_STREAM_AHEAD = 4096  # bytes, for weights that only one tile reads
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,17 @@ class Contraction(Kernel):
         return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.tail.cost)) // 16
 
     def generate(self, frame: Frame) -> None:
+        rows = frame.size(dims.product(self.rows))
+        if not (isinstance(rows, Number) and self.tiling.serves_one_row and self.packed):
+            self._generate(frame)
+            return
+        with frame.when(rows.equal(1)):
+            tiling = replace(self.tiling, rows=1, block_rows=1, streams=False)
+            replace(self, rows=(1,) * len(self.rows), tiling=tiling)._generate(frame)
+        with frame.when(rows.unequal(1)):
+            self._generate(frame)
+
+    def _generate(self, frame: Frame) -> None:
         tiling, lanes = self.tiling, frame.machine.lanes(self.left.dtype)
         columns, rows = frame.size(self.columns), frame.size(dims.product(self.rows))
         whole_panels = columns // tiling.columns
@@ -179,7 +191,7 @@ class _Task:
             else:
                 with frame.loop(0, count) as index:
                     step(index)
-                    weights.prefetch()
+                    weights.prefetch(start, index)
 
     def _row_pointer(self, outputs: list[Index], taps: list[Index], first: Index) -> Pointer:
         kernel, frame = self.kernel, self.frame
@@ -208,6 +220,7 @@ class _Weights:
         kernel, frame, tiling = task.kernel, task.frame, task.kernel.tiling
         self.vectors = vectors
         self.ahead: Variable | None = None
+        self.streamed_bytes = 0
         if not kernel.packed:
             taps: list[Index] = [0] * len(kernel.window)
             self.base = frame.pointer(kernel.right, [*task.batch, *taps, first, task.panel * tiling.columns])
@@ -227,6 +240,7 @@ class _Weights:
         tiles = tiling.block_rows // tiling.rows
         self.share = min(-(-width * kernel.right.dtype.itemsize // tiles), _CACHE_LINE)
         self.ahead = frame.variable((self.base + block_size).address) if tiles > 1 else None
+        self.streamed_bytes = width * kernel.right.dtype.itemsize if tiles == 1 else 0
 
     def start(self, taps: list[Index]) -> Pointer:
         return self.base + dot(taps, self.tap_strides)
@@ -234,7 +248,9 @@ class _Weights:
     def load(self, start: Pointer, index: Index) -> list[Number]:
         return [(start + index * self.stride + offset).load(lanes) for offset, lanes in self.vectors]
 
-    def prefetch(self) -> None:
+    def prefetch(self, start: Pointer, index: Index) -> None:
+        for line in range(0, self.streamed_bytes, _CACHE_LINE):
+            (Pointer.at((start + index * self.stride).address, dtypes.UINT8) + (_STREAM_AHEAD + line)).prefetch(level=2)
         if self.ahead:
             Pointer.at(self.ahead.get(), dtypes.UINT8).prefetch(level=2)
             self.ahead.set(self.ahead.get() + self.share)

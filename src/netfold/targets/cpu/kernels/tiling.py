@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from netfold.codegen.machine import Machine
-from netfold.ir import Dim, DType
+from netfold.ir import Dim, DType, dims
 from netfold.ir.dims import ceil_divide
 from netfold.lowering.views import estimate
 
@@ -27,6 +27,7 @@ class Tiling:
     block_rows: int
     block_depth: int | None
     streams: bool  # whether the result is too large for the cache, so that each tile should prefetch its part
+    serves_one_row: bool = False  # whether a free number of rows gets code of its own for 1, as in decoding
 
 
 def _even_part(count: int, most: int, multiple: int) -> int:
@@ -71,4 +72,5 @@ def choose_tiling(
         other_tasks = estimate(batch) * ceil_divide(estimate(columns), width)
         most = min(most, ceil_divide(rows, ceil_divide(4 * threads, other_tasks))) if threads > 1 else most
         return Tiling(height, width, _even_part(rows, most, height), block_depth, streams)
-    return Tiling(height, width, most // height * height, block_depth, streams)
+    may_be_one = taps == 1 and not resident and dims.bounds(rows)[0] <= 1
+    return Tiling(height, width, most // height * height, block_depth, streams, may_be_one)
