@@ -2,13 +2,14 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import onnx
 import onnx.parser
 import pytest
 
 import netfold as nf
 from netfold.cli.demo import ASSETS
-from netfold.cli.options import parse_shape
+from netfold.cli.options import parse_shape, parse_shapes
 from netfold.targets.ref import Reference
 
 
@@ -114,3 +115,11 @@ def test_the_demo_classifies_and_verifies(netfold):
 
 def test_the_demo_files_are_small():
     assert sum(len(file.read_bytes()) for file in ASSETS.iterdir()) < 300_000
+
+
+def test_shapes_may_be_spelt_as_pnnx_spells_them():
+    shapes = parse_shapes("[1,3,224,224], [1, 8]i64,[]f16")
+    assert shapes == [(1, 3, 224, 224), (1, 8), ()]
+    assert [getattr(shape, "dtype", None) for shape in shapes] == [None, np.int64, np.float16]
+    with pytest.raises(nf.OptionError, match="no element type 'q4'"):
+        parse_shapes("[1,8]q4")

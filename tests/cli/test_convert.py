@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,3 +27,18 @@ def test_convert_takes_shapes_an_opset_and_inputs(netfold):
 def test_a_wrong_call_exits_with_2(netfold, arguments):
     assert netfold(f"convert dense.onnx {arguments}").status == 2
     assert not list(Path().glob("*out*"))
+
+
+def test_unnamed_shapes_go_to_the_inputs_in_order(netfold):
+    inputs = netfold("inspect pair.onnx --shape [4]f32,[4] --json").report["inputs"]
+    assert [each["shape"] for each in inputs] == [[4], [4]]
+    wrong_type, too_few = netfold("inspect pair.onnx --shape [4]i64,[4]"), netfold("inspect pair.onnx --shape [4]")
+    assert wrong_type.status == 2 and "says int64" in wrong_type.err
+    assert too_few.status == 2 and "a shape for each input" in too_few.err
+
+
+def test_without_its_runtime_a_file_is_said_to_be_unchecked(netfold, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ncnn", None)
+    result = netfold("convert pair.onnx -o out.param --shape [4],[4]")
+    assert result.status == 0 and "unchecked" in result.out and "[ncnn]" in result.out
+    assert Path("out.param").exists() and Path("out.bin").exists()
