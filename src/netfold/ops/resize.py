@@ -49,7 +49,7 @@ def size_ratio(result: Dim, source: Dim) -> Ratio:
 
 
 @dataclass(frozen=True)
-class _Positions:
+class Positions:
     """Cell `i` of the result samples the source at `(i * step + start) / unit`. Integers keep ties exact."""
 
     step: Dim
@@ -122,7 +122,7 @@ class Resize(Composite):
         rounds = self.mode != "nearest" and dtypes.is_integer(x.dtype)
         if rounds:
             x = b.cast(x, dtypes.FLOAT32 if x.dtype.itemsize < 4 else dtypes.FLOAT64)
-        positions = {axis: self._positions(axis, source[axis]) for axis in self.changed_axes(source)}
+        positions = {axis: self.positions(axis, source[axis]) for axis in self.changed_axes(source)}
         for axis, at in positions.items():
             x = self._pick(b, x, axis, at) if self.mode == "nearest" else self._interpolate(b, x, axis, at)
         for axis, at in positions.items() if self.region else ():
@@ -131,41 +131,41 @@ class Resize(Composite):
             x = b.select(_along(b, outside, axis, x.rank), b.cast(b.constant(self.fill), x.dtype), x)
         return b.pointwise("round", x) if rounds else x
 
-    def _positions(self, axis: int, source: Dim) -> _Positions:
+    def positions(self, axis: int, source: Dim) -> Positions:
         result, (zoom, shrink) = self.shape[axis], self.scales[axis]
         gaps, several = dims.maximum(result - 1, 1), dims.minimum(result - 1, 1)
         match self.transform:
             case "asymmetric":
-                return _Positions(shrink, 0, zoom)
+                return Positions(shrink, 0, zoom)
             case "half_pixel":
-                return _Positions(2 * shrink, shrink - zoom, 2 * zoom)
+                return Positions(2 * shrink, shrink - zoom, 2 * zoom)
             case "pytorch_half_pixel":
-                return _Positions(2 * shrink, (shrink - zoom) * several, 2 * zoom)
+                return Positions(2 * shrink, (shrink - zoom) * several, 2 * zoom)
             case "half_pixel_symmetric":
-                return _Positions(2 * shrink, (1 - result) * shrink + (source - 1) * zoom, 2 * zoom)
+                return Positions(2 * shrink, (1 - result) * shrink + (source - 1) * zoom, 2 * zoom)
             case "tf_half_pixel_for_nn":
-                return _Positions(2 * shrink, shrink, 2 * zoom)
+                return Positions(2 * shrink, shrink, 2 * zoom)
             case "align_corners":
-                return _Positions(source - 1, 0, gaps)
+                return Positions(source - 1, 0, gaps)
             case "tf_crop_and_resize":
                 ends = [intended_fraction(end).limit_denominator(_LARGEST_DENOMINATOR) for end in self.region[axis]]
                 unit = math.lcm(*(end.denominator for end in ends))
                 first, last = (int(end * unit) for end in ends)
                 start = 2 * first * gaps + (last - first) * (1 - several)  # a single cell samples the middle
-                return _Positions(2 * (last - first) * (source - 1), start * (source - 1), 2 * unit * gaps)
+                return Positions(2 * (last - first) * (source - 1), start * (source - 1), 2 * unit * gaps)
 
-    def _pick(self, b: GraphBuilder, x: Value, axis: int, at: _Positions) -> Value:
+    def _pick(self, b: GraphBuilder, x: Value, axis: int, at: Positions) -> Value:
         source, result = x.shape[axis], self.shape[axis]
         # Each rounding is a floor once this many halves of 1 / unit are added.
         lift = {"floor": 0, "ceil": 2 * at.unit - 1, "round_prefer_ceil": at.unit, "round_prefer_floor": at.unit - 1}
-        at = _Positions(2 * at.step, 2 * at.start + lift[self.rounding], 2 * at.unit)
+        at = Positions(2 * at.step, 2 * at.start + lift[self.rounding], 2 * at.unit)
         factor = dims.divide_exactly(at.unit, at.step)
         starts_in_first_cell = dims.provably_at_most(0, at.start) and dims.provably_at_most(at.start + 1, at.step)
         if factor is not None and result == factor * source and starts_in_first_cell:
             return b.gather(x, b.div(_counting(b, result), factor), axis)
         return b.gather(x, b.min(b.max(b.div(at.numerators(b, result), at.unit), 0), source - 1), axis)
 
-    def _interpolate(self, b: GraphBuilder, x: Value, axis: int, at: _Positions) -> Value:
+    def _interpolate(self, b: GraphBuilder, x: Value, axis: int, at: Positions) -> Value:
         source, (zoom, shrink) = x.shape[axis], self.scales[axis]
         numerators = at.numerators(b, self.shape[axis])
         remainders = b.pointwise("mod", numerators, at.unit)

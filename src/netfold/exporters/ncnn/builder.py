@@ -62,6 +62,11 @@ class LayerBuilder(GraphBuilder):
             raise Inexpressible(f"it needs {len(groups)} axes besides the batch, and a blob has {MOST_BLOB_AXES}")
         return Form((batch, *groups))
 
+    def around(self, shape: Shape, axis: int) -> Form:
+        """Three axes: all before `axis`, itself, and all after it."""
+        first = int(axis > 0 and self.is_batch(shape[0]))
+        return Form((tuple(range(first)), tuple(range(first, axis)), (axis,), tuple(range(axis + 1, len(shape)))))
+
     def blob(self, x: Value) -> Value:
         """`x` in its usual form."""
         return self.reshape(x, self.form(x.shape).of(x.shape))

@@ -70,10 +70,10 @@ class _End(Op):
         return self.role
 
 
-def with_blob_ends(graph: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
-    """The graph with an Input layer for each input, and blobs as outputs. Inputs with defaults become constants.
+def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
+    """The graph with an Input layer for each input, and blobs as outputs.
 
-    The last result lists the ends that no blob can carry.
+    The ports name the element types of `source`. The last result lists the ends that no blob can carry.
     """
     b = LayerBuilder(batch)
     ends = [(value.name, value, True) for value in graph.inputs]
@@ -88,7 +88,7 @@ def with_blob_ends(graph: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], l
         layouts.append(layout)
         shapes.append(shape)
 
-    inputs, copies = [], {value: b.constant(array) for value, array in graph.defaults.items()}
+    inputs, copies = [], {}
     for value, layout, shape in zip(graph.inputs, layouts, shapes):
         b.origin = value.name
         inputs.append(Value(TensorType(value.dtype, shape), name=value.name))
@@ -104,8 +104,10 @@ def with_blob_ends(graph: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], l
         b.origin = output.name
         value = copies[output.value]
         outputs.append(dataclasses.replace(output, value=value if shape is None else b.reshape(value, shape)))
-    nodes = schedule(b.nodes, (output.value for output in outputs))
-    blobs = Graph(tuple(inputs), tuple(outputs), nodes)
+    nodes = schedule(b.nodes, (output.value for output in outputs), graph.guards)
+    blobs = Graph(tuple(inputs), tuple(outputs), nodes, graph.guards)
+    given = (*source.inputs, *(output.value for output in source.outputs))
+    layouts = [f"{layout} {value.dtype.name}" for layout, value in zip(layouts, given)]
     return blobs, () if problems else _ports(ends, layouts), problems
 
 
@@ -119,5 +121,5 @@ def _ports(ends: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> t
     ports = []
     for place, ((name, value, is_input), layout) in enumerate(zip(ends, layouts)):
         blob = stored.get(place) or names.fresh(name or (f"in{place}" if is_input else f"out{place - inputs}"))
-        ports.append(Port(name, blob, stored_type(value.dtype), is_input, f"{layout} {value.dtype.name}"))
+        ports.append(Port(name, blob, stored_type(value.dtype), is_input, layout))
     return tuple(ports)

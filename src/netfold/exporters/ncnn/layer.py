@@ -13,6 +13,7 @@ from typing import TypeAlias
 from netfold.ir import Op, Shape, Tensor, TensorType
 
 MOST_BLOB_AXES = 4
+RENAMING = "Noop"  # gives a blob other names for the same sizes, and is not written
 
 
 class Inexpressible(Exception):

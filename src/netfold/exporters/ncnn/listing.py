@@ -12,7 +12,7 @@ import numpy as np
 from netfold.exporters import Port
 from netfold.exporters.ncnn.ends import Names
 from netfold.exporters.ncnn.formulas import Speller
-from netfold.exporters.ncnn.layer import Formula, Inexpressible, Layer, Parameter
+from netfold.exporters.ncnn.layer import RENAMING, Formula, Inexpressible, Layer, Parameter
 from netfold.ir import Graph, Node, Value
 
 _MAGIC = 7767517
@@ -29,7 +29,9 @@ class Line:
 
     def __str__(self) -> str:
         counts = str(len(self.reads)), str(len(self.writes))
-        return " ".join((self.kind.ljust(24), self.name.ljust(24), *counts, *self.reads, *self.writes, *self.parameters))
+        return " ".join(
+            (self.kind.ljust(24), self.name.ljust(24), *counts, *self.reads, *self.writes, *self.parameters)
+        )
 
 
 class Listing:
@@ -42,12 +44,14 @@ class Listing:
         self._unread: dict[Value, list[str]] = {}
         self._given: dict[Value, list[str]] = {}
         for output, port in zip(graph.outputs, ports[len(graph.inputs) :]):
-            self._given.setdefault(output.value, []).append(port.stored_name)
+            self._given.setdefault(_written(output.value), []).append(port.stored_name)
 
         # An Input layer that nothing reads is gone from the graph, but the file keeps it.
         entries = {node.inputs[0]: node for node in graph.nodes if node.op.label == "Input"}
         inputs = [entries[value].output if value in entries else value for value in graph.inputs]
-        layers = [(node, *self._spelt(node, inputs)) for node in graph.nodes if node.op.label != "Input"]
+        layers = [
+            (node, *self._spelt(node, inputs)) for node in graph.nodes if node.op.label not in ("Input", RENAMING)
+        ]
         self._uses = Counter(blob for _, reads, _ in layers for blob in reads)
         for blob, port in zip(inputs, ports):
             name = port.stored_name
@@ -57,7 +61,9 @@ class Listing:
         for node, reads, parameters in layers:
             name = self._layer_names.fresh(node.origin or node.op.label)
             writes = tuple(self._name(blob, name) for blob in node.outputs)
-            self.lines.append(Line(node.op.label, name, tuple(self._unread[v].pop() for v in reads), writes, parameters))
+            self.lines.append(
+                Line(node.op.label, name, tuple(self._unread[v].pop() for v in reads), writes, parameters)
+            )
             for blob, written in zip(node.outputs, writes):
                 self._share(blob, written)
 
@@ -69,10 +75,11 @@ class Listing:
         assert isinstance(node.op, Layer)
         speller = Speller(node.inputs, inputs)
         try:
-            return speller.blobs, tuple(_parameter(number, value, speller) for number, value in node.op.parameters)
+            texts = tuple(_parameter(number, value, speller) for number, value in node.op.parameters)
         except Inexpressible as reason:
             self.problems.append((node, str(reason)))
-            return speller.blobs, ()
+            texts = ()
+        return list(map(_written, speller.blobs)), texts
 
     def _name(self, blob: Value, layer: str) -> str:
         given = self._given.get(blob, [])
@@ -87,6 +94,12 @@ class Listing:
         copies = [self._blob_names.fresh(f"{name}_{index}") for index in range(uses)]
         self.lines.append(Line("Split", self._layer_names.fresh(f"{name}_split"), (name,), (*copies, *given)))
         self._unread[blob] = copies
+
+
+def _written(blob: Value) -> Value:
+    while blob.op and blob.op.label == RENAMING:
+        (blob,) = blob.operands
+    return blob
 
 
 def _parameter(number: int, value: Parameter, speller: Speller) -> str:

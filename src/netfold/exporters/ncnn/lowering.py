@@ -10,7 +10,7 @@ from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.layer import Inexpressible, Layer
 from netfold.exporters.ncnn.rules import STAGES
 from netfold.ir import Dim, Graph, Node, Value
-from netfold.ops import Assume, Broadcast, Constant, Reshape
+from netfold.ops import Broadcast, Constant, Reshape
 from netfold.rewrite import Outcome, Rule, decline, rewrite
 
 
@@ -30,7 +30,7 @@ class Lowering:
     def problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
         for node in graph.nodes:
             reason = self.reasons.get(_identity(node))
-            if reason or not isinstance(node.op, Layer | Reshape | Assume | Broadcast | Constant):
+            if reason or not isinstance(node.op, Layer | Reshape | Broadcast | Constant):
                 yield node, reason or "ncnn has no such layer"
 
     def _recording(self, rule: Rule) -> Rule:

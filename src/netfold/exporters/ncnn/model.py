@@ -3,32 +3,54 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
-from netfold.exporters import ExportOptions, Written
+from netfold.exporters import ExportOptions, Port, Written
+from netfold.exporters.ncnn import advice
+from netfold.exporters.ncnn.adaptation import adapted, never_empty
 from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
 from netfold.exporters.ncnn.lowering import Lowering
+from netfold.exporters.ncnn.rules.blobs import BATCH_PARAMETERS
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
-from netfold.ir import Graph
+from netfold.ir import Graph, Guard
 from netfold.passes import optimise
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`guards` are the conditions on sizes that the layers rely on, and that nothing checks."""
+
+    layers: tuple[Layer, ...]
+    listing: Listing
+    ports: tuple[Port, ...]
+    guards: tuple[Guard, ...]
+
+
+def lower(graph: Graph) -> Lowered:
+    """Raises UnsupportedError, with every source layer that ncnn cannot express."""
+    source = never_empty(graph)
+    lowering = Lowering(model_batch(source))
+    blobs, ports, problems = with_blob_ends(optimise(adapted(source)), source, lowering.batch)
+    lowered = lowering.run(blobs)
+    refuse("ncnn", [*problems, *lowering.problems(lowered)])
+    listing = Listing(lowered, ports)
+    refuse("ncnn", listing.problems)
+    layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
+    return Lowered(layers, listing, ports, tuple(advice.assumed_guards(source, lowered)))
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     """Writes `path` and the .bin file beside it, or refuses before it writes anything."""
-    graph = optimise(graph)
-    lowering = Lowering(model_batch(graph))
-    blobs, ports, problems = with_blob_ends(graph, lowering.batch)
-    layers = lowering.run(blobs)
-    refuse("ncnn", [*problems, *lowering.problems(layers)])
-    listing = Listing(layers, ports)
-    refuse("ncnn", listing.problems)
-
-    weights = (weight for node in layers.nodes if isinstance(node.op, Layer) for weight in node.op.weights)
-    data = path.with_suffix(".bin")
-    write_weights(data, weights, options.fp16)
-    path.write_bytes(str(listing).encode())
-    counts = dict(Counter(line.kind for line in listing.lines).most_common())
-    return Written("ncnn", counts, (data.name,), (), ports, ())
+    model, data = lower(graph), path.with_suffix(".bin")
+    loss = write_weights(data, (weight for layer in model.layers for weight in layer.weights), options.fp16)
+    path.write_bytes(str(model.listing).encode())
+    counts = dict(Counter(line.kind for line in model.listing.lines).most_common())
+    moves_batch = any(
+        layer.kind == "Reshape" and BATCH_PARAMETERS[0] in dict(layer.parameters) for layer in model.layers
+    )
+    notes = (*advice.notes(graph, model.guards, model.ports, moves_batch), *loss)
+    return Written("ncnn", counts, (data.name,), notes, model.ports, tuple(advice.usage(path, model.ports)))

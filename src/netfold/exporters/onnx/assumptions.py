@@ -5,34 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import reduce
 
+from netfold.exporters.assumptions import bounds_only_the_range
 from netfold.exporters.onnx.writer import Writer
-from netfold.ir import Graph, Guard, dims, dtypes
-from netfold.ops import Assume
+from netfold.ir import Graph, Guard, dtypes
 
 CHECK_LAYER = "netfold_assumed_sizes_do_not_hold"
-
-
-def necessary_guards(*graphs: Graph) -> set[Guard]:
-    """Those without which an op has no meaning, so that the source gives no answer either.
-
-    An op may need a guard only because of the types that an assumption gave, so one that is also assumed is left out.
-    """
-    needed: set[Guard] = set()
-    assumed: set[Guard] = set()
-    for node in (node for graph in graphs for node in graph.nodes):
-        for guard in node.op.guards(*(value.type for value in node.inputs)):
-            (assumed if isinstance(node.op, Assume) and _may_broadcast(guard) else needed).add(guard)
-    return needed - assumed
-
-
-def _may_broadcast(guard: Guard) -> bool:
-    return not (dims.provably_different(guard.left, 1) and dims.provably_different(guard.right, 1))
-
-
-def _bounds_only_the_range(guard: Guard) -> bool:
-    """No tensor that fits in memory has a size beyond int32."""
-    limits = (side for side in (guard.left, guard.right) if isinstance(side, int))
-    return guard.relation == "<=" and any(abs(limit) >= dims.LARGEST_SIZE for limit in limits)
 
 
 def write_checked(w: Writer, graph: Graph, inputs: list[str], necessary: Collection[Guard]) -> list[str]:
@@ -44,7 +21,7 @@ def write_checked(w: Writer, graph: Graph, inputs: list[str], necessary: Collect
     assumed = [
         guard
         for guard in graph.guards
-        if guard not in necessary and not _bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
+        if guard not in necessary and not bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
     ]
     w.model.checked += assumed
     breaches = list(w.breaches)

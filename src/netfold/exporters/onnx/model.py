@@ -9,8 +9,9 @@ import onnx
 
 from netfold.errors import CompileError, OptionError, UnsupportedError
 from netfold.exporters import ExportOptions, Written
+from netfold.exporters.assumptions import necessary_guards
 from netfold.exporters.onnx import rules  # noqa: F401  (it fills the table)
-from netfold.exporters.onnx.assumptions import necessary_guards, write_checked
+from netfold.exporters.onnx.assumptions import write_checked
 from netfold.exporters.onnx.draft import Names
 from netfold.exporters.onnx.protobuf import Serialiser
 from netfold.exporters.onnx.table import NeedsOpsetError

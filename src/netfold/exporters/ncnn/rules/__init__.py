@@ -9,9 +9,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from netfold.exporters.ncnn.rules import blobs, pointwise, transposes
+from netfold.exporters.ncnn.rules import (
+    activations,
+    blobs,
+    convolutions,
+    pads,
+    pointwise,
+    pools,
+    resizes,
+    slices,
+    transposes,
+)
 from netfold.ir import Op
-from netfold.ops import Assume, Broadcast, Constant, Reshape
+from netfold.ops import Broadcast, Constant, Reshape
 from netfold.passes import broadcasts, constants, moves
 from netfold.rewrite import Rule
 
@@ -24,21 +34,30 @@ class Stage:
     leaves: tuple[type[Op], ...]
 
 
-_TIDY = (moves.drop_idle_move, moves.merge_reshapes, blobs.assumption_as_reshape)
+_TIDY = (moves.drop_idle_move, moves.merge_reshapes)
 _SIMPLIFY = (*_TIDY, *constants.RULES, *broadcasts.RULES, moves.merge_transposes, moves.transpose_as_reshape)
 
 _PATTERNS: tuple[Rule, ...] = (
-    *pointwise.PATTERNS,
+    blobs.compute_constant,
+    *slices.PATTERNS,
 )
 _OPS: tuple[Rule, ...] = (
     *pointwise.RULES,
+    *activations.RULES,
+    *convolutions.RULES,
+    *pools.RULES,
+    *pads.RULES,
+    *slices.RULES,
+    *resizes.RULES,
+    blobs.assumption,
+    blobs.compute_constant,
     *transposes.RULES,
     blobs.expand_composite,
 )
 
 STAGES = (
     Stage((*_SIMPLIFY, *_PATTERNS), (Op,)),
-    Stage((*_SIMPLIFY, *_OPS), (Reshape, Assume, Broadcast, Constant)),
+    Stage((*_SIMPLIFY, *_OPS), (Reshape, Broadcast, Constant)),
     Stage((*_TIDY, blobs.broadcast), (Reshape, Constant)),
     Stage((blobs.reshape, blobs.constant), ()),
 )

@@ -5,19 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from netfold import ops
+from netfold.errors import InputError
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
-from netfold.exporters.ncnn.layer import Formula, Inexpressible, Parameter, Weight
+from netfold.exporters.ncnn.layer import RENAMING, Formula, Inexpressible, Parameter, Weight
 from netfold.exporters.ncnn.rules.pointwise import BINARY, binary_layer
-from netfold.ir import Array, Dim, Shape, Tensor, Value, dims, dtypes
-from netfold.ops.constants import compact_constant
+from netfold.ir import Array, Dim, Op, Shape, Tensor, Value, dims, dtypes
+from netfold.ir.op import as_tuple
+from netfold.ops.constants import compact_constant, constant_array
 from netfold.passes.patterns import Assume, Broadcast, Reshape, x
-from netfold.rewrite import Apply, Outcome, rule
+from netfold.rewrite import Apply, Outcome, decline, rule
 
 # The numbers of the parameters that hold a blob's sizes, outermost first, by its rank.
 SIZE_PARAMETERS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
 # The letters by which ncnn knows those axes.
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 BATCH_PARAMETERS = (12, 13)
+_LARGEST_COMPUTED = 2**31 - 1  # elements, which is the most that a blob holds
 
 
 @rule(Apply(ops.Composite).bind("op"), priority=-10)
@@ -26,8 +29,27 @@ def expand_composite(b: LayerBuilder, root: Value, op: ops.Composite) -> Outcome
 
 
 @rule(Assume(x), priority=-1)
-def assumption_as_reshape(b: LayerBuilder, root: Value, x: Value) -> Outcome:
-    return b.reshape(x, root.shape)
+def assumption(b: LayerBuilder, root: Value, x: Value) -> Outcome:
+    """It only renames sizes, so the layer gets no line in the file."""
+    form = b.form(x.shape)
+    return b.reshape(
+        b.layer(RENAMING, [b.reshape(x, form.of(x.shape))], form.of(root.shape), dtype=x.dtype), root.shape
+    )
+
+
+@rule(Apply(Op).bind("op"), priority=-5)
+def compute_constant(b: LayerBuilder, root: Value, op: Op) -> Outcome:
+    """The passes keep a constant compact, such as a quantised weight, but ncnn needs it written out."""
+    if not op.foldable or op.symbols or isinstance(op, ops.Constant | ops.Broadcast):
+        return decline("it is no computation on fixed sizes")
+    arrays = [array for operand in root.operands if (array := constant_array(operand)) is not None]
+    if len(arrays) < len(root.operands) or not dims.provably_at_most(root.type.size, _LARGEST_COMPUTED):
+        return decline("an operand is no constant, or the result is too large")
+    try:
+        with np.errstate(all="ignore"):
+            return tuple(map(b.constant, as_tuple(op.evaluate(*arrays))))
+    except InputError as error:
+        raise Inexpressible(str(error)) from None
 
 
 @rule(Reshape(x))
@@ -47,7 +69,9 @@ def _size_codes(before: Shape, after: Shape) -> tuple[int, ...] | None:
     """0 keeps the size that has the same letter, and -1 takes the rest."""
     old = dict(zip(AXIS_LETTERS.get(len(before), ""), before))
     letters = AXIS_LETTERS.get(len(after), "")
-    kept = (0 if not isinstance(size, int) and old.get(letter) == size else size for letter, size in zip(letters, after))
+    kept = (
+        0 if not isinstance(size, int) and old.get(letter) == size else size for letter, size in zip(letters, after)
+    )
     return dims.static(_with_rest(tuple(kept)))
 
 

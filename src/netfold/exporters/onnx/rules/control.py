@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netfold.exporters.onnx.assumptions import necessary_guards, write_checked
+from netfold.exporters.assumptions import necessary_guards
+from netfold.exporters.onnx.assumptions import write_checked
 from netfold.exporters.onnx.draft import Draft
 from netfold.exporters.onnx.rules.movement import reshaped
 from netfold.exporters.onnx.table import exports

@@ -1,0 +1,58 @@
+"""Bringing a graph to what ncnn has: float32, inputs without defaults, and no empty blobs."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from netfold.ir import Graph, Node, Op, Output, Tensor, TensorType, Value, dims, dtypes
+from netfold.ir.dtypes import DType
+from netfold.ir.interpreter import ControlFlow
+from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random
+
+
+def never_empty(graph: Graph) -> Graph:
+    """No blob is empty, so no free size of an input is 0. Many proofs need that."""
+    symbols = (dims.as_symbol(size) for value in graph.inputs for size in value.shape or ())
+    raised = {each.name: dims.symbol(each.name, 1, each.high) for each in symbols if each and each.low < 1 <= each.high}
+    return graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
+
+
+def adapted(graph: Graph) -> Graph:
+    """Defaults become constants, and 16-bit floats float32. So do the bytes of an input that is only cast to that."""
+    b, readers, given = GraphBuilder(), graph.readers(), {output.value for output in graph.outputs}
+    copies = {}
+    for value, array in graph.defaults.items():
+        b.origin = value.name
+        copies[value] = b.constant(array, _wide(value.dtype))
+    for value in graph.inputs:
+        only_cast = value not in given and all(reader.op == Cast(dtypes.FLOAT32) for reader in readers[value])
+        is_picture = only_cast and value.dtype == dtypes.UINT8
+        copies[value] = b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
+    for node in graph.nodes:
+        b.origin = node.origin
+        copies.update(zip(node.outputs, _widened_copy(b, node, [copies[value] for value in node.inputs])))
+    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
+    return Graph(tuple(b.inputs), outputs, tuple(b.nodes), graph.guards)
+
+
+def _wide(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype
+
+
+def _widened_copy(b: GraphBuilder, node: Node, operands: list[Value]) -> tuple[Value, ...]:
+    """Adds the node to `b`, with float32 for the 16-bit floats, or else between casts."""
+    op = _widened(node.op)
+    if op is None:
+        operands = [b.cast(new, old.dtype) for new, old in zip(operands, node.inputs)]
+    types = [TensorType(value.dtype if op is None else _wide(value.dtype), value.shape) for value in node.outputs]
+    b.nodes.append(Node(op or node.op, operands, types, node.origin))
+    return tuple(b.cast(value, _wide(value.dtype)) for value in b.nodes[-1].outputs)
+
+
+def _widened(op: Op) -> Op | None:
+    """None for an op whose attributes or meaning depend on the width."""
+    if isinstance(op, Constant) and dtypes.is_half(op.tensor.array.dtype):
+        return Constant(Tensor(op.tensor.array.astype(dtypes.FLOAT32)))
+    if isinstance(op, Cast):
+        return dataclasses.replace(op, dtype=_wide(op.dtype))
+    return None if isinstance(op, BitCast | ControlFlow | Random) else op

@@ -1,0 +1,59 @@
+"""What the user of the files is told: what has changed, and how to call them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from netfold.exporters import Port
+from netfold.exporters.assumptions import bounds_only_the_range, necessary_guards
+from netfold.ir import Graph, Guard, dtypes
+
+_MOST_GUARDS = 4
+
+
+def assumed_guards(source: Graph, layers: Graph) -> list[Guard]:
+    """What the file relies on although the source may not."""
+    necessary = necessary_guards(source)
+    return [guard for guard in layers.guards if guard not in necessary and not bounds_only_the_range(guard)]
+
+
+def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_batch: bool) -> Iterator[str]:
+    for port in ports:
+        role, dtype = "input" if port.is_input else "output", port.layout.split()[1]
+        if port.stored_name != port.name:
+            yield f"the {role} {port.name!r} is the blob {port.stored_name!r}"
+        if dtype != port.dtype.name:
+            yield f"the {role} {port.name!r} is {port.dtype.name} in ncnn, and not {dtype}"
+    if any(dtypes.is_half(value.dtype) for node in source.nodes for value in node.outputs):
+        yield "what the source holds in 16 bits is float32"
+    if source.defaults:
+        yield f"these inputs are fixed at their defaults: {', '.join(repr(value.name) for value in source.defaults)}"
+    if moves_batch or any(port.layout.startswith("batch") for port in ports):
+        yield "the file needs an ncnn whose Mat has a batch; one made for a batch of 1 (--shape) usually does not"
+    for guard in guards[:_MOST_GUARDS]:
+        yield f"ncnn does not check that {guard}, and may answer wrongly otherwise: {guard.reason} ({guard.origin!r})"
+    if len(guards) > _MOST_GUARDS:
+        yield f"ncnn does not check {len(guards) - _MOST_GUARDS} more such conditions"
+
+
+def usage(path: Path, ports: Sequence[Port]) -> Iterator[str]:
+    """Lines that turn `feeds` into `outputs`, which are arrays by the source's names and in its shapes."""
+    yield "import ncnn, numpy as np"
+    yield "net = ncnn.Net()"
+    yield "net.opt.use_fp16_storage = net.opt.use_fp16_packed = False  # with these four, it is faster and rougher"
+    yield "net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False"
+    yield f"net.load_param({path.name!r})"
+    yield f"net.load_model({path.with_suffix('.bin').name!r})"
+    yield "extractor, outputs = net.create_extractor(), {}"
+    for port in ports:
+        carriage = port.layout.split()[0]
+        batch = "batch_index=0" if carriage == "batch" else ""
+        if port.is_input:
+            array = f"np.ascontiguousarray(feeds[{port.name!r}]{'[0]' * (carriage == 'sample')}, np.{port.dtype.name})"
+            yield f"extractor.input({port.stored_name!r}, ncnn.Mat({array}{batch and ', '}{batch}).clone())"
+        else:
+            view = ".view(np.int32)" if port.dtype == dtypes.INT32 else ""
+            index = {"sample": "[None]", "scalar": "[0]"}.get(carriage, "")
+            blob = f"extractor.extract({port.stored_name!r})[1]"
+            yield f"outputs[{port.name!r}] = np.array({blob}.numpy({batch})){view}{index}"

@@ -1,0 +1,116 @@
+"""Resizes and grid samples. Interp serves only where it samples the very same places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netfold import ops
+from netfold.exporters.ncnn.builder import FIX_THE_SIZES, LayerBuilder, require_float32
+from netfold.exporters.ncnn.layer import Formula, Inexpressible, Parameter
+from netfold.ir import Array, Dim, Guard, Shape, Value, dims
+from netfold.passes.patterns import Constructor, x, y
+from netfold.rewrite import Outcome, rule
+
+MODES = {"nearest": 1, "linear": 2, "cubic": 3}
+_FEWEST_CELLS = {"nearest": 1, "linear": 2, "cubic": 4}  # with fewer, ncnn reads outside the blob
+_SAMPLING_MODES = {"linear": 1, "cubic": 3}
+_OUTSIDES = {"zeros": 1, "border": 2, "reflection": 3}
+_LONG_AXIS = 8192  # on which a whole zoom of a free axis is tried
+
+
+def _only(op: ops.Resize, source: Shape, axes: Sequence[int]) -> ops.Resize:
+    """The part of the resize that is along `axes`."""
+    shape = tuple(op.shape[axis] if axis in axes else size for axis, size in enumerate(source))
+    return replace(op, shape=shape, scales=tuple(op.scales[at] if at in axes else (1, 1) for at in range(len(source))))
+
+
+def _resampled(op: ops.Resize, axis: int, count: int, cells: Array) -> Array:
+    """What the resize of `axis` to `count` makes of each row of `cells`."""
+    return replace(op, shape=(len(cells), count), scales=((1, 1), op.scales[axis])).evaluate(cells)[0]
+
+
+def _corners(op: ops.Resize, axis: int, source: Dim) -> bool | None:
+    """Whether Interp must align the corners to resample this axis, or None if it cannot."""
+    result, (zoom, shrink) = op.shape[axis], op.scales[axis]
+    if op.mode == "nearest":
+        if op.transform != "align_corners" and isinstance(zoom, int) and (shrink, result) == (1, source * zoom):
+            source, result = (source, result) if isinstance(source, int) else (_LONG_AXIS, _LONG_AXIS * zoom)
+        if not isinstance(source, int) or not isinstance(result, int):
+            return None
+        picked = (np.arange(result, dtype=np.float32) * (np.float32(source) / np.float32(result))).astype(np.int64)
+        wanted = _resampled(op, axis, result, np.arange(source)[np.newaxis])
+        return False if np.array_equal(wanted[0], np.minimum(picked, source - 1)) else None
+    plain = op.mode == "linear" or (op.cubic_coefficient == -0.75 and not op.exclude_outside)
+    if not plain or (op.antialias and not dims.provably_at_most(shrink, zoom)):
+        return None
+    if dims.bounds(source)[1] < _FEWEST_CELLS[op.mode]:
+        return None
+    at = op.positions(axis, source)
+    if at.step * result == at.unit * source and 2 * at.start * result == at.unit * (source - result):
+        return False
+    return True if op.transform == "align_corners" and result != 1 else None
+
+
+@rule(Constructor(ops.Resize)(x).bind("op"))
+def resize(b: LayerBuilder, root: Value, x: Value, op: ops.Resize) -> Outcome:
+    require_float32(x)
+    if op.region:
+        raise Inexpressible("Interp cannot crop to a region")
+    axes = op.changed_axes(x.shape)
+    if not axes:
+        return x
+    last, picture = axes[-1], (x.rank - 2, x.rank - 1)
+    corners = _corners(op, last, x.shape[last])
+    together = axes[-2:] == picture and corners is not None and corners == _corners(op, axes[-2], x.shape[-2])
+    done = picture if together else (last,)
+    if done != axes:
+        x = b.emit(_only(op, x.shape, done), x)
+        return b.emit(_only(op, x.shape, [axis for axis in axes if axis not in done]), x)
+    if x.shape[last] == 1 and not together:
+        return b.broadcast(x, root.shape)
+    if last != x.rank - 1:
+        order = (*range(last), *range(last + 1, x.rank), last)
+        moved = replace(op, shape=tuple(op.shape[at] for at in order), scales=tuple(op.scales[at] for at in order))
+        return b.transpose(b.emit(moved, b.transpose(x, order)), map(order.index, range(x.rank)))
+    if corners is not None:
+        return _interp(b, x, op, len(done), corners)
+    source, result = x.shape[last], op.shape[last]
+    if not isinstance(source, int) or not isinstance(result, int):
+        raise Inexpressible(f"Interp would sample other places; {FIX_THE_SIZES}")
+    return b.matmul(x, b.constant(_resampled(op, last, result, np.eye(source, dtype=np.float32))))
+
+
+def _interp(b: LayerBuilder, x: Value, op: ops.Resize, count: int, corners: bool) -> Value:
+    """Along the last `count` axes."""
+    old, new = x.shape[-count:], op.shape[-count:]
+    for source, result in zip(old, new):
+        b.guard(Guard(_FEWEST_CELLS[op.mode], "<=", source, f"ncnn's {op.mode} resize needs that many cells"))
+        b.guard(Guard(1 + corners, "<=", result, "ncnn needs two corners to align"))
+    outer = x.shape[:-count]
+    batch = outer[:1] if outer and b.is_batch(outer[0]) else ()
+    leading = (dims.product(batch), dims.product(outer[len(batch) :]))
+    parameters: dict[int, Parameter] = {0: MODES[op.mode], 6: int(corners)}
+    zooms = [dims.divide_exactly(result, source) for source, result in zip(old, new)]
+    if (sizes := dims.static(new)) is not None:
+        parameters |= zip((3, 4), (1, *sizes)[-2:])
+    elif all(isinstance(zoom, int) for zoom in zooms):
+        parameters |= zip((2, 1), (float(zoom) for zoom in zooms[::-1] if isinstance(zoom, int)))
+    else:
+        parameters[9] = Formula(new[::-1])
+    return b.reshape(b.layer("Interp", [b.reshape(x, leading + old)], leading + new, parameters), op.shape)
+
+
+@rule(Constructor(ops.GridSample)(x, y).bind("op"))
+def grid_sample(b: LayerBuilder, root: Value, x: Value, y: Value, op: ops.GridSample) -> Outcome:
+    if op.mode not in _SAMPLING_MODES:
+        raise Inexpressible("ncnn's GridSample rounds a place between two cells the other way")
+    if x.rank not in ((4, 5) if op.mode == "linear" else (4,)):
+        raise Inexpressible(f"ncnn's GridSample has no {op.mode} mode for {x.rank - 2} axes")
+    parameters = {0: _SAMPLING_MODES[op.mode], 1: _OUTSIDES[op.outside], 2: int(op.align_corners)}
+    return b.layer("GridSample", [x, y], root.shape, parameters)
+
+
+RULES = (resize, grid_sample)
