@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from netfold.ir import Dim, Guard, Value, dims, format_shape
-from netfold.ops.builder import GraphBuilder
+from netfold.ops.builder import GraphBuilder, positive_axes
 
 
 def reshape_inferring(b: GraphBuilder, x: Value, asked: Sequence[Dim]) -> Value:
@@ -17,6 +17,14 @@ def reshape_inferring(b: GraphBuilder, x: Value, asked: Sequence[Dim]) -> Value:
         exact = dims.divide_exactly(x.type.size, others)
         shape[asked.index(-1)] = x.type.size // others if exact is None else exact
     return b.reshape(x, shape)
+
+
+def squeeze_ones(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """Removes those of `axes` that have size 1. A symbolic size is guarded to be another."""
+    for size in (x.shape[axis] for axis in positive_axes(axes, x.rank) if x.shape[axis] != 1):
+        reason = f"a squeeze changes the rank if {size} is 1, so that size must be fixed with shapes="
+        b.guard(Guard(1, "<=", dims.maximum(size - 1, 1 - size), reason))
+    return b.squeeze(x, [axis for axis in axes if x.shape[axis] == 1])
 
 
 def tiled(b: GraphBuilder, x: Value, repeats: Sequence[Dim]) -> Value:

@@ -46,7 +46,7 @@ def split_axis(b: GraphBuilder, x: Value, axis: int, lengths: Sequence[Dim]) -> 
 
 
 def pad_then_crop(b: GraphBuilder, x: Value, amounts: Padding, number: float) -> Value:
-    """A constant pad whose crop may reach into the border on the other side. Where it might, that border is added first."""
+    """A constant pad whose crop may reach into the border on the other side, which is then added first."""
     whole = Pad(amounts)
     axes = zip(x.shape, whole.crops, whole.borders)
     if all(border == (0, 0) or dims.provably_at_most(sum(crop), size) for size, crop, border in axes):

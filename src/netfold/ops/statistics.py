@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from netfold.ir import Value
+from netfold.ir import Value, dtypes
 from netfold.ops.builder import GraphBuilder
 
 
@@ -21,6 +21,10 @@ def root(b: GraphBuilder, x: Value, order: float) -> Value:
 
 
 def norm(b: GraphBuilder, x: Value, axes: Sequence[int], order: float) -> Value:
+    if math.isinf(order):
+        return b.reduce("max" if order > 0 else "min", b.pointwise("abs", x), axes)
+    if order == 0:
+        return b.reduce("sum", b.cast(b.cast(x, dtypes.BOOL), x.dtype), axes)
     return root(b, b.reduce("sum", magnitude_power(b, x, order), axes), order)
 
 

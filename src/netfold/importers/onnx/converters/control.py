@@ -8,11 +8,12 @@ import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.capturing import finish
 from netfold.importers.onnx import topology
 from netfold.importers.onnx.inlining import Expansion, Names, inline_graph
 from netfold.importers.onnx.items import Item
 from netfold.importers.onnx.layer import Layer, UnknownStructureError
-from netfold.importers.onnx.nesting import Captures, IrregularLoopError, Repetition, finish
+from netfold.importers.onnx.nesting import Captures, IrregularLoopError, Repetition
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Graph, Value, dtypes, require

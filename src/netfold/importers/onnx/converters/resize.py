@@ -2,44 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
-
-import numpy as np
+from functools import partial, reduce
 
 from netfold.importers.onnx.converters.indexing import listed_axes
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Shape, Value, dims, dtypes, require
-from netfold.ops import GraphBuilder, ReadSizes, Resize
-from netfold.ops.resize import Ratio, intended_fraction, size_ratio
-
-_CHECKED_SIZES = 1 << 20
-
-
-@lru_cache(64)
-def _follows_fraction(scale: float) -> bool:
-    """Whether exact arithmetic gives the sizes that float32 does. With 0.53 it does not: 100 cells become 52."""
-    zoom, sizes = intended_fraction(scale), np.arange(_CHECKED_SIZES)
-    if zoom.denominator.bit_count() == 1 and zoom.denominator <= 1 << 11:
-        return True
-    rounded = np.floor(sizes.astype(np.float32) * np.float32(scale))
-    return zoom.denominator < 1 << 62 and np.array_equal(sizes * zoom.numerator // zoom.denominator, rounded)
-
-
-def _by_scale(b: GraphBuilder, size: Dim, scale: float) -> tuple[Dim, Ratio]:
-    """The new size and the zoom. Exporters and runtimes round the product of a size and a scale to float32."""
-    require(0 < scale < math.inf, f"a scale must be positive, not {scale}")
-    zoom = intended_fraction(scale)
-    if _follows_fraction(scale):
-        return size * zoom.numerator // zoom.denominator, zoom.as_integer_ratio()
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale)), zoom.as_integer_ratio()
-    scaled = b.fresh_symbol("scaled")
-    b.emit(ReadSizes((scaled,)), b.cast(b.mul(b.scalar(size, dtypes.FLOAT32), scale), dtypes.INT64))
-    return scaled, zoom.as_integer_ratio()
+from netfold.ir import Dim, Shape, Value, dims, require
+from netfold.ops import GraphBuilder, Resize
+from netfold.ops.resize import Ratio, size_ratio
+from netfold.ops.scaling import scaled_size
 
 
 def _by_sizes(layer: Layer, sources: Shape, sizes: Shape) -> list[tuple[Dim, Ratio]]:
@@ -72,7 +45,7 @@ def resize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     scales, sources = layer.floats("scales"), tuple(x.shape[axis] for axis in axes)
     given = sorted((len(sizes), len(scales)))
     require(given == [0, len(axes)], f"it needs either scales or sizes, with an entry for each of {len(axes)} axes")
-    changes = _by_sizes(layer, sources, sizes) if sizes else list(map(partial(_by_scale, b), sources, scales))
+    changes = _by_sizes(layer, sources, sizes) if sizes else list(map(partial(scaled_size, b), sources, scales))
     op = Resize(*_grid(x, axes, changes), layer.attribute("mode"), layer.attribute("coordinate_transformation_mode"))
     # Attributes that the mode ignores keep their defaults, so that equal ops compare equal.
     if op.mode == "nearest":
@@ -96,7 +69,7 @@ def upsample(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Also Resize in opset 10. The nearest cell is the one below on an axis that grows, and above on the others."""
     scales = layer.floats("scales") or (1, 1, *layer.floats("height_scale"), *layer.floats("width_scale"))
     require(len(scales) == x.rank, f"{x.type} needs a scale for each axis, not {list(scales)}")
-    changes = list(map(partial(_by_scale, b), x.shape, scales))
+    changes = list(map(partial(scaled_size, b), x.shape, scales))
     if layer.choice("mode", "nearest", "linear", "bilinear") != "nearest":
         return _emit(b, Resize(*_grid(x, range(x.rank), changes), "linear", "asymmetric"), x)
     for grows in (False, True):

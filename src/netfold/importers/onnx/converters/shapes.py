@@ -7,7 +7,7 @@ from netfold.importers.onnx.table import converts
 from netfold.ir import Guard, Value, dims, format_shape, require
 from netfold.ops import GraphBuilder
 from netfold.ops.builder import broadcast_shapes, positive_axis
-from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_depth, tiled
+from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_depth, squeeze_ones, tiled
 
 
 @converts("Reshape", structure=["shape"])
@@ -34,13 +34,8 @@ def flatten(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Squeeze", structure=["axes"])
 def squeeze(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    if axes := layer.integers("axes"):
-        return b.squeeze(x, axes)
-    kept = [size for size in x.shape if size != 1]
-    for size in kept:
-        reason = f"a Squeeze without axes changes the rank if {size} is 1, so that size must be fixed with shapes="
-        b.guard(Guard(1, "<=", dims.maximum(size - 1, 1 - size), reason))
-    return b.reshape(x, kept)
+    axes = layer.integers("axes")
+    return b.squeeze(x, axes) if axes else squeeze_ones(b, x, range(x.rank))
 
 
 @converts("Unsqueeze", structure=["axes"])

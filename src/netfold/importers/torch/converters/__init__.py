@@ -1,6 +1,45 @@
 """A function for each PyTorch op, and a family in each file. Importing this package fills the table."""
 
-from netfold.importers.torch.converters import sizes
+from netfold.importers.torch.converters import (
+    activations,
+    arithmetic,
+    attention,
+    control,
+    convolutions,
+    indexing,
+    lookups,
+    matrices,
+    norms,
+    pads,
+    pools,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    sizes,
+    slices,
+    sources,
+)
 from netfold.importers.torch.table import CONVERTERS
 
-__all__ = ["CONVERTERS", "sizes"]
+__all__ = [
+    "CONVERTERS",
+    "activations",
+    "arithmetic",
+    "attention",
+    "control",
+    "convolutions",
+    "indexing",
+    "lookups",
+    "matrices",
+    "norms",
+    "pads",
+    "pools",
+    "recurrent",
+    "reductions",
+    "resampling",
+    "shapes",
+    "sizes",
+    "slices",
+    "sources",
+]

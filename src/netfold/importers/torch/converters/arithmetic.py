@@ -1,0 +1,159 @@
+"""Elementwise maths, logic, comparisons and casts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from netfold.errors import UnsupportedError
+from netfold.importers.torch.converters.operands import (
+    aten,
+    common_type,
+    promoted,
+    typed,
+)
+from netfold.importers.torch.table import Call, converts
+from netfold.ir import DType, Value, dtypes
+from netfold.ops import (
+    BitCast,
+    GraphBuilder,
+)
+from netfold.ops.builder import Operand
+from netfold.ops.formulas import atan2, floor_divide, is_nan
+from netfold.ops.operands import precise
+
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
+_SAME_NAME = (
+    *("abs", "neg", "exp", "expm1", "log", "log1p", "sqrt", "erf", "sigmoid"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+_FORMULAS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
+    "reciprocal": lambda b, x: b.div(1, x),
+    "rsqrt": lambda b, x: b.div(1, b.pointwise("sqrt", x)),
+    "log2": lambda b, x: b.mul(b.pointwise("log", x), 1 / math.log(2)),
+    "log10": lambda b, x: b.mul(b.pointwise("log", x), 1 / math.log(10)),
+    "exp2": lambda b, x: b.pointwise("pow", 2, x),
+    "erfc": lambda b, x: b.sub(1, b.pointwise("erf", b.cast(x, dtypes.FLOAT64))),
+}
+_BINARY = {
+    "mul": "mul",
+    "maximum": "max",
+    "minimum": "min",
+    "remainder": "mod",
+    "fmod": "rem",
+    **{f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
+    "__lshift__": "shift_left",
+    "__rshift__": "shift_right",
+    "bitwise_left_shift": "shift_left",
+    "bitwise_right_shift": "shift_right",
+}
+_ON_BOOL = {"add": "or", "mul": "and"}
+_COMPARISONS = {"eq": "equal", "ne": "equal", "lt": "less", "le": "less_equal", "gt": "less", "ge": "less_equal"}
+
+
+def _combined(b: GraphBuilder, function: str, left: Value, right: Value) -> Value:
+    return b.pointwise(_ON_BOOL.get(function, function) if left.dtype == dtypes.BOOL else function, left, right)
+
+
+@converts(*aten(*_SAME_NAME))
+def unary(b: GraphBuilder, call: Call, x: Value) -> Value:
+    return b.pointwise(call.op, b.cast(x, call.dtype))
+
+
+@converts(*aten(*_FORMULAS))
+def formula(b: GraphBuilder, call: Call, x: Value) -> Value:
+    return b.cast(_FORMULAS[call.op](b, precise(b, b.cast(x, call.dtype))), call.dtype)
+
+
+@converts(*aten(*_ROUNDINGS))
+def rounded(b: GraphBuilder, call: Call, x: Value, *, decimals: int = 0) -> Value:
+    if decimals == 0:
+        return b.pointwise(call.op, x) if dtypes.is_float(x.dtype) else x
+    there, back = (b.mul, b.div) if decimals > 0 else (b.div, b.mul)
+    unit = 10.0 ** abs(decimals)
+    return b.cast(back(b.pointwise("round", there(precise(b, x), unit)), unit), x.dtype)
+
+
+@converts("aten.sign")
+def sign(b: GraphBuilder, call: Call, x: Value) -> Value:
+    """That of NaN is 0."""
+    if dtypes.is_float(x.dtype):
+        return b.select(is_nan(b, x), 0, b.pointwise("sign", x))
+    return x if x.dtype == dtypes.BOOL else b.pointwise("sign", x)
+
+
+@converts("aten.isnan", "aten.isinf")
+def classify(b: GraphBuilder, call: Call, x: Value) -> Value:
+    if not dtypes.is_float(x.dtype):
+        return b.full(x.shape, False, dtypes.BOOL)
+    return is_nan(b, x) if call.op == "isnan" else b.pointwise("equal", b.pointwise("abs", x), math.inf)
+
+
+@converts("aten.bitwise_not", "aten.logical_not")
+def invert(b: GraphBuilder, call: Call, x: Value) -> Value:
+    return b.pointwise("not", b.cast(x, call.dtype))
+
+
+@converts(*aten(*_BINARY))
+def binary(b: GraphBuilder, call: Call, left: Operand, right: Operand) -> Value:
+    return b.cast(_combined(b, _BINARY[call.op], *promoted(b, call.dtype, left, right)), call.dtype)
+
+
+@converts("aten.add", "aten.sub")
+def add(b: GraphBuilder, call: Call, left: Operand, right: Operand, alpha: Operand = 1) -> Value:
+    if alpha == 1:
+        return b.cast(_combined(b, call.op, *promoted(b, call.dtype, left, right)), call.dtype)
+    first, second, factor = promoted(b, call.dtype, left, right, alpha)
+    return b.cast(_combined(b, call.op, first, _combined(b, "mul", second, factor)), call.dtype)
+
+
+@converts("aten.div")
+def divide(b: GraphBuilder, call: Call, left: Operand, right: Operand, *, rounding_mode: str | None = None) -> Value:
+    x, divisor = promoted(b, call.dtype, left, right)
+    if rounding_mode == "floor":
+        return b.cast(floor_divide(b, precise(b, x), precise(b, divisor)), call.dtype)
+    quotient = b.div(x, divisor)
+    truncates = rounding_mode == "trunc" and dtypes.is_float(x.dtype)
+    return b.cast(b.pointwise("trunc", quotient) if truncates else quotient, call.dtype)
+
+
+@converts("aten.atan2")
+def angle(b: GraphBuilder, call: Call, y: Value, x: Value) -> Value:
+    return b.cast(atan2(b, *(precise(b, b.cast(side, call.dtype)) for side in (y, x))), call.dtype)
+
+
+@converts("aten.pow")
+def power(b: GraphBuilder, call: Call, base: Operand, exponent: Operand) -> Value:
+    """PyTorch takes a root for the number 0.5, which differs from the power at minus infinity."""
+    x, y = promoted(b, call.dtype, base, exponent)
+    if exponent in (0.5, -0.5):
+        root = b.pointwise("sqrt", x)
+        return b.cast(root if exponent == 0.5 else b.div(1, root), call.dtype)
+    return b.cast(b.mul(x, x) if exponent == 2 else b.pointwise("pow", x, y), call.dtype)
+
+
+@converts(*aten(*_COMPARISONS))
+def compare(b: GraphBuilder, call: Call, left: Operand, right: Operand) -> Value:
+    function, dtype = _COMPARISONS[call.op], common_type(left, right)
+    if dtype == dtypes.BOOL and function != "equal":
+        dtype = dtypes.UINT8
+    sides = (right, left) if call.op in ("gt", "ge") else (left, right)
+    result = b.pointwise(function, *(typed(b, side, dtype) for side in sides))
+    return b.pointwise("not", result) if call.op == "ne" else result
+
+
+@converts("aten.where.self")
+def where(b: GraphBuilder, call: Call, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return b.select(b.cast(condition, dtypes.BOOL), typed(b, chosen, call.dtype), typed(b, otherwise, call.dtype))
+
+
+@converts("aten._to_copy")
+def cast(b: GraphBuilder, call: Call, x: Value, *, dtype: DType | None) -> Value:
+    return b.cast(x, call.dtype)
+
+
+@converts("aten.view.dtype")
+def bit_cast(b: GraphBuilder, call: Call, x: Value, dtype: DType) -> Value:
+    if dtype.itemsize != x.dtype.itemsize:
+        raise UnsupportedError(f"netfold cannot view {x.dtype.name} as {dtype.name}, which has another width")
+    return x if dtype == x.dtype else b.emit(BitCast(dtype), x)

@@ -1,0 +1,115 @@
+"""Gathers and scatters along one axis, and embeddings."""
+
+from __future__ import annotations
+
+from netfold.importers.torch.converters.operands import (
+    axis_of,
+    typed,
+    with_an_axis,
+)
+from netfold.importers.torch.table import Call, converts
+from netfold.ir import Value, dtypes
+from netfold.ops import (
+    Cumulative,
+    GatherElements,
+    GraphBuilder,
+    ScatterElements,
+)
+from netfold.ops.builder import Operand
+from netfold.ops.formulas import floor_divide
+from netfold.ops.lookups import ScatterKind
+from netfold.ops.progressions import pick
+
+_REDUCTIONS: dict[str | None, ScatterKind] = {
+    None: "none",
+    "add": "add",
+    "sum": "add",
+    "mean": "add",
+    "multiply": "mul",
+    "prod": "mul",
+    "amax": "max",
+    "amin": "min",
+}
+_BAG_REDUCTIONS = ("sum", "mean", "amax")
+
+
+@converts("aten.embedding")
+def embedding(b: GraphBuilder, call: Call, table: Value, ids: Value, *training: int) -> Value:
+    return pick(b, table, ids, 0)
+
+
+@converts("aten.index_select")
+def index_select(b: GraphBuilder, call: Call, x: Value, axis: int, places: Value) -> Value:
+    picked = pick(b, with_an_axis(b, x), with_an_axis(b, places), axis_of(x, axis))
+    return picked if x.rank else b.reshape(picked, ())
+
+
+@converts("aten.gather")
+def gather(b: GraphBuilder, call: Call, x: Value, axis: int, places: Value, *, sparse_grad: bool) -> Value:
+    if places.type.size == 0:
+        return b.full(places.shape, 0, x.dtype)
+    op = GatherElements(axis_of(x, axis))
+    return b.reshape(b.emit(op, with_an_axis(b, x), with_an_axis(b, places)), places.shape)
+
+
+def _scattered(b: GraphBuilder, x: Value, axis: int, places: Value, source: Operand, how: str | None) -> Value:
+    """A source tensor may be larger than `places`."""
+    if places.type.size == 0:
+        return x
+    places, updates = with_an_axis(b, places), typed(b, source, x.dtype)
+    updates = (
+        b.slice(updates, (0,) * updates.rank, places.shape) if updates.rank else b.broadcast(updates, places.shape)
+    )
+    op = ScatterElements(axis_of(x, axis), _REDUCTIONS[how])
+    return b.reshape(b.emit(op, with_an_axis(b, x), places, updates), x.shape)
+
+
+@converts("aten.scatter", "aten.scatter_add")
+def scatter(
+    b: GraphBuilder, call: Call, x: Value, axis: int, places: Value, source: Operand, *, reduce: str | None = None
+) -> Value:
+    return _scattered(b, x, axis, places, source, "add" if call.op == "scatter_add" else reduce)
+
+
+@converts("aten.scatter_reduce")
+def scatter_reduce(
+    b: GraphBuilder, call: Call, x: Value, axis: int, places: Value, source: Value, how: str, *, include_self: bool
+) -> Value:
+    if not include_self:
+        identities = {"prod": 1, "amax": dtypes.lowest(x.dtype), "amin": dtypes.highest(x.dtype)}
+        x = _scattered(b, x, axis, places, identities.get(how, 0), None)
+    result = _scattered(b, x, axis, places, source, how)
+    if how != "mean":
+        return result
+    counts = b.max(_scattered(b, b.full(x.shape, include_self, x.dtype), axis, places, 1, "add"), 1)
+    return b.div(result, counts) if dtypes.is_float(x.dtype) else floor_divide(b, result, counts)
+
+
+@converts("aten._embedding_bag", "aten._embedding_bag_forward_only")
+def embedding_bag(
+    b: GraphBuilder,
+    call: Call,
+    table: Value,
+    ids: Value,
+    offsets: Value,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    factors: Value | None,
+    ends_with_total: bool,
+    padding_id: int,
+) -> list[Value]:
+    """Rows that belong to no bag go to a spare one at the end."""
+    count, bags = ids.shape[0], offsets.shape[0] - ends_with_total
+    starts = _scattered(b, b.full((count + 1,), 0, dtypes.INT64), 0, offsets, 1, "add")
+    owners = b.sub(b.slice_axis(b.emit(Cumulative("sum", 0), starts), 0, 0, count), 1)
+    if padding_id >= 0:
+        owners = b.select(b.pointwise("equal", ids, padding_id), bags, owners)
+    rows = b.gather(table, ids, 0)
+    rows = rows if factors is None else b.mul(rows, b.unsqueeze(factors, [1]))
+    zeros, places = (
+        b.full((bags + 1, table.shape[1]), 0, table.dtype),
+        b.broadcast(b.unsqueeze(owners, [1]), rows.shape),
+    )
+    results = scatter_reduce(b, call, zeros, 0, places, rows, _BAG_REDUCTIONS[mode], include_self=False)
+    return [b.slice_axis(results, 0, 0, bags)]

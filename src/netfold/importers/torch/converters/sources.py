@@ -1,0 +1,72 @@
+"""Ops that make a tensor from numbers and sizes, or draw one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netfold.importers.torch.converters.operands import (
+    aten,
+    typed,
+)
+from netfold.importers.torch.table import Call, converts
+from netfold.ir import Dim, DType, Expr, Shape, Value, dims, dtypes
+from netfold.ops import (
+    GraphBuilder,
+    Random,
+    TopK,
+)
+from netfold.ops.builder import Operand
+from netfold.ops.measuring import measured_size
+from netfold.ops.random import Distribution
+
+
+@converts("aten.full")
+def full(b: GraphBuilder, call: Call, shape: Shape, number: Operand, *, dtype: DType | None = None) -> Value:
+    return b.broadcast(typed(b, number, call.dtype), shape)
+
+
+@converts("aten.full_like", "aten.fill")
+def full_like(b: GraphBuilder, call: Call, x: Value, number: Operand, *, dtype: DType | None = None) -> Value:
+    return full(b, call, x.shape, number)
+
+
+@converts("aten.scalar_tensor")
+def scalar(b: GraphBuilder, call: Call, number: Operand, *, dtype: DType | None) -> Value:
+    return typed(b, number, call.dtype)
+
+
+@converts("aten.empty.memory_format", "aten.empty_strided", "aten.empty_permuted")
+def empty(b: GraphBuilder, call: Call, shape: Shape, *layout: Shape, dtype: DType | None) -> Value:
+    return full(b, call, shape, 0)
+
+
+@converts("aten.arange.start_step")
+def arange(b: GraphBuilder, call: Call, start: Operand, end: Operand, step: Operand, *, dtype: DType | None) -> Value:
+    start, end, step = (int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, end, step))
+    if isinstance(start, int | Expr) and isinstance(end, int | Expr) and isinstance(step, int):
+        count = dims.maximum(dims.ceil_divide(end - start if step > 0 else start - end, abs(step)), 0)
+        steps = b.iota(count) if step == 1 else b.mul(b.iota(count), step)
+        return b.cast(steps if start == 0 else b.add(steps, start), call.dtype)
+    first, last, stride = (typed(b, number, dtypes.FLOAT64) for number in (start, end, step))
+    length = measured_size(b, b.max(b.pointwise("ceil", b.div(b.sub(last, first), stride)), 0), "range")
+    return b.cast(b.add(b.mul(b.cast(b.iota(length), dtypes.FLOAT64), stride), first), call.dtype)
+
+
+@converts(*aten("rand", "randn", "rand_like", "randn_like"))
+def draw(b: GraphBuilder, call: Call, like: Value | Shape, *, dtype: DType | None) -> Value:
+    distribution: Distribution = "normal" if call.op.startswith("randn") else "uniform"
+    wide = dtypes.FLOAT32 if dtypes.is_half(call.dtype) else call.dtype
+    drawn = b.cast(
+        b.emit(Random(distribution, like.shape if isinstance(like, Value) else tuple(like), wide)), call.dtype
+    )
+    if distribution == "normal" or wide == call.dtype:
+        return drawn
+    return b.min(
+        drawn, b.constant(np.nextafter(np.ones((), call.dtype), np.zeros((), call.dtype)))
+    )  # rounding may reach 1
+
+
+@converts("aten.randperm")
+def permutation(b: GraphBuilder, call: Call, count: Dim, *, dtype: DType | None) -> Value:
+    _, places = b.emit_all(TopK(0, count), b.emit(Random("uniform", (count,), dtypes.FLOAT64)))
+    return b.cast(places, call.dtype)
