@@ -45,8 +45,13 @@ _is_number = Equal(variable("weights"), variable("weights"))
 _guarded = Select(pointwise("not")(_is_number), 0, _weights) | Select(_is_number, _weights, 0)
 
 
+def _is_finite_constant(value: Value) -> bool:
+    array = compact_constant(value)
+    return array is not None and bool(np.isfinite(array).all())
+
+
 def _may_be_minus_infinity(value: Value) -> bool:
-    """False only where every element is chosen from constants that are not."""
+    """False only where every element is chosen from, or bounded by, constants that are not."""
     pending = [value]
     while pending:
         value = pending.pop()
@@ -54,6 +59,8 @@ def _may_be_minus_infinity(value: Value) -> bool:
             pending.append(value.operands[0])
         elif value.op == ops.Pointwise("select"):
             pending += value.operands[1:]
+        elif value.op == ops.Pointwise("max") and any(map(_is_finite_constant, value.operands)):
+            continue
         elif not isinstance(value.op, ops.Constant) or np.isneginf(value.op.tensor.array).any():
             return True
     return False

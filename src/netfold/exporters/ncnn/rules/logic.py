@@ -1,0 +1,190 @@
+"""Bools and small integers inside a model. ncnn computes only in floats, so true is 1.0 and false is 0.0.
+
+A cast to float32 moves towards the inputs, an op at a time, until it meets floats, a constant or a table (`masks`).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from netfold import ops
+from netfold.exporters.ncnn.builder import LayerBuilder
+from netfold.exporters.ncnn.layer import Inexpressible, Layer
+from netfold.exporters.ncnn.rules.blobs import broadcast, filled_line
+from netfold.exporters.ncnn.rules.masks import MOST_ROWS, is_tabulated
+from netfold.exporters.ncnn.rules.slices import Parts
+from netfold.ir import Dim, Value, dims, dtypes
+from netfold.ops.constants import compact_constant, scalar_constant, unbroadcast
+from netfold.passes.patterns import Cast, Select, x
+from netfold.rewrite import Outcome, decline, rule, variable
+
+_LARGEST_EXACT = 2**24  # float32 holds every integer up to here
+_LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its own
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_DEEPEST = 12  # ops through which a magnitude is followed
+_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad)
+_NO_LARGER = ("neg", "abs", "sign", "max", "min", "select", "reduce_max", "reduce_min")
+_ON_BOOLS: dict[str, Callable[..., Value]] = {
+    "and": LayerBuilder.min,
+    "or": LayerBuilder.max,
+    "xor": lambda b, left, right: b.pointwise("abs", b.sub(left, right)),
+    "not": lambda b, operand: b.sub(1, operand),
+}
+
+
+def _float(b: LayerBuilder, value: Value) -> Value:
+    return b.cast(value, dtypes.FLOAT32)
+
+
+def _longest(size: Dim) -> float:
+    return size if isinstance(size, int) else min(max(map(abs, dims.bounds(size))), _LARGEST_FREE_SIZE)
+
+
+def _magnitude(value: Value, depth: int = 0) -> float:
+    """A bound on an integer's magnitude, or infinity where none is known."""
+    op = value.op
+    if value.dtype == dtypes.BOOL:
+        return 1
+    if (array := compact_constant(value)) is not None:
+        return float(np.abs(array.astype(np.float64)).max(initial=0))
+    if isinstance(op, ops.Iota | ops.Sizes):
+        return max(map(_longest, op.elements if isinstance(op, ops.Sizes) else [op.length]), default=0)
+    if depth > _DEEPEST or dtypes.is_float(value.dtype):
+        return math.inf
+    if isinstance(op, Layer):
+        return MOST_ROWS if op.kind == "Input" else math.inf
+    parts = [_magnitude(operand, depth + 1) for operand in value.operands]
+    if isinstance(op, ops.Gather):
+        return parts[0]
+    if isinstance(op, ops.Reduce | ops.Cumulative) and op.kind == "sum":
+        # A free count is not multiplied in at its largest, or no mask could be summed.
+        summed = [value.operands[0].shape[axis] for axis in (op.axes if isinstance(op, ops.Reduce) else [op.axis])]
+        return max(parts[0] * math.prod(dims.static(summed) or ()), _longest(dims.product(summed)))
+    if isinstance(op, ops.Activation):
+        low, high = op.parameters or (0, math.inf)
+        return max(parts[0], low, -high)
+    label = op.label if op else ""
+    if label in ("add", "sub", "mul"):
+        return math.prod(parts) if label == "mul" else sum(parts)
+    if isinstance(op, (*_MOVES, Parts, ops.Cast)) or label in _NO_LARGER:
+        return max(*parts, abs(op.value) if isinstance(op, ops.Pad) else 0)
+    return math.inf
+
+
+def _is_exact(value: Value) -> bool:
+    """Whether floats give the same integers: none is rounded, and none wraps."""
+    if value.dtype == dtypes.BOOL or dtypes.is_float(value.dtype):
+        return True
+    limit = min(_LARGEST_EXACT, dtypes.highest(value.dtype))
+    return (value.dtype.kind == "i" and _magnitude(value) <= limit) or (
+        value.dtype.itemsize < 4 and is_tabulated(value)
+    )
+
+
+def _compared(b: LayerBuilder, function: str, left: Value, right: Value) -> Value:
+    if not (_is_exact(left) and _is_exact(right)):
+        raise Inexpressible("ncnn compares only floats, and these integers may be too large for that")
+    if left is right and dtypes.is_float(left.dtype):
+        raise Inexpressible("ncnn cannot test for NaN")
+    finite = any(np.isfinite(array).all() for array in map(compact_constant, (left, right)) if array is not None)
+    if dtypes.is_float(left.dtype) and not finite:
+        # Infinity less itself is NaN. Halved, the largest number still differs from an infinity that is held to it.
+        left, right = (b.max(b.min(b.mul(side, 0.5), _LARGEST_FLOAT), -_LARGEST_FLOAT) for side in (left, right))
+    order = b.pointwise("sign", b.sub(_float(b, right), _float(b, left)))
+    if function == "equal":
+        return b.sub(1, b.pointwise("abs", order))
+    return b.max(order, 0) if function == "less" else b.min(b.add(order, 1), 1)
+
+
+def _uncast(b: LayerBuilder, value: Value, source: Value) -> Value:
+    """The floats of `value`, which is `source` cast to a bool or an integer type."""
+    if value.dtype == dtypes.BOOL:
+        if not _is_exact(source):
+            raise Inexpressible("ncnn computes only in floats, and these integers may be too large for that")
+        return b.pointwise("abs", b.pointwise("sign", _float(b, source)))
+    if dtypes.is_float(source.dtype):
+        low, high = float(dtypes.lowest(value.dtype)), float(dtypes.highest(value.dtype))
+        return b.max(b.min(b.pointwise("trunc", _float(b, source)), high), low)
+    if not np.can_cast(source.dtype, value.dtype) and not _is_exact(value):
+        raise Inexpressible("ncnn has no integers that wrap")
+    return _float(b, source)
+
+
+def _number(b: LayerBuilder, size: Dim) -> Value:
+    """A sum of ones, of which ncnn needs at least one."""
+    if isinstance(size, int):
+        return b.constant([size], np.float32)
+    if dims.bounds(size)[0] < -_LARGEST_FREE_SIZE:
+        raise Inexpressible("ncnn cannot compute with a size that may be negative")
+    spare = max(1 - dims.bounds(size)[0], 0)
+    return b.sub(b.reduce("sum", filled_line(b, size + spare, 1.0), [1], keep_axes=False), spare)
+
+
+@rule(Cast(x, dtype=dtypes.FLOAT32), priority=1)
+def compute_in_floats(b: LayerBuilder, root: Value, x: Value) -> Outcome:
+    op = x.op
+    if dtypes.is_float(x.dtype) or is_tabulated(x):
+        return decline("it is no integer that the model computes")
+    if isinstance(op, ops.Iota):
+        return b.reshape(b.sub(b.emit(ops.Cumulative("sum", 1), filled_line(b, op.length, 1.0)), 1), root.shape)
+    if isinstance(op, ops.Sizes):
+        return b.reshape(b.concat([_number(b, size) for size in op.elements], 0), root.shape)
+    if isinstance(op, ops.Cast):
+        return _uncast(b, x, x.operands[0])
+    if isinstance(op, ops.Gather):
+        return b.emit(op, _float(b, x.operands[0]), x.operands[1])
+    if isinstance(op, Parts) and x.node:
+        return b.emit_all(op, _float(b, x.operands[0]))[x.node.outputs.index(x)]
+    if isinstance(op, ops.Pad):
+        return b.pad(_float(b, x.operands[0]), op.amounts, op.mode, op.value)
+    if isinstance(op, ops.Pointwise) and op.function in ("equal", "less", "less_equal"):
+        return _compared(b, op.function, *x.operands)
+    if op == ops.Pointwise("select"):
+        return b.select(x.operands[0], *(_float(b, operand) for operand in x.operands[1:]))
+    if isinstance(op, ops.Pointwise) and op.function in _ON_BOOLS and x.dtype == dtypes.BOOL:
+        return _ON_BOOLS[op.function](b, *(_float(b, operand) for operand in x.operands))
+    if isinstance(op, _MOVES) or (isinstance(op, ops.Elementwise | ops.Reduce | ops.Cumulative) and _is_exact(x)):
+        return b.emit(op, *(_float(b, operand) for operand in x.operands))
+    raise Inexpressible(f"ncnn has no cast from {x.dtype.name}, and floats cannot stand in for it here")
+
+
+def _tests_for_nan(condition: Value) -> bool:
+    test = condition.operands[0] if condition.op == ops.Pointwise("not") else condition
+    return test.op == ops.Pointwise("equal") and len(set(test.operands)) == 1
+
+
+def _gated(b: LayerBuilder, side: Value, gate: Value) -> Value:
+    """On x86, a minimum with NaN is its second operand in vectors and its first in the tail, so both orders drop it."""
+    if compact_constant(side) is not None:
+        return b.min(side, gate)
+    if gate.shape != side.shape:  # BinaryOp would put the smaller operand second
+        tiled = broadcast.replace(b, root=b.broadcast(gate, side.shape), x=gate)
+        assert isinstance(tiled, Value)
+        gate = tiled
+    return b.min(gate, b.min(side, gate))
+
+
+@rule(Select(variable("condition"), variable("chosen"), variable("otherwise")), priority=1)
+def select(b: LayerBuilder, root: Value, condition: Value, chosen: Value, otherwise: Value) -> Outcome:
+    """By a gate of plus or minus infinity. Unlike a product with 0 and 1, that leaves the other side's infinities out."""
+    if root.dtype != dtypes.FLOAT32 or is_tabulated(root):
+        return decline("it gives no floats, or is looked up")
+    if _tests_for_nan(condition):
+        raise Inexpressible("ncnn cannot test for NaN")  # which leaves the select for `passes.attention` to find
+    centred = b.sub(_float(b, unbroadcast(condition)), 0.5)
+    gate, opposite = b.mul(centred, math.inf), b.mul(centred, -math.inf)
+    first, second = scalar_constant(chosen), scalar_constant(otherwise)
+    if any(array is not None and np.isnan(array).any() for array in map(compact_constant, (chosen, otherwise))):
+        raise Inexpressible("ncnn cannot choose a NaN")
+    if first is None or second is None:
+        return b.max(_gated(b, chosen, gate), _gated(b, otherwise, opposite))
+    result = gate if first > second else opposite
+    result = result if max(first, second) == math.inf else b.min(result, max(first, second))
+    result = result if min(first, second) == -math.inf else b.max(result, min(first, second))
+    return b.broadcast(result, root.shape)
+
+
+RULES = (compute_in_floats, select)
