@@ -32,7 +32,7 @@ def _checked(data: bytes, sha256: str, what: str) -> bytes:
     return data
 
 
-def _hub_file(repo: str, revision: str, name: str) -> Path:
+def hub_file(repo: str, revision: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download(repo, name, revision=revision))
@@ -40,7 +40,7 @@ def _hub_file(repo: str, revision: str, name: str) -> Path:
 
 def from_hub(repo: str, revision: str, name: str, sha256: str) -> Maker:
     def make(path: Path) -> None:
-        path.write_bytes(_checked(_hub_file(repo, revision, name).read_bytes(), sha256, name))
+        path.write_bytes(_checked(hub_file(repo, revision, name).read_bytes(), sha256, name))
 
     return make
 
@@ -68,15 +68,15 @@ def from_transformers(repo: str, revision: str, sha256: str) -> Maker:
     def make(path: Path) -> None:
         from transformers import AutoModelForImageClassification
 
-        weights = _hub_file(repo, revision, "model.safetensors")
+        weights = hub_file(repo, revision, "model.safetensors")
         _checked(weights.read_bytes(), sha256, f"{repo}'s weights")
-        _hub_file(repo, revision, "config.json")
+        hub_file(repo, revision, "config.json")
         _export_classifier(AutoModelForImageClassification.from_pretrained(weights.parent), path)
 
     return make
 
 
-def _make_mobilenet(path: Path) -> None:
+def mobilenet() -> Any:
     """Untrained, so batch norm is calibrated: with default statistics every output is the same."""
     import torch
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
@@ -89,15 +89,15 @@ def _make_mobilenet(path: Path) -> None:
     with torch.no_grad():
         for _ in range(3):
             model(torch.randn(8, 3, 224, 224))
-    _export_classifier(model, path)
+    return model.eval()
 
 
 def imagenet_labels() -> list[str]:
-    names = json.loads(_hub_file(*RESNET, "config.json").read_text(encoding="utf-8"))["id2label"]
+    names = json.loads(hub_file(*RESNET, "config.json").read_text(encoding="utf-8"))["id2label"]
     return [names[str(index)] for index in range(len(names))]
 
 
-def _normal(name: str, *shape: int) -> Callable[[np.random.Generator], Feeds]:
+def normal(name: str, *shape: int) -> Callable[[np.random.Generator], Feeds]:
     return lambda random: {name: random.standard_normal(shape, np.float32)}
 
 
@@ -129,7 +129,7 @@ class Model:
         return self.draw(np.random.default_rng(seed))
 
 
-_PICTURE = _normal("pixel_values", 1, 3, 224, 224)
+_PICTURE = normal("pixel_values", 1, 3, 224, 224)
 
 SUITE = {
     model.name: model
@@ -139,7 +139,7 @@ SUITE = {
             from_transformers(*RESNET, "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e"),
             _PICTURE,
         ),
-        Model("mobilenetv2", _make_mobilenet, _PICTURE),
+        Model("mobilenetv2", lambda path: _export_classifier(mobilenet(), path), _PICTURE),
         Model(
             "vit",
             from_transformers(*VIT, "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d"),
@@ -170,7 +170,7 @@ SUITE = {
                 "rapidocr/models/PP-OCRv6_rec_small.onnx",
                 "6f327246b50388f3c176ae304bd95767ea6dc0c9ae92153ef8cbe210b3c14884",
             ),
-            _normal("x", 1, 3, 48, 320),
+            normal("x", 1, 3, 48, 320),
         ),
         Model(
             "minilm",

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from netfold.importers.capturing import OuterValues, finish
 from netfold.importers.onnx.items import Item, map_tensors, tensors_in
 from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.ir import Dim, Graph, Shape, TensorType, Value, dims, dtypes, require
-from netfold.ops import Broadcast, Constant, GraphBuilder, Iota, Loop, Reshape, Sizes
+from netfold.ops import GraphBuilder, Loop
 from netfold.ops.constants import scalar_constant, size_array
 
 _LARGEST_CAUSE = 64  # elements
@@ -22,35 +23,17 @@ class IrregularLoopError(UnknownStructureError):
     """The structure of a loop's body changes from turn to turn."""
 
 
-def _is_known(value: Value) -> bool:
-    op = value.op
-    return isinstance(op, Constant | Sizes | Iota) or (
-        isinstance(op, Broadcast | Reshape) and _is_known(*value.operands)
-    )
-
-
-class Captures:
-    """Constants are emitted again inside, so that they fold and weights are packed. The rest are `operands`."""
+class Captures(OuterValues):
+    """The tensors in some named items."""
 
     def __init__(self, items: Mapping[str, Item]) -> None:
+        super().__init__(value for item in items.values() for value in tensors_in(item))
         self._items = items
-        tensors = (value for item in items.values() for value in tensors_in(item))
-        self.operands = [value for value in dict.fromkeys(tensors) if not _is_known(value)]
 
     def enter(self, inner: GraphBuilder) -> dict[str, Item]:
         """Adds an input to `inner` for each operand, and gives the items as they are in there."""
-        inputs = {value: inner.input(f"outer{at}", value.dtype, value.shape) for at, value in enumerate(self.operands)}
-
-        def inside(value: Value) -> Value:
-            if value in inputs or value.op is None:
-                return inputs[value]
-            return inner.emit(value.op, *map(inside, value.operands))
-
+        inside = self.pass_into(inner)
         return {name: map_tensors(item, inside) for name, item in self._items.items()}
-
-
-def finish(inner: GraphBuilder, results: Sequence[Value]) -> Graph:
-    return inner.finish({str(place): value for place, value in enumerate(results)})
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from netfold.ir import Dim, Guard, Value, dims
@@ -45,9 +46,24 @@ class Condition:
     def __or__(self, other: Condition) -> Condition:
         return Condition.at_most(0, dims.maximum(self.margin, other.margin))
 
+    def decide(self) -> bool | None:
+        """None means that it depends on the sizes, as far as is known."""
+        verdicts = {guard.decide() for guard in self.guards}
+        return False if False in verdicts else None if None in verdicts else True
+
     def require(self, b: GraphBuilder, reason: str) -> None:
         for guard in self.guards:
             b.guard(Guard(guard.left, guard.relation, guard.right, reason))
 
     def value(self, b: GraphBuilder) -> Value:
         return b.pointwise("less_equal", 0, b.sizes(self.margin))
+
+
+COMPARISONS: dict[str, Callable[[Dim, Dim], Condition]] = {
+    "eq": Condition.equal,
+    "ne": lambda left, right: ~Condition.equal(left, right),
+    "le": Condition.at_most,
+    "lt": lambda left, right: Condition.at_most(left + 1, right),
+    "ge": lambda left, right: Condition.at_most(right, left),
+    "gt": lambda left, right: Condition.at_most(right + 1, left),
+}

@@ -2,49 +2,112 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export.graph_signature import InputKind
 
-from netfold.errors import UnsupportedError
-from netfold.importers.torch import converters  # noqa: F401
+from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.importers.signature import Shapes, as_size
+from netfold.importers.sources import TorchModule
 from netfold.importers.torch.arguments import name_of
+from netfold.importers.torch.converters.sizes import as_value
 from netfold.importers.torch.decomposition import decomposed
-from netfold.importers.torch.symbols import Symbols
+from netfold.importers.torch.opening import trace_source
+from netfold.importers.torch.selection import INNER_VALUES, chosen_results, needed_nodes
+from netfold.importers.torch.small_sizes import relaxed
+from netfold.importers.torch.symbols import InputSizes, traced_conditions
 from netfold.importers.torch.tensors import element_type, to_array
-from netfold.importers.torch.translation import KeptWholeError, Translation, calls_in, is_known
-from netfold.ir import Graph
+from netfold.importers.torch.traces import Trace, stored_tensors
+from netfold.importers.torch.translation import KeptWholeError, Translation, calls_among, is_known, origin_of
+from netfold.ir import Graph, Value, format_shape
+from netfold.ir.collector import collector_paused
 from netfold.ops import GraphBuilder
 
+_MOST_LAYERS_NAMED = 3
 
-def load(source: Any, shapes: Any = None, outputs: Any = None) -> Graph:
-    if not isinstance(source, torch.export.ExportedProgram):
-        given = source.example_inputs
-        given = tuple(given) if isinstance(given, list | tuple) else (given,)
-        source = torch.export.export(source.module, given, dynamic_shapes=source.dynamic_shapes)
+
+@collector_paused()
+def load(
+    source: Path | bytes | torch.export.ExportedProgram | TorchModule,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """`shapes` sets the sizes of the inputs that it names, and `outputs` picks outputs or the results of submodules."""
+    try:
+        return _import(trace_source(source, shapes or {}), shapes or {}, outputs)
+    except NetfoldError as error:
+        kind = f"module {type(source.module).__name__}" if isinstance(source, TorchModule) else "PyTorch model"
+        message = f"{source if isinstance(source, Path) else f'the {kind}'}: {error}"
+        if shapes and isinstance(error, ModelError) and ("export" in str(error) or type(error) is not ModelError):
+            given = ", ".join(f"{name}={format_shape(map(as_size, shape))}" for name, shape in shapes.items())
+            message += f". The model cannot follow the shapes {given}"
+        raise type(error)(message) from error.__cause__
+
+
+def _import(trace: Trace, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
+    # Without the module, nothing can show that what the export assumed was needless.
+    firm = [] if trace.module else [*trace.conditions, *traced_conditions(trace.program)]
     declined: set[Any] = set()
     while True:
+        program = decomposed(trace.program, declined)
         try:
-            return _import(decomposed(source, declined))
+            return _translate(trace, program, firm, shapes, outputs)
         except KeptWholeError as error:
             if error.target in declined:
                 raise UnsupportedError(str(error)) from None
             declined.add(error.target)
 
 
-def _import(program: Any) -> Graph:
-    if unknown := {name_of(node.target) for node in calls_in(program.graph_module) if not is_known(node)}:
-        raise UnsupportedError(f"netfold cannot import {sorted(unknown)}")
-    b, symbols, operands = GraphBuilder(), Symbols(), []
-    stored = {**program.state_dict, **program.constants}
+def _translate(trace: Trace, program: Any, firm: Sequence[str], shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
+    results = chosen_results(trace, program, outputs)
+    if not results:
+        raise ModelError("it has no outputs")
+    needed = needed_nodes(program.graph, results.values(), is_cut=outputs is not None)
+    _require_known(node for node in program.graph.nodes if node in needed)
+    b = GraphBuilder()
+    sizes = InputSizes(b, trace, shapes)
+    assumed = [text for text in traced_conditions(trace.program) if text not in firm]
+    sizes.require([*firm, *relaxed(trace, program, assumed)])
+    translation = Translation(b)
+    translation.run(program.graph_module, _operands(b, trace, program, sizes, needed), needed.__contains__)
+    items = torch.fx.node.map_arg(results, translation.items.get)
+    inner = ", ".join(name for name in results if name not in trace.outputs)
+    return b.finish({name: as_value(b, item) for name, item in items.items()}, {INNER_VALUES: inner} if inner else {})
+
+
+def _require_known(nodes: Iterable[Any]) -> None:
+    layers: dict[str, dict[str, None]] = {}
+    for node in calls_among(nodes):
+        if not is_known(node):
+            layers.setdefault(name_of(node.target).removesuffix(".default"), {})[repr(origin_of(node))] = None
+    listed = []
+    for op, origins in layers.items():
+        more = f" and {len(origins) - _MOST_LAYERS_NAMED} more" if len(origins) > _MOST_LAYERS_NAMED else ""
+        listed.append(f"{op} (layer {', '.join(list(origins)[:_MOST_LAYERS_NAMED])}{more})")
+    if listed:
+        raise UnsupportedError(f"netfold cannot import these ops: {'; '.join(listed)}")
+
+
+def _operands(b: GraphBuilder, trace: Trace, program: Any, sizes: InputSizes, needed: set[Any]) -> list[Any]:
+    """An item for each placeholder. Weights are copied, once for all the names that they are tied under."""
+    stored, names = stored_tensors(program), iter(trace.inputs)
+    weights: dict[Hashable, Value] = {}
+    operands: list[Any] = []
     for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder")):
-        recorded = node.meta.get("val")
-        if spec.target is not None:
-            operands.append(b.constant(to_array(stored[spec.target])))
-        elif isinstance(recorded, torch.Tensor):
-            operands.append(b.input(node.name, element_type(recorded.dtype), map(symbols.input_size, recorded.shape)))
+        if spec.kind == InputKind.USER_INPUT:
+            name = next(names)
+            dtype = element_type(node.meta["val"].dtype) if name else None
+            operands.append(b.input(name, dtype, sizes.shape(name)) if name else spec.arg.value)
+        elif isinstance(tensor := stored.get(spec.target), torch.Tensor):
+            is_dense = tensor.layout == torch.strided
+            key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if is_dense else id(tensor)
+            if key not in weights and (node.users.keys() & needed or any(user.op == "output" for user in node.users)):
+                b.origin = origin_of(next(iter(node.users)))
+                weights[key] = b.constant(to_array(tensor))
+            operands.append(weights.get(key))
         else:
-            operands.append(recorded)
-    results = Translation(b, symbols).run(program.graph_module, operands)
-    kept = [item for item, spec in zip(results, program.graph_signature.output_specs) if spec.target is None]
-    return b.finish({f"out{place}": value for place, value in enumerate(kept)})
+            operands.append(None)
+    return operands

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,3 +44,13 @@ def to_tensor(array: Array) -> Any:
     """A copy, in row-major order."""
     dtype, copy = torch_type(array.dtype), np.array(array, array.dtype.newbyteorder("="), order="C")
     return torch.from_numpy(copy.view(np.int16) if array.dtype.name == "bfloat16" else copy).view(dtype)
+
+
+def resized(tensor: Any, shape: Sequence[int]) -> Any:
+    """A copy that is cut or repeated to `shape`, so that indices and masks stay valid."""
+    if tensor.numel() == 0:
+        return tensor.new_zeros(shape)
+    for axis, (own, size) in enumerate(zip(tensor.shape, shape)):
+        if own != size:
+            tensor = tensor.index_select(axis, torch.arange(size, device=tensor.device) % own)
+    return tensor.clone(memory_format=torch.contiguous_format)

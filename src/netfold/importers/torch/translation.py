@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
 from netfold.importers.torch.arguments import by_schema, name_of
 from netfold.importers.torch.conditions import Condition
-from netfold.importers.torch.symbols import Symbols
+from netfold.importers.torch.flattening import WRAPPED
 from netfold.importers.torch.table import Call, DeclinedError, converter_of
 from netfold.importers.torch.tensors import element_type, to_array
 from netfold.ir import Value, dims, format_shape
@@ -29,18 +30,25 @@ class KeptWholeError(UnsupportedError):
         self.target = target
 
 
+def modules_of(node: Any) -> list[str]:
+    """The paths of the submodules that a node is in, from the outermost."""
+    paths = (path.removeprefix(WRAPPED).lstrip(".") for path, _ in (node.meta.get("nn_module_stack") or {}).values())
+    return list(filter(None, paths))
+
+
 def origin_of(node: Any) -> str:
     """The path of the module and the op, such as `encoder.layer.0.attention/linear`."""
-    stack = list((node.meta.get("nn_module_stack") or {}).values())
-    path, op = stack[-1][0] if stack else "", name_of(node.target).split(".")[1]
-    return f"{path}/{op}" if path else op
+    return "/".join([*modules_of(node)[-1:], name_of(node.target).split(".")[1]])
 
 
-def calls_in(module: Any) -> Iterator[Any]:
-    """Every call in a graph module, and in its branches and loops."""
-    for inner in module.modules():
-        if isinstance(inner, torch.fx.GraphModule):
-            yield from (node for node in inner.graph.nodes if node.op == "call_function")
+def calls_among(nodes: Iterable[Any]) -> Iterator[Any]:
+    """Those in branches and loops too."""
+    for node in nodes:
+        if node.op == "call_function":
+            yield node
+        elif node.op == "get_attr":
+            found = operator.attrgetter(node.target)(node.graph.owning_module)
+            yield from calls_among(found.graph.nodes if isinstance(found, torch.fx.GraphModule) else ())
 
 
 def is_known(node: Any) -> bool:
@@ -52,10 +60,9 @@ class Body:
     """The graph of a branch, a loop or a wrapper, as a converter is given it."""
 
     module: Any
-    symbols: Symbols
 
     def __call__(self, b: GraphBuilder, operands: Sequence[Any]) -> list[Any]:
-        return Translation(b, self.symbols).run(self.module, operands)
+        return Translation(b).run(self.module, operands)
 
 
 @dataclass
@@ -63,7 +70,6 @@ class Translation:
     """Emits nodes into `b`. An item is a value, a size, a condition, a Python constant, or a list of items."""
 
     b: GraphBuilder
-    symbols: Symbols
     items: dict[Any, Any] = field(default_factory=dict)
 
     def run(self, module: Any, operands: Sequence[Any], wanted: Callable[[Any], bool] = bool) -> list[Any]:
@@ -73,7 +79,7 @@ class Translation:
             if node.op == "get_attr":
                 found = operator.attrgetter(node.target)(module)
                 is_tensor = isinstance(found, torch.Tensor)
-                self.items[node] = self.b.constant(to_array(found)) if is_tensor else Body(found, self.symbols)
+                self.items[node] = self.b.constant(to_array(found)) if is_tensor else Body(found)
             elif node.op == "call_function":
                 self._take(node)
         results = torch.fx.node.map_arg(module.graph.output_node().args[0], self.items.get)
@@ -115,6 +121,10 @@ class Translation:
         several = isinstance(recorded, list | tuple)
         expected = recorded if several else [recorded]
         dtypes = tuple(element_type(item.dtype) if isinstance(item, torch.Tensor) else None for item in expected)
+        try:
+            inspect.signature(convert).bind(None, None, *args, **kwargs)
+        except TypeError:
+            raise DeclinedError("netfold cannot import this overload") from None
         given = convert(self.b, Call(name, dtypes), *args, **kwargs)
         results = list(given) if isinstance(given, list | tuple) else [given]
         for result, item in zip(results, expected):
@@ -123,9 +133,7 @@ class Translation:
         return results if several else results[0]
 
     def _check(self, result: Any, recorded: Any) -> None:
-        """Types are inferred forwards, so PyTorch's own are a second opinion. They also name data-dependent sizes."""
-        if isinstance(recorded, torch.SymInt) and not isinstance(result, Value):
-            self.symbols.learn(recorded, result)
+        """Types are inferred forwards, so PyTorch's own are a second opinion."""
         if not isinstance(recorded, torch.Tensor):
             return
         fits = isinstance(result, Value) and (result.dtype, result.rank) == (
@@ -133,7 +141,6 @@ class Translation:
             recorded.ndim,
         )
         for size, own in zip(recorded.shape, result.shape if fits else ()):
-            self.symbols.learn(size, own)
             fits &= not (isinstance(size, int) and dims.provably_different(size, own))
         if not fits:
             theirs = element_type(recorded.dtype).name + format_shape(recorded.shape)

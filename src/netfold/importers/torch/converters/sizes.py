@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netfold.errors import UnsupportedError
-from netfold.importers.torch.conditions import Condition
+from netfold.importers.torch.conditions import COMPARISONS, Condition
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Dim, Expr, Guard, Value, dims, dtypes
 from netfold.ops import GraphBuilder, ReadSizes
@@ -25,12 +25,7 @@ _ON_SIZES: dict[str, Callable[..., Dim | Condition]] = {
     "abs": lambda size: dims.maximum(size, -size),
     "sym_max": dims.maximum,
     "sym_min": dims.minimum,
-    "eq": Condition.equal,
-    "ne": lambda left, right: ~Condition.equal(left, right),
-    "le": Condition.at_most,
-    "lt": lambda left, right: Condition.at_most(left + 1, right),
-    "ge": lambda left, right: Condition.at_most(right, left),
-    "gt": lambda left, right: Condition.at_most(right + 1, left),
+    **COMPARISONS,
 }
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **{name: lambda b, *xs, name=name: b.pointwise(name, *xs) for name in ("add", "sub", "mul", "neg", "mod", "abs")},
@@ -61,7 +56,7 @@ def _as_float(b: GraphBuilder, item: Any) -> Value:
     return b.cast(as_value(b, item), dtypes.FLOAT64)
 
 
-def _read(b: GraphBuilder, number: Value) -> Dim:
+def read_integer(b: GraphBuilder, number: Value) -> Dim:
     """A symbol for an integer that only the run can tell."""
     size = b.fresh_symbol("read", *_INT64_RANGE)
     b.emit(ReadSizes((size,)), number)
@@ -82,7 +77,7 @@ def count(b: GraphBuilder, call: Call, x: Value) -> Dim:
 def item(b: GraphBuilder, call: Call, x: Value) -> Any:
     x = b.reshape(x, ())
     if dtypes.is_integer(x.dtype):
-        return _read(b, b.cast(x, dtypes.INT64))
+        return read_integer(b, b.cast(x, dtypes.INT64))
     return x if x.dtype == dtypes.BOOL else b.cast(x, dtypes.FLOAT64)
 
 
@@ -107,7 +102,7 @@ def power(b: GraphBuilder, call: Call, base: Any, exponent: Any) -> Any:
     result = b.pointwise("pow", _as_float(b, base), _as_float(b, exponent))
     if isinstance(base, int | Expr) and isinstance(exponent, Expr):
         b.guard(Guard(0, "<=", exponent, "the power of a size cannot be negative"))
-        return _read(b, b.pointwise("pow", as_value(b, base), as_value(b, exponent)))
+        return read_integer(b, b.pointwise("pow", as_value(b, base), as_value(b, exponent)))
     return result
 
 
@@ -128,7 +123,7 @@ def rounded(b: GraphBuilder, call: Call, number: Any, digits: int | None = None)
         raise UnsupportedError("netfold cannot round a Python number to decimal places")
     if isinstance(number, int | Expr):
         return number
-    return _read(b, b.cast(b.pointwise(_ROUNDINGS[call.op], _as_float(b, number)), dtypes.INT64))
+    return read_integer(b, b.cast(b.pointwise(_ROUNDINGS[call.op], _as_float(b, number)), dtypes.INT64))
 
 
 @converts("python.and_", "python.or_", "python.sym_not", "python.not_")
@@ -145,7 +140,7 @@ def logic(b: GraphBuilder, call: Call, *truths: Any) -> Condition | Value:
 @converts("aten._assert_scalar", "aten._assert_async")
 def assertion(b: GraphBuilder, call: Call, truth: Any, message: str = "") -> None:
     if isinstance(truth, Value):
-        truth = Condition.equal(_read(b, b.cast(b.cast(b.reshape(truth, ()), dtypes.BOOL), dtypes.INT64)), 1)
+        truth = Condition.equal(read_integer(b, b.cast(b.cast(b.reshape(truth, ()), dtypes.BOOL), dtypes.INT64)), 1)
     Condition.of(truth).require(b, f"the model asserts a condition ({message})")
 
 
