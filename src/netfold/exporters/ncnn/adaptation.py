@@ -14,7 +14,9 @@ def never_empty(graph: Graph) -> Graph:
     """No blob is empty, so no free size of an input is 0. Many proofs need that."""
     symbols = (dims.as_symbol(size) for value in graph.inputs for size in value.shape or ())
     raised = {each.name: dims.symbol(each.name, 1, each.high) for each in symbols if each and each.low < 1 <= each.high}
-    return graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
+    narrowed = graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
+    # A graph that is valid only while it is empty is refused for that later.
+    return graph if any(guard.decide() is False for guard in narrowed.guards) else narrowed
 
 
 def adapted(graph: Graph) -> Graph:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from netfold.exporters import Port
 from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
-from netfold.exporters.ncnn.layer import Inexpressible, Layer
-from netfold.exporters.ncnn.rules.blobs import SIZE_PARAMETERS
+from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Inexpressible, Layer
 from netfold.ir import Dim, Graph, Node, Op, Shape, TensorType, Value, dims
 from netfold.ir.graph import schedule
 

@@ -6,19 +6,38 @@ from collections.abc import Sequence
 from functools import reduce
 
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES
-from netfold.exporters.ncnn.layer import Formula, Inexpressible
-from netfold.exporters.ncnn.rules.blobs import AXIS_LETTERS
-from netfold.ir import Dim, Expr, Value, dims
+from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Inexpressible, Layer
+from netfold.ir import Dim, Expr, Node, TensorType, Value, dims
 
 _LONGEST_TEXT = 250
 _MOST_BLOBS = 10
 
 
-class Speller:
-    """`blobs` are a layer's operands. It grows by those of the model's `inputs` that a formula must read."""
+class Rulers:
+    """The blobs from which a layer can read the sizes of the model's inputs."""
 
-    def __init__(self, operands: Sequence[Value], inputs: Sequence[Value]) -> None:
-        self.blobs, self.inputs = list(operands), inputs
+    def __init__(self, inputs: Sequence[Value]) -> None:
+        self.inputs = inputs
+        self.added: dict[tuple[Value, Dim], Node] = {}
+
+    def without_batch(self, blob: Value, size: Dim) -> Value:
+        """A copy of an input that has `size` as its width, and no batch."""
+        if (blob, size) not in self.added:
+            parameters = ((6, Formula((size, -1, 1))), *((number, 0) for number in BATCH_PARAMETERS))
+            types = (TensorType(blob.dtype, (1, blob.type.size // size, size)),)
+            self.added[blob, size] = Node(Layer("Reshape", parameters, (), types), [blob], types, "ruler")
+        return self.added[blob, size].output
+
+
+class Speller:
+    """`blobs` are a layer's operands, and then those that its formulas must read.
+
+    A layer that runs once for each sample sees no batch, and would run for each sample of a blob that it only measures.
+    """
+
+    def __init__(self, node: Node, rulers: Rulers) -> None:
+        self.blobs, self.rulers = list(node.inputs), rulers
+        self.sees_batch = isinstance(node.op, Layer) and node.op.moves_batch
 
     def spell(self, formula: Formula) -> str:
         text = ",".join(map(self._size, formula.sizes))
@@ -36,15 +55,21 @@ class Speller:
         for blob in candidates:
             for letter, own in zip("n" + AXIS_LETTERS[blob.rank - 1], blob.shape):
                 if isinstance(own, Expr) and (template := _relation(size, own)):
-                    if blob not in self.blobs:
-                        self.blobs.append(blob)
-                    return template.format(f"{self.blobs.index(blob)}{letter}")
+                    if self.sees_batch or (letter != "n" and blob.shape[0] in (1, self.blobs[0].shape[0])):
+                        return template.format(self._reference(blob, letter))
+                    if blob in self.rulers.inputs:
+                        return template.format(self._reference(self.rulers.without_batch(blob, own), "w"))
         return None
+
+    def _reference(self, blob: Value, letter: str) -> str:
+        if blob not in self.blobs:
+            self.blobs.append(blob)
+        return f"{self.blobs.index(blob)}{letter}"
 
     def _from_terms(self, size: Expr) -> str:
         atom = size.atom
         if isinstance(atom, dims.Symbol):
-            found = self._from_blobs(size, self.inputs)
+            found = self._from_blobs(size, self.rulers.inputs)
             if found is None:
                 raise Inexpressible(f"no blob has the size {size} to read; {FIX_THE_SIZES}")
             return found

@@ -14,6 +14,11 @@ from netfold.ir import Op, Shape, Tensor, TensorType
 
 MOST_BLOB_AXES = 4
 RENAMING = "Noop"  # gives a blob other names for the same sizes, and is not written
+# The numbers of the parameters that hold a blob's sizes, outermost first, by its rank.
+SIZE_PARAMETERS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
+# The letters by which ncnn knows those axes.
+AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
+BATCH_PARAMETERS = (12, 13)  # with which Reshape takes the batch as an axis
 
 
 class Inexpressible(Exception):
@@ -55,6 +60,10 @@ class Layer(Op):
     @property
     def foldable(self) -> bool:
         return False
+
+    @property
+    def moves_batch(self) -> bool:
+        return self.kind == "Reshape" and BATCH_PARAMETERS[0] in dict(self.parameters)
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return self.results

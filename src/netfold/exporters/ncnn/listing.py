@@ -11,7 +11,7 @@ import numpy as np
 
 from netfold.exporters import Port
 from netfold.exporters.ncnn.ends import Names
-from netfold.exporters.ncnn.formulas import Speller
+from netfold.exporters.ncnn.formulas import Rulers, Speller
 from netfold.exporters.ncnn.layer import RENAMING, Formula, Inexpressible, Layer, Parameter
 from netfold.ir import Graph, Node, Value
 
@@ -29,9 +29,8 @@ class Line:
 
     def __str__(self) -> str:
         counts = str(len(self.reads)), str(len(self.writes))
-        return " ".join(
-            (self.kind.ljust(24), self.name.ljust(24), *counts, *self.reads, *self.writes, *self.parameters)
-        )
+        blobs = *self.reads, *self.writes
+        return " ".join((self.kind.ljust(24), self.name.ljust(24), *counts, *blobs, *self.parameters))
 
 
 class Listing:
@@ -49,21 +48,20 @@ class Listing:
         # An Input layer that nothing reads is gone from the graph, but the file keeps it.
         entries = {node.inputs[0]: node for node in graph.nodes if node.op.label == "Input"}
         inputs = [entries[value].output if value in entries else value for value in graph.inputs]
-        layers = [
-            (node, *self._spelt(node, inputs)) for node in graph.nodes if node.op.label not in ("Input", RENAMING)
-        ]
+        self._rulers = Rulers(inputs)
+        layers = [self._spelt(node) for node in graph.nodes if node.op.label not in ("Input", RENAMING)]
+        layers[:0] = map(self._spelt, self._rulers.added.values())
         self._uses = Counter(blob for _, reads, _ in layers for blob in reads)
         for blob, port in zip(inputs, ports):
             name = port.stored_name
-            sizes = self._spelt(blob.node, ())[1] if blob.node else ()
+            sizes = self._spelt(blob.node)[2] if blob.node else ()
             self.lines.append(Line("Input", self._layer_names.fresh(name), (), (name,), sizes))
             self._share(blob, name)
         for node, reads, parameters in layers:
             name = self._layer_names.fresh(node.origin or node.op.label)
             writes = tuple(self._name(blob, name) for blob in node.outputs)
-            self.lines.append(
-                Line(node.op.label, name, tuple(self._unread[v].pop() for v in reads), writes, parameters)
-            )
+            copies = tuple(self._unread[blob].pop() for blob in reads)
+            self.lines.append(Line(node.op.label, name, copies, writes, parameters))
             for blob, written in zip(node.outputs, writes):
                 self._share(blob, written)
 
@@ -71,15 +69,16 @@ class Listing:
         blobs = sum(len(line.writes) for line in self.lines)
         return "".join(f"{line}\n" for line in (_MAGIC, f"{len(self.lines)} {blobs}", *self.lines))
 
-    def _spelt(self, node: Node, inputs: Sequence[Value]) -> tuple[list[Value], tuple[str, ...]]:
+    def _spelt(self, node: Node) -> tuple[Node, list[Value], tuple[str, ...]]:
+        """With the blobs that it reads, and its parameters as text."""
         assert isinstance(node.op, Layer)
-        speller = Speller(node.inputs, inputs)
+        speller = Speller(node, self._rulers)
         try:
             texts = tuple(_parameter(number, value, speller) for number, value in node.op.parameters)
         except Inexpressible as reason:
             self.problems.append((node, str(reason)))
             texts = ()
-        return list(map(_written, speller.blobs)), texts
+        return node, list(map(_written, speller.blobs)), texts
 
     def _name(self, blob: Value, layer: str) -> str:
         given = self._given.get(blob, [])
@@ -107,12 +106,11 @@ def _parameter(number: int, value: Parameter, speller: Speller) -> str:
         return f"{_ARRAY_KEY - number}={','.join((str(len(value)), *map(_number, value)))}"
     if isinstance(value, Formula):
         value = speller.spell(value)
-    # ncnn first reads up to a comma, and 15 characters at most. Only a lone quote there would end the text early.
     return f'{number}="{value}"' if isinstance(value, str) else f"{number}={_number(value)}"
 
 
 def _number(value: float) -> str:
-    """Nine digits tell any two float32 apart, and with a sign and an exponent fill the 15 characters that ncnn reads."""
+    """Nine digits tell any two float32 apart. With sign and exponent, they fill the 15 characters that ncnn reads."""
     if not isinstance(value, float | np.floating):
         if not -(2**31) <= value < 2**31:
             raise Inexpressible(f"a .param file cannot hold {value}")

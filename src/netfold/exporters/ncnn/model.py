@@ -13,7 +13,6 @@ from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
 from netfold.exporters.ncnn.lowering import Lowering
-from netfold.exporters.ncnn.rules.blobs import BATCH_PARAMETERS
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
 from netfold.ir import Graph, Guard
@@ -49,8 +48,6 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     loss = write_weights(data, (weight for layer in model.layers for weight in layer.weights), options.fp16)
     path.write_bytes(str(model.listing).encode())
     counts = dict(Counter(line.kind for line in model.listing.lines).most_common())
-    moves_batch = any(
-        layer.kind == "Reshape" and BATCH_PARAMETERS[0] in dict(layer.parameters) for layer in model.layers
-    )
+    moves_batch = any(layer.moves_batch for layer in model.layers)
     notes = (*advice.notes(graph, model.guards, model.ports, moves_batch), *loss)
     return Written("ncnn", counts, (data.name,), notes, model.ports, tuple(advice.usage(path, model.ports)))

@@ -29,6 +29,8 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
     _require(net.load_model(str(path.with_suffix(".bin"))), f"load {path.with_suffix('.bin').name}")
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if unknown := set(feeds) - {port.name for port in ports if port.is_input}:
+            raise InputError(f"{path.name} has no input {min(unknown)!r}")
         outputs = {}
         with net.create_extractor() as extractor:
             for port in ports:

@@ -7,7 +7,16 @@ import numpy as np
 from netfold import ops
 from netfold.errors import InputError
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
-from netfold.exporters.ncnn.layer import RENAMING, Formula, Inexpressible, Parameter, Weight
+from netfold.exporters.ncnn.layer import (
+    AXIS_LETTERS,
+    BATCH_PARAMETERS,
+    RENAMING,
+    SIZE_PARAMETERS,
+    Formula,
+    Inexpressible,
+    Parameter,
+    Weight,
+)
 from netfold.exporters.ncnn.rules.pointwise import BINARY, binary_layer
 from netfold.ir import Array, Dim, Op, Shape, Tensor, Value, dims, dtypes
 from netfold.ir.op import as_tuple
@@ -15,11 +24,6 @@ from netfold.ops.constants import compact_constant, constant_array
 from netfold.passes.patterns import Assume, Broadcast, Reshape, x
 from netfold.rewrite import Apply, Outcome, decline, rule
 
-# The numbers of the parameters that hold a blob's sizes, outermost first, by its rank.
-SIZE_PARAMETERS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
-# The letters by which ncnn knows those axes.
-AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
-BATCH_PARAMETERS = (12, 13)
 _LARGEST_COMPUTED = 2**31 - 1  # elements, which is the most that a blob holds
 
 

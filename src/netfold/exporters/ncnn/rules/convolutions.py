@@ -66,11 +66,11 @@ def convolution(b: LayerBuilder, root: Value, x: Value, w: Value, conv: ops.Conv
         return b.reshape(b.emit(bare, b.pad(x, ((0, 0), (0, 0), *conv.padding)), w), root.shape)
     if _lacks_batch(b, x) and isinstance(x.shape[2], int):
         return _stacked(b, x, w, conv, root.shape)
-    if array is not None and conv.groups == 1 and set(x.shape[2:] + root.shape[2:]) | set(window) == {1}:
-        if all(before == 0 for before, _ in conv.padding):
-            blob, parameters = b.reshape(x, x.shape[:2]), {0: outputs, 2: array.size}
-            dense = b.layer("InnerProduct", [blob], root.shape[:2], parameters, [weight(array, tagged=True)])
-            return b.reshape(dense, root.shape)
+    one_cell = {*x.shape[2:], *window} == {1} and set(conv.padding) == {(0, 0)}
+    if array is not None and conv.groups == 1 and one_cell:
+        blob, parameters = b.reshape(x, x.shape[:2]), {0: outputs, 2: array.size}
+        dense = b.layer("InnerProduct", [blob], root.shape[:2], parameters, [weight(array, tagged=True)])
+        return b.reshape(dense, root.shape)
     padding = conv.padding if fixed_padding(conv.padding) else ((_SAME_CODES[str(same)],) * 2,) * len(window)
     return _layer(b, kind, x, w, array, root.shape, _geometry(conv, outputs, window, padding), fed_flag=19)
 

@@ -83,11 +83,18 @@ def resize(b: LayerBuilder, root: Value, x: Value, op: ops.Resize) -> Outcome:
     return b.matmul(x, b.constant(_resampled(op, last, result, np.eye(source, dtype=np.float32))))
 
 
+def _enough_cells(size: Dim, mode: str) -> Guard:
+    guard = Guard(_FEWEST_CELLS[mode], "<=", size, f"ncnn's {mode} interpolation needs {_FEWEST_CELLS[mode]} cells")
+    if guard.decide() is False:
+        raise Inexpressible(guard.reason)
+    return guard
+
+
 def _interp(b: LayerBuilder, x: Value, op: ops.Resize, count: int, corners: bool) -> Value:
     """Along the last `count` axes."""
     old, new = x.shape[-count:], op.shape[-count:]
     for source, result in zip(old, new):
-        b.guard(Guard(_FEWEST_CELLS[op.mode], "<=", source, f"ncnn's {op.mode} resize needs that many cells"))
+        b.guard(_enough_cells(source, op.mode))
         b.guard(Guard(1 + corners, "<=", result, "ncnn needs two corners to align"))
     outer = x.shape[:-count]
     batch = outer[:1] if outer and b.is_batch(outer[0]) else ()
@@ -109,6 +116,13 @@ def grid_sample(b: LayerBuilder, root: Value, x: Value, y: Value, op: ops.GridSa
         raise Inexpressible("ncnn's GridSample rounds a place between two cells the other way")
     if x.rank not in ((4, 5) if op.mode == "linear" else (4,)):
         raise Inexpressible(f"ncnn's GridSample has no {op.mode} mode for {x.rank - 2} axes")
+    if op.outside == "reflection":
+        # ncnn reflects only once, so the grid is first folded into [-1, 1]: 1 - |(g + 1) mod 4 - 2|.
+        if op.mode == "cubic":
+            for size in x.shape[2:]:
+                b.guard(_enough_cells(size, op.mode))
+        turns = b.pointwise("floor", b.mul(b.add(y, 1), 0.25))
+        y = b.sub(1, b.pointwise("abs", b.sub(b.sub(y, b.mul(turns, 4)), 1)))
     parameters = {0: _SAMPLING_MODES[op.mode], 1: _OUTSIDES[op.outside], 2: int(op.align_corners)}
     return b.layer("GridSample", [x, y], root.shape, parameters)
 
