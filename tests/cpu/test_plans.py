@@ -8,7 +8,7 @@ import pytest
 import netfold as nf
 from netfold import ops
 from netfold.ir import symbol
-from netfold.runtime.arena import plan_arena
+from netfold.runtime.arena import next_layout, plan_arena
 from netfold.targets.cpu import compiler
 from netfold.verification.comparison import compare_outputs
 from netfold.verification.samples import complete_feeds
@@ -128,3 +128,14 @@ def test_buffers_that_live_together_never_overlap(seed):
         if lives[other][0] <= lives[one][1] and sizes[one] and sizes[other]:
             assert offsets[one] + sizes[one] <= offsets[other] or offsets[other] + sizes[other] <= offsets[one]
     assert total < sum(sizes)
+
+
+def test_growing_buffers_keep_their_places_and_never_overlap():
+    lives, layout, layouts = [(0, 1), (0, 2), (1, 2)], None, []
+    for length in [*range(100, 400), 3, 5000]:
+        sizes = np.array([256 * length, 4096, 4 * length * length])
+        layout = next_layout(lives, sizes, layout)
+        layouts.append(layout)
+        starts, ends = np.sort(layout.offsets), np.sort(layout.offsets + sizes)
+        assert (ends[:-1] <= starts[1:]).all() and ends[-1] <= layout.total < 1.3 * sizes.sum()
+    assert len(set(map(id, layouts))) < 20

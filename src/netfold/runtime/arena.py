@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -46,3 +47,25 @@ def plan_arena(lives: Sequence[tuple[int, int]], sizes: Sequence[int]) -> tuple[
         heapq.heappush(expiring, (last, (start, start + size)))
         total = max(total, start + size)
     return offsets, total
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Offsets that were planned for buffers of `capacities` bytes, when they needed `sizes`."""
+
+    sizes: Array
+    capacities: Array
+    offsets: Array
+    total: int
+
+
+def next_layout(lives: Sequence[tuple[int, int]], sizes: Array, last: Layout | None) -> Layout:
+    """Buffers that grow a little from run to run, as a decoder's do, get a quarter to spare and keep their places."""
+    capacities = sizes
+    if last and (sizes >= last.sizes).all():
+        if (sizes <= last.capacities).all():
+            return last
+        if (sizes <= last.capacities + last.capacities // 8).all():
+            capacities = np.where(sizes > last.sizes, sizes + sizes // 4, sizes)
+    offsets, total = plan_arena(lives, capacities.tolist())
+    return Layout(sizes, capacities, np.array(offsets, np.int64), total)
