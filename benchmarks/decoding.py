@@ -1,0 +1,86 @@
+"""Tokens a second in greedy decoding with a KV cache, beside ONNX Runtime on the same traced model."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import netfold as nf
+from benchmarks import zoo
+from benchmarks.harness import against, command_line, isolated, markdown
+from netfold.verification.peers import open_onnxruntime
+from netfold.verification.timing import time_in_turns
+
+MODELS = {
+    "distilgpt2": ("distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
+}
+PROMPT = "The old lighthouse keeper climbed the stairs, and"
+TOKENS = 20
+_LEAST_RATIO = 0.95
+
+Step = Callable[..., Sequence[np.ndarray]]
+
+
+def language_model(name: str) -> tuple[Any, list[int], list[int]]:
+    """The model, the prompt's tokens, and those that its own `generate` adds."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    repo, revision = MODELS[name]
+    model = AutoModelForCausalLM.from_pretrained(repo, revision=revision, dtype=torch.float32)
+    prompt = AutoTokenizer.from_pretrained(repo, revision=revision)(PROMPT, return_tensors="pt")
+    text = model.generate(**prompt, do_sample=False, min_new_tokens=TOKENS, max_new_tokens=TOKENS)
+    return model, prompt.input_ids[0].tolist(), text[0, -TOKENS:].tolist()
+
+
+def _as_onnx(name: str, traced: Any) -> Path:
+    import torch
+
+    def make(path: Path) -> None:
+        torch.onnx.export(traced, f=path, external_data=False, verbose=False)
+
+    return zoo.Model(f"{name}-step", make, dict).path()
+
+
+def _in_onnxruntime(path: Path, threads: int) -> Step:
+    import onnx
+
+    names, peer = [info.name for info in onnx.load(path).graph.input], open_onnxruntime(path, threads)
+    return lambda *arrays: list(peer.run(dict(zip(names, arrays, strict=True))).values())
+
+
+@isolated()
+def main() -> None:
+    from examples.generate import empty_cache, greedy, traced
+
+    parser = command_line("decoding", __doc__, MODELS)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    arguments = parser.parse_args()
+    rows = []
+    for name in arguments.models:
+        model, prompt, expected = language_model(name)
+        exported = traced(model)
+        graph, path = nf.load(exported), _as_onnx(name, exported)
+        for threads in arguments.threads:
+            program = nf.compile(graph, threads=threads)
+            steps = {"netfold": program, "ONNX Runtime": _in_onnxruntime(path, threads)}
+            streams = {engine: greedy(step, prompt, empty_cache(program)) for engine, step in steps.items()}
+            for engine, stream in streams.items():
+                if list(itertools.islice(stream, TOKENS)) != expected:
+                    raise SystemExit(f"{engine} gives other tokens than generate for {name}")
+            # Each goes on with its own text, so that every call has a length that it has not seen.
+            timings = time_in_turns({engine: stream.__next__ for engine, stream in streams.items()}, 12, 0.2)
+            ours, theirs = (1 / timing.score for timing in timings.values())
+            ratio = ours / theirs
+            verdict = against(f"at least {_LEAST_RATIO}", ratio >= _LEAST_RATIO)
+            rows.append([name, str(threads), f"{ours:.1f}", f"{theirs:.1f}", f"{ratio:.2f}", verdict])
+    print(markdown(["model", "threads", "netfold", "ONNX Runtime", "ratio", "target"], rows))
+
+
+if __name__ == "__main__":
+    main()

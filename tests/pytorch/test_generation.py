@@ -1,0 +1,22 @@
+"""Language models, compiled once with a KV cache."""
+
+import itertools
+
+import pytest
+
+import netfold as nf
+from benchmarks import decoding
+
+pytestmark = pytest.mark.full
+pytest.importorskip("transformers")
+
+
+@pytest.mark.parametrize("name", decoding.MODELS)
+def test_greedy_tokens_are_those_of_generate(name, monkeypatch):
+    from examples.generate import empty_cache, greedy, traced
+
+    model, prompt, expected = decoding.language_model(name)
+    program = nf.compile(traced(model))
+    monkeypatch.setattr(program, "_build", None)  # a second compile would fail
+    assert len(set(expected)) > 5
+    assert list(itertools.islice(greedy(program, prompt, empty_cache(program)), decoding.TOKENS)) == expected
