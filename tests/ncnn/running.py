@@ -44,3 +44,14 @@ def check(graph, folder, feeds=None, tolerance=1e-4, **sizes):
         assert (found[name].shape, found[name].dtype) == (array.shape, array.dtype), name
         np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
     return {kind: count for kind, count in written.ops.items() if kind != "Input"}
+
+
+def drawn_shape(draw, rank, sizes=(1, 2, 3, 4, 5, 8, 16)):
+    """Multiples of 4 are among the sizes, since ncnn packs those."""
+    return tuple(int(size) for size in draw.choice(sizes if rank < 5 else sizes[:5], rank))
+
+
+def freed(draw, shape):
+    """The shape with about half of its sizes as symbols, and their values."""
+    names = [f"s{axis}" if draw.random() < 0.5 else size for axis, size in enumerate(shape)]
+    return names, {name: size for name, size in zip(names, shape) if isinstance(name, str)}

@@ -2,9 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
-from tests.ncnn.running import check, graph_of, random
+from tests.ncnn.running import check, drawn_shape, freed, graph_of, random
 
 pytest.importorskip("ncnn")
 pytestmark = pytest.mark.full
@@ -27,3 +28,69 @@ def test_reshapes_and_broadcasts(shape, tmp_path):
         return *moved, b.sub(2, x), b.broadcast(b.constant(random(4, 1, 1)), x.shape)
 
     check(graph_of(build, shape), tmp_path, n=3, h=5, w=7)
+
+
+@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("rank", [1, 2, 3, 4, 5])
+def test_any_slice_and_concat(rank, seed, tmp_path):
+    draw = np.random.default_rng([rank, seed])
+    shape = drawn_shape(draw, rank)
+    names, sizes = freed(draw, shape)
+    cuts = [(int(draw.integers(size)) // 2, int(draw.choice([1, 1, 1, 2, 3, -1, -2]))) for size in shape]
+
+    def build(b, x):
+        starts = [skip if step > 0 else size - 1 - skip for size, (skip, step) in zip(x.shape, cuts)]
+        counts = [(size - skip - 1) // abs(step) + 1 for size, (skip, step) in zip(x.shape, cuts)]
+        return b.slice(x, starts, counts, [step for _, step in cuts]), b.concat([x, b.mul(x, 2), x], seed % rank)
+
+    check(graph_of(build, names), tmp_path, tolerance=0, **sizes)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_transpose_of_many_axes(seed, tmp_path):
+    draw = np.random.default_rng(seed)
+    shape, order = drawn_shape(draw, 6 + seed % 2), draw.permutation(6 + seed % 2).tolist()
+
+    def build(b, x):
+        return b.reshape(b.transpose(b.reshape(x, shape), order), x.shape)
+
+    check(graph_of(build, (shape[0], int(np.prod(shape[1:])))), tmp_path, tolerance=0)
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.parametrize(
+    ("split", "order", "result", "layer"),
+    [
+        ((2, 8, 6, 10), (0, 2, 1, 3, 4), (16, 6, 10), "ShuffleChannel"),
+        ((4, 2, 2, 6, 10), (0, 1, 4, 2, 5, 3), (4, 12, 20), "PixelShuffle"),
+        ((2, 2, 4, 6, 10), (0, 3, 4, 1, 5, 2), (4, 12, 20), "PixelShuffle"),
+        ((16, 3, 2, 5, 2), (0, 1, 3, 5, 2, 4), (64, 3, 5), "Reorg"),
+        ((16, 3, 2, 5, 2), (0, 3, 5, 1, 2, 4), (64, 3, 5), "Reorg"),
+    ],
+)
+def test_shuffles_are_one_layer(batch, split, order, result, layer, tmp_path):
+    def build(b, x):
+        return b.reshape(b.transpose(b.reshape(x, (x.shape[0], *split)), order), (x.shape[0], *result))
+
+    assert check(graph_of(build, (batch, 16, 6, 10)), tmp_path, n=2) == {layer: 1}
+
+
+@pytest.mark.parametrize("axis", range(4))
+@pytest.mark.parametrize("lengths", [(1, 3, 12), (8, 8), (4, 8, 4)])
+def test_sibling_slices_are_one_layer(axis, lengths, tmp_path):
+    def build(b, x):
+        return [b.slice_axis(x, axis, sum(lengths[:place]), length) for place, length in enumerate(lengths)]
+
+    shape = [2, 8, 3, 5]
+    shape[axis] = 16
+    layers = check(graph_of(build, shape), tmp_path)
+    assert layers["Slice"] == 1 and "Crop" not in layers
+
+
+def test_integers_move_without_loss(tmp_path):
+    def build(b, x):
+        padded = b.pad(b.transpose(x, (0, 2, 1)), [(0, 0), (1, 0), (0, 2)], value=-7)
+        return b.slice(padded, (0, 1, 5), (2, 3, 3), (1, 2, -2)), b.broadcast(x, (3, 2, 4, 5))
+
+    numbers = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 4, 5)) >> np.arange(0, 30, 6)
+    check(graph_of(build, numbers.shape, dtype=np.int64), tmp_path, {"x0": numbers}, tolerance=0)

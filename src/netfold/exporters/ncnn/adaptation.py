@@ -7,7 +7,7 @@ import dataclasses
 from netfold.ir import Graph, Node, Op, Output, Tensor, TensorType, Value, dims, dtypes
 from netfold.ir.dtypes import DType
 from netfold.ir.interpreter import ControlFlow
-from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random
+from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random, Reshape
 
 
 def never_empty(graph: Graph) -> Graph:
@@ -16,7 +16,8 @@ def never_empty(graph: Graph) -> Graph:
     raised = {each.name: dims.symbol(each.name, 1, each.high) for each in symbols if each and each.low < 1 <= each.high}
     narrowed = graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
     # A graph that is valid only while it is empty is refused for that later.
-    return graph if any(guard.decide() is False for guard in narrowed.guards) else narrowed
+    emptied = any(0 in node.op.shape for node in graph.nodes if isinstance(node.op, Reshape))
+    return graph if emptied or any(guard.decide() is False for guard in narrowed.guards) else narrowed
 
 
 def adapted(graph: Graph) -> Graph:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from netfold import ops
@@ -10,6 +12,7 @@ from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
 from netfold.exporters.ncnn.layer import (
     AXIS_LETTERS,
     BATCH_PARAMETERS,
+    MOST_BLOB_AXES,
     RENAMING,
     SIZE_PARAMETERS,
     Formula,
@@ -96,6 +99,10 @@ def broadcast(b: LayerBuilder, root: Value, x: Value) -> Outcome:
             line: list[Dim] = [size if at == axis else 1 for at, size in enumerate(root.shape)]
             x = binary_layer(b, BINARY["add"][0], x, b.reshape(filled_line(b, root.shape[axis], -0.0), line))
         return b.broadcast(x, root.shape)
+    if sum(1 for _ in itertools.groupby(repeated)) > MOST_BLOB_AXES:
+        first = repeated.index(True) + 1
+        if any(repeated[first:]):
+            return b.broadcast(b.broadcast(x, (*root.shape[:first], *x.shape[first:])), root.shape)
     form = b.form(root.shape, busy=[0] if repeated[0] else [], kinds=repeated)
     blob, shape = b.reshape(x, form.of(x.shape)), form.of(root.shape)
     counts = fixed((1 if own == size else size for own, size in zip(blob.shape[1:], shape[1:])), "a count of repeats")

@@ -50,7 +50,8 @@ def pooling(b: LayerBuilder, root: Value, x: Value, pool: ops.Pool) -> Outcome:
         for numbers, amounts in zip(((3, 13, 23), (14, 15, 16)), zip(*pool.padding)):
             parameters |= per_axis(numbers, fixed(amounts, "padding"))
         return b.layer(kind, [x], root.shape, parameters | {5: _PAD_MODES["explicit"]})
-    if counts_all and (same := same_padding(pool, x.shape[2:], pool.window)):
+    same = same_padding(pool, x.shape[2:], pool.window)
+    if counts_all and same and (kind, same) != ("Pooling3D", "lower"):  # which puts the odd cell of the depth last
         return b.layer(kind, [x], root.shape, parameters | {5: _PAD_MODES[same]})
     if all(isinstance(before, int) for before, _ in pool.padding):
         # More padding at the end only adds windows, which are cropped.
