@@ -24,6 +24,7 @@ from netfold.ops.operands import placed, precise
 # A row is the canonical function, and its parameters.
 _DIRECT: dict[str, tuple[str, tuple[float, ...]]] = {
     "relu": ("relu", ()),
+    "relu6": ("clip", (0.0, 6.0)),
     "silu": ("silu", ()),
     "mish": ("mish", ()),
     "hardswish": ("hard_swish", ()),
@@ -128,8 +129,8 @@ def softmax(b: GraphBuilder, call: Call, x: Value, axis: int, widening: DType | 
     return b.reshape(b.emit(op, with_an_axis(b, b.cast(x, call.dtype))), x.shape)
 
 
-@converts("aten.native_dropout")
-def dropout(b: GraphBuilder, call: Call, x: Value, chance: float, training: bool | None) -> tuple[Value, Value]:
+@converts(*aten("native_dropout", "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"))
+def dropout(b: GraphBuilder, call: Call, x: Value, chance: float, training: bool | None) -> list[Value]:
     if training is not False and chance:
         raise UnsupportedError(TRAINING)
-    return x, b.full(x.shape, True, dtypes.BOOL)
+    return [x, b.full(x.shape, True, dtypes.BOOL)] if call.op == "native_dropout" else [x]

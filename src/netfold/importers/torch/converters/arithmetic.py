@@ -147,8 +147,8 @@ def where(b: GraphBuilder, call: Call, condition: Value, chosen: Operand, otherw
     return b.select(b.cast(condition, dtypes.BOOL), typed(b, chosen, call.dtype), typed(b, otherwise, call.dtype))
 
 
-@converts("aten._to_copy")
-def cast(b: GraphBuilder, call: Call, x: Value, *, dtype: DType | None) -> Value:
+@converts("aten._to_copy", "aten.to", "aten.type_as")
+def cast(b: GraphBuilder, call: Call, x: Value, *like: object, **settings: object) -> Value:
     return b.cast(x, call.dtype)
 
 

@@ -32,6 +32,12 @@ def _channel_affine(b: GraphBuilder, unit: Value, gain: Value | None, shift: Val
     return per_channel(b, unit, gain and b.cast(gain, unit.dtype), shift and b.cast(shift, unit.dtype))
 
 
+def _beside_channels(x: Value) -> tuple[int, ...]:
+    """The axes of a batch norm, without a batch of one."""
+    spatial = tuple(range(2, x.rank))
+    return spatial if spatial and x.shape[0] == 1 else (0, *spatial)
+
+
 def _statistics(b: GraphBuilder, call: Call, x: Value, axes: tuple[int, ...], epsilon: float) -> list[Value]:
     """The mean and the reciprocal of the deviation, which the native ops also give."""
     mean, _, variance = moments(b, precise(b, x), axes)
@@ -92,9 +98,8 @@ def batch_norm_by_own_statistics(
     b: GraphBuilder, call: Call, x: Value, gain: Value | None, shift: Value | None, *settings: float
 ) -> list[Value]:
     """An instance norm arrives as this, with its batch among the channels."""
-    epsilon, others = settings[-1], (0, *range(2, x.rank))
-    axes = others[1:] if x.shape[0] == 1 and x.rank > 2 else others
-    statistics = (b.squeeze(value, others) for value in _statistics(b, call, x, axes, epsilon))
+    epsilon, axes = settings[-1], _beside_channels(x)
+    statistics = (b.reshape(value, x.shape[1:2]) for value in _statistics(b, call, x, axes, epsilon))
     return [_channel_affine(b, b.emit(LayerNorm(axes, epsilon), x), gain, shift), *statistics]
 
 
@@ -116,3 +121,16 @@ def batch_norm(
         raise UnsupportedError(TRAINING)
     unsaved = (b.full((0,), 0, dtype) for dtype in call.dtypes[1:3] if dtype is not None)
     return [standardised(b, x, mean, variance, epsilon, gain, shift), *unsaved, mean, variance][: len(call.dtypes)]
+
+
+@converts("aten.batch_norm", "aten.instance_norm")
+def channel_norm(
+    b: GraphBuilder, call: Call, x: Value, gain: Value | None, shift: Value | None, *settings: Any
+) -> Value:
+    mean, variance, by_own_statistics, _, epsilon, _ = settings
+    if not by_own_statistics:
+        return standardised(b, x, mean, variance, epsilon, gain, shift)
+    if mean is not None:
+        raise UnsupportedError(TRAINING)
+    axes = _beside_channels(x) if call.op == "batch_norm" else tuple(range(2, x.rank))
+    return _channel_affine(b, b.emit(LayerNorm(axes, epsilon), x), gain, shift)

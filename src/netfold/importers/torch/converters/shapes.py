@@ -18,7 +18,7 @@ from netfold.ops.builder import Operand
 from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_depth, squeeze_ones, tiled
 
 
-@converts(*aten("alias", "clone", "detach", "lift_fresh_copy"))
+@converts(*aten("alias", "clone", "contiguous", "detach", "lift_fresh_copy"))
 def identity(b: GraphBuilder, call: Call, x: Value) -> Value:
     return x
 
@@ -28,9 +28,15 @@ def copy(b: GraphBuilder, call: Call, x: Value, source: Operand) -> Value:
     return b.broadcast(typed(b, source, x.dtype), x.shape)
 
 
-@converts("aten.view.default", "aten._unsafe_view")
+@converts("aten.view.default", "aten.reshape", "aten._unsafe_view")
 def view(b: GraphBuilder, call: Call, x: Value, shape: Shape) -> Value:
     return reshape_inferring(b, x, shape)
+
+
+@converts("aten.flatten.using_ints")
+def flatten(b: GraphBuilder, call: Call, x: Value, first: int, last: int) -> Value:
+    start, end = axis_of(x, first), axis_of(x, last) + 1
+    return b.reshape(x, (*x.shape[:start], dims.product(x.shape[start:end]), *x.shape[end:]))
 
 
 @converts("aten.squeeze")
@@ -47,6 +53,12 @@ def unsqueeze(b: GraphBuilder, call: Call, x: Value, axis: int) -> Value:
 @converts("aten.permute")
 def permute(b: GraphBuilder, call: Call, x: Value, order: Sequence[int]) -> Value:
     return b.transpose(x, (axis_of(x, axis) for axis in order))
+
+
+@converts("aten.transpose.int")
+def transpose(b: GraphBuilder, call: Call, x: Value, first: int, second: int) -> Value:
+    swapped = {axis_of(x, first): axis_of(x, second), axis_of(x, second): axis_of(x, first)}
+    return b.transpose(x, (swapped.get(axis, axis) for axis in range(x.rank)))
 
 
 @converts("aten.expand")

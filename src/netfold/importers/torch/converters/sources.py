@@ -30,6 +30,11 @@ def full_like(b: GraphBuilder, call: Call, x: Value, number: Operand, *, dtype: 
     return full(b, call, x.shape, number)
 
 
+@converts("aten.zeros", "aten.ones")
+def zeros_or_ones(b: GraphBuilder, call: Call, shape: Shape, *, dtype: DType | None) -> Value:
+    return full(b, call, shape, int(call.op == "ones"))
+
+
 @converts("aten.scalar_tensor")
 def scalar(b: GraphBuilder, call: Call, number: Operand, *, dtype: DType | None) -> Value:
     return typed(b, number, call.dtype)
@@ -40,9 +45,10 @@ def empty(b: GraphBuilder, call: Call, shape: Shape, *layout: Shape, dtype: DTyp
     return full(b, call, shape, 0)
 
 
-@converts("aten.arange.start_step")
-def arange(b: GraphBuilder, call: Call, start: Operand, end: Operand, step: Operand, *, dtype: DType | None) -> Value:
-    start, end, step = (int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, end, step))
+@converts("aten.arange")
+def arange(b: GraphBuilder, call: Call, *numbers: Operand, dtype: DType | None) -> Value:
+    given = [int(number) if isinstance(number, float) and number.is_integer() else number for number in numbers]
+    start, end, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
     if isinstance(start, int | Expr) and isinstance(end, int | Expr) and isinstance(step, int):
         count = dims.maximum(dims.ceil_divide(end - start if step > 0 else start - end, abs(step)), 0)
         steps = b.iota(count) if step == 1 else b.mul(b.iota(count), step)
