@@ -1,8 +1,10 @@
 """What a case is, and the three ways to declare one."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
+from unittest import mock
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 import netfold as nf
+from netfold.importers.torch.converters import CONVERTERS
 from netfold.ir import Graph
 
 # A letter in a shape is an axis that may be free.
@@ -68,6 +71,7 @@ class Prepared:
     graph: Graph
     feeds: dict
     expected: list  # an array for each output of the graph, in order
+    converters: set  # those that the import called
 
 
 @dataclass(frozen=True)
@@ -94,11 +98,28 @@ class Case:
     def prepare(self, free=False):
         module = self.module()
         marks = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in self.free_axes)
-        graph = nf.load(module, example_inputs=self.inputs(), dynamic_shapes=(marks,) if free else None)
+        with _recording() as converters:
+            graph = nf.load(module, example_inputs=self.inputs(), dynamic_shapes=(marks,) if free else None)
         inputs = self.inputs(OTHER_SIZES if free else SIZES)
         feeds = {value.name: tensor.numpy().copy() for value, tensor in zip(graph.inputs, inputs, strict=True)}
         with torch.no_grad():
-            return Prepared(graph, feeds, [output.detach().numpy() for output in module(*inputs)])
+            return Prepared(graph, feeds, [output.detach().numpy() for output in module(*inputs)], converters)
+
+
+@contextmanager
+def _recording():
+    called = set()
+
+    def recorded(convert):
+        @wraps(convert)
+        def record(*arguments, **keywords):
+            called.add(convert)
+            return convert(*arguments, **keywords)
+
+        return record
+
+    with mock.patch.dict(CONVERTERS, {name: recorded(convert) for name, convert in CONVERTERS.items()}):
+        yield called
 
 
 def _unsettle(module):

@@ -68,7 +68,7 @@ expression(
     "native_batch_norm",
     lambda x, mean, variance: (
         aten._native_batch_norm_legit_no_training(x, None, mean, mean, variance, 0.1, 0.01)[0],
-        aten._native_batch_norm_legit(x, variance, None, mean, variance, False, 0.1, 0.01)[0],
+        aten._native_batch_norm_legit(x, variance, None, mean.clone(), variance.clone(), False, 0.1, 0.01)[0],
         aten._native_batch_norm_legit.no_stats(x, variance, mean, True, 0.1, 0.01),
     ),
     IMAGES,

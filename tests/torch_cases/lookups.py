@@ -12,7 +12,9 @@ expression(
     "index_select", lambda x, at: (x.index_select(2, at), x.index_select(-1, at[0])), TOKENS, integers(0, 8, "s")
 )
 expression("gather", lambda x, at: (x.gather(0, at), x.gather(-1, at), x.take_along_dim(at[:1, :1], 1)), TABLE, PLACES)
-expression("gather-scalar", lambda x, at: (x.gather(0, at), x[0].gather(0, at), x.take(at)), floats(4), integers(0, 4))
+expression(
+    "gather-scalar", lambda x, at: (x.gather(0, at), x[0].gather(0, at), x.take(at[None])), floats(4), integers(0, 4)
+)
 expression("index", lambda x, at: x[:, at], IMAGE, integers(-4, 4, "s"))
 expression("index-list", lambda x: (x[:, [2, 1, 0]], x[:, :, [-1]], x[:, [0, 3, 1]]), IMAGE)
 expression(

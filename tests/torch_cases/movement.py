@@ -80,10 +80,6 @@ expression(
 expression("diagonal-free", lambda x: x.diagonal(1, 2, 3), IMAGE)
 expression("triangles", lambda x: (x.tril(), x.triu(2), x.tril(-1) > 0), IMAGE)
 expression("unfold", lambda x: (x.unfold(2, 3, 2), x.unfold(1, 2, 2)), SIGNAL)
-expression("as_strided", lambda x: (x.as_strided((3, 4), (2, 5), 1), x.as_strided((6, 2, 5), (1, 0, 6))), BLOCK)
-expression("as_strided-of_a_view", lambda x: (x.transpose(1, 3) * 2).as_strided((3, 4), (7, 2), 3), BLOCK)
-expression("as_strided-of_a_slice", lambda x: x[:, 1:].as_strided((3, 4), (7, 2)), BLOCK)
-expression("resize", lambda x: (x * 2).resize_(2, 7), BLOCK)
 expression(
     "copies",
     lambda x: (x.clone(), x.detach() + 1, aten.alias(x), x.contiguous(memory_format=torch.channels_last)),

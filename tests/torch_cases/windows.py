@@ -104,6 +104,9 @@ for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
     functional(f"{label}_same_size", floats(1, 2, 5, 6), scale_factor=(1.15, 1.5), mode=mode)
     functional(f"{label}_nearly_double", floats(1, 2, 4, 3), scale_factor=2.24, mode=mode)
 functional("interpolate-recomputed", floats(1, 2, 5, 7), scale_factor=1.7, mode="bilinear", recompute_scale_factor=True)
+functional("interpolate-rounded_ties", floats(1, 2, 26), size=22)
+functional("interpolate-rounded_centres", floats(1, 2, 2), size=41, mode="nearest-exact")
+functional("interpolate-odd_scale", IMAGE, scale_factor=0.6173, mode="bilinear")
 functional("interpolate-area", floats(1, 2, 6, 8), size=(3, 2), mode="area")
 expression("interpolate-like", lambda x, like: F.interpolate(x, like.shape[2:]) + like, floats(1, 4, "s", "t"), IMAGE)
 expression(

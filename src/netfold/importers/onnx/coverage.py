@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from netfold.importers.coverage import table
 from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.table import Converter
 
@@ -19,8 +20,6 @@ those marked *, and the others are compiled for each value. [Importing ONNX](onn
 
 `python -m netfold.importers.onnx.coverage > docs/onnx-ops.md` writes this page from the importer's own table.
 
-| Op | Structural inputs | Limits |
-|---|---|---|
 """
 
 
@@ -29,10 +28,8 @@ def _structure(converter: Converter) -> str:
 
 
 def page() -> str:
-    rows = (
-        f"| {name} | {_structure(converter)} | {converter.limits} |\n" for name, converter in sorted(CONVERTERS.items())
-    )
-    return _INTRODUCTION.format(count=len(CONVERTERS)) + "".join(rows)
+    rows = ((name, _structure(converter), converter.limits) for name, converter in CONVERTERS.items())
+    return _INTRODUCTION.format(count=len(CONVERTERS)) + table(("Op", "Structural inputs", "Limits"), rows)
 
 
 if __name__ == "__main__":

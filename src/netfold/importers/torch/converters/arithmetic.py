@@ -122,6 +122,15 @@ def angle(b: GraphBuilder, call: Call, y: Value, x: Value) -> Value:
     return b.cast(atan2(b, *(precise(b, b.cast(side, call.dtype)) for side in (y, x))), call.dtype)
 
 
+@converts("aten.hypot")
+def hypotenuse(b: GraphBuilder, call: Call, left: Value, right: Value) -> Value:
+    """In units of the longer side, whose square could overflow."""
+    sides = [b.pointwise("abs", precise(b, b.cast(side, call.dtype))) for side in (left, right)]
+    longer, shorter = b.max(*sides), b.min(*sides)
+    ratio = b.select(b.pointwise("equal", longer, shorter), 1, b.div(shorter, longer))
+    return b.cast(b.mul(longer, b.pointwise("sqrt", b.add(b.mul(ratio, ratio), 1))), call.dtype)
+
+
 @converts("aten.pow")
 def power(b: GraphBuilder, call: Call, base: Operand, exponent: Operand) -> Value:
     """PyTorch takes a root for the number 0.5, which differs from the power at minus infinity."""
