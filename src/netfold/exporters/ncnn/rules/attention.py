@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.layer import Parameter
@@ -12,14 +14,26 @@ from netfold.passes.patterns import Constructor
 from netfold.rewrite import Outcome, decline, rule
 
 
+def _in_pieces(b: LayerBuilder, op: ops.Attention, query: Value, key: Value, value: Value, *bias: Value) -> Value:
+    """The composite finds a query without keys by a maximum of minus infinity, which ncnn's Reduction never gives."""
+    if not bias:
+        return op.decompose(b, query, key, value)
+    seen = b.reduce("max", b.cast(b.less(-math.inf, unbroadcast(bias[0])), query.dtype), [3])
+    finite = b.max(unbroadcast(bias[0]), b.select(b.less(0, seen), b.scalar(-math.inf, query.dtype), 0))
+    weights = b.emit(ops.Softmax((3,)), b.add(op.stages(b, query, key)[1], finite))
+    batch, groups, keys, width = value.shape
+    stacked = b.reshape(weights, (batch, groups, query.shape[1] // groups * query.shape[2], keys))
+    return b.mul(b.reshape(b.matmul(stacked, value), (*query.shape[:3], width)), seen)
+
+
 @rule(Constructor(ops.Attention)().bind("op"))
 def attention(b: LayerBuilder, root: Value, op: ops.Attention) -> Outcome:
     """SDPA shares keys between neighbouring heads, and gives zeros for a query without keys, as the composite does.
 
     A leading axis that is not the model's batch becomes more heads.
     """
-    if op.softcap is not None or op.scale == 0:
-        return decline("SDPA has no cap, and takes a scale of 0 for the usual one")
+    if op.softcap is not None or op.scale == 0:  # SDPA has no cap, and takes a scale of 0 for the usual one
+        return _in_pieces(b, op, *root.operands)
     batched = b.is_batch(root.shape[0])
 
     def blob(x: Value) -> Value:

@@ -23,7 +23,6 @@ from netfold.rewrite import Outcome, decline, rule, variable
 
 _LARGEST_EXACT = 2**24  # float32 holds every integer up to here
 _LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its own
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _DEEPEST = 12  # ops through which a magnitude is followed
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad)
 _NO_LARGER = ("neg", "abs", "sign", "max", "min", "select", "reduce_max", "reduce_min")
@@ -84,27 +83,36 @@ def _is_exact(value: Value) -> bool:
     )
 
 
+def _is_number(b: LayerBuilder, x: Value) -> Value:
+    """1, or 0 for NaN, which exceeds no threshold."""
+    if (array := compact_constant(x)) is not None:
+        return b.constant(~np.isnan(array) if np.isnan(array).any() else True, np.float32)
+    return b.map("Threshold", b.pointwise("abs", unbroadcast(x)), {0: -1.0})
+
+
 def _compared(b: LayerBuilder, function: str, left: Value, right: Value) -> Value:
+    """The difference of equal infinities is NaN, and so rightly not above 0."""
     if not (_is_exact(left) and _is_exact(right)):
         raise Inexpressible("ncnn compares only floats, and these integers may be too large for that")
-    if left is right and dtypes.is_float(left.dtype):
-        raise Inexpressible("ncnn cannot test for NaN")
-    finite = any(np.isfinite(array).all() for array in map(compact_constant, (left, right)) if array is not None)
-    if dtypes.is_float(left.dtype) and not finite:
-        # Infinity less itself is NaN. Halved, the largest number still differs from an infinity that is held to it.
-        left, right = (b.max(b.min(b.mul(side, 0.5), _LARGEST_FLOAT), -_LARGEST_FLOAT) for side in (left, right))
-    order = b.pointwise("sign", b.sub(_float(b, right), _float(b, left)))
-    if function == "equal":
-        return b.sub(1, b.pointwise("abs", order))
-    return b.max(order, 0) if function == "less" else b.min(b.add(order, 1), 1)
+
+    def less(low: Value, high: Value) -> Value:
+        return b.map("Threshold", b.sub(_float(b, unbroadcast(high)), _float(b, unbroadcast(low))), {0: 0.0})
+
+    if function == "less":
+        return less(left, right)
+    ordered = b.constant(1, np.float32)
+    for side in dict.fromkeys((left, right)) if dtypes.is_float(left.dtype) else ():
+        ordered = b.mul(ordered, _is_number(b, _float(b, side)))
+    if left is right:
+        return ordered
+    at_most = b.sub(ordered, less(right, left))
+    return b.sub(at_most, less(left, right)) if function == "equal" else at_most
 
 
 def _uncast(b: LayerBuilder, value: Value, source: Value) -> Value:
     """The floats of `value`, which is `source` cast to a bool or an integer type."""
     if value.dtype == dtypes.BOOL:
-        if not _is_exact(source):
-            raise Inexpressible("ncnn computes only in floats, and these integers may be too large for that")
-        return b.pointwise("abs", b.pointwise("sign", _float(b, source)))
+        return b.sub(1, _compared(b, "equal", source, b.full(source.shape, 0, source.dtype)))
     if dtypes.is_float(source.dtype):
         low, high = float(dtypes.lowest(value.dtype)), float(dtypes.highest(value.dtype))
         return b.max(b.min(b.pointwise("trunc", _float(b, source)), high), low)
@@ -141,7 +149,7 @@ def compute_in_floats(b: LayerBuilder, root: Value, x: Value) -> Outcome:
     if isinstance(op, ops.Pad):
         return b.pad(_float(b, x.operands[0]), op.amounts, op.mode, op.value)
     if isinstance(op, ops.Pointwise) and op.function in ("equal", "less", "less_equal"):
-        return _compared(b, op.function, *x.operands)
+        return b.broadcast(_compared(b, op.function, *x.operands), root.shape)
     if op == ops.Pointwise("select"):
         return b.select(x.operands[0], *(_float(b, operand) for operand in x.operands[1:]))
     if isinstance(op, ops.Pointwise) and op.function in _ON_BOOLS and x.dtype == dtypes.BOOL:
@@ -151,40 +159,53 @@ def compute_in_floats(b: LayerBuilder, root: Value, x: Value) -> Outcome:
     raise Inexpressible(f"ncnn has no cast from {x.dtype.name}, and floats cannot stand in for it here")
 
 
-def _tests_for_nan(condition: Value) -> bool:
-    test = condition.operands[0] if condition.op == ops.Pointwise("not") else condition
-    return test.op == ops.Pointwise("equal") and len(set(test.operands)) == 1
+def _may_be_nan(value: Value) -> bool:
+    array = compact_constant(value)
+    return bool(np.isnan(array).any()) if array is not None else not isinstance(unbroadcast(value).op, ops.Cast)
 
 
 def _gated(b: LayerBuilder, side: Value, gate: Value) -> Value:
     """On x86, a minimum with NaN is its second operand in vectors and its first in the tail, so both orders drop it."""
-    if compact_constant(side) is not None:
+    if (array := compact_constant(side)) is not None:
+        return b.min(b.broadcast(b.constant(np.where(np.isnan(array), 0, array), side.dtype), side.shape), gate)
+    if not _may_be_nan(side):
         return b.min(side, gate)
-    if gate.shape != side.shape:  # BinaryOp would put the smaller operand second
-        tiled = broadcast.replace(b, root=b.broadcast(gate, side.shape), x=gate)
-        assert isinstance(tiled, Value)
-        gate = tiled
+    side, gate = (_written_out(b, b.broadcast(value, side.shape)) for value in (side, gate))
     return b.min(gate, b.min(side, gate))
+
+
+def _written_out(b: LayerBuilder, value: Value) -> Value:
+    """BinaryOp would make a repeated operand its second."""
+    if not isinstance(value.op, ops.Broadcast):
+        return value
+    tiled = broadcast.replace(b, root=value, x=unbroadcast(value))
+    assert isinstance(tiled, Value)
+    return tiled
 
 
 @rule(Select(variable("condition"), variable("chosen"), variable("otherwise")), priority=1)
 def select(b: LayerBuilder, root: Value, condition: Value, chosen: Value, otherwise: Value) -> Outcome:
-    """By a gate of plus or minus infinity. Unlike a product with 0 and 1, that leaves the other side's infinities out."""
+    """By a gate of plus or minus infinity. A product with 0 and 1 would let the other side's infinities in."""
     if root.dtype != dtypes.FLOAT32 or is_tabulated(root):
         return decline("it gives no floats, or is looked up")
-    if _tests_for_nan(condition):
-        raise Inexpressible("ncnn cannot test for NaN")  # which leaves the select for `passes.attention` to find
-    centred = b.sub(_float(b, unbroadcast(condition)), 0.5)
-    gate, opposite = b.mul(centred, math.inf), b.mul(centred, -math.inf)
+    test = condition.operands[0] if condition.op == ops.Pointwise("not") else condition
+    if any(isinstance(side.op, ops.Softmax) and test.operands == (side, side) for side in (chosen, otherwise)):
+        return decline("it may guard the weights of an attention, which is recognised first")
+    flag = _float(b, unbroadcast(condition))
+    gate, opposite = (b.mul(b.sub(flag, 0.5), limit) for limit in (math.inf, -math.inf))
     first, second = scalar_constant(chosen), scalar_constant(otherwise)
-    if any(array is not None and np.isnan(array).any() for array in map(compact_constant, (chosen, otherwise))):
-        raise Inexpressible("ncnn cannot choose a NaN")
-    if first is None or second is None:
-        return b.max(_gated(b, chosen, gate), _gated(b, otherwise, opposite))
-    result = gate if first > second else opposite
-    result = result if max(first, second) == math.inf else b.min(result, max(first, second))
-    result = result if min(first, second) == -math.inf else b.max(result, min(first, second))
-    return b.broadcast(result, root.shape)
+    if first is not None and second is not None and not (math.isnan(first) or math.isnan(second)):
+        result = gate if first > second else opposite
+        result = result if max(first, second) == math.inf else b.min(result, max(first, second))
+        result = result if min(first, second) == -math.inf else b.max(result, min(first, second))
+        return b.broadcast(result, root.shape)
+    sides = ((chosen, gate, b.sub(1, flag)), (otherwise, opposite, flag))
+    result = b.max(*(_gated(b, side, opening) for side, opening, _ in sides))
+    for side, _, unchosen in sides:
+        if _may_be_nan(side):  # 0 / 0 brings back a NaN that was chosen
+            valid = b.max(_is_number(b, side), unchosen)
+            result = b.mul(result, b.div(valid, valid))
+    return result
 
 
 RULES = (compute_in_floats, select)

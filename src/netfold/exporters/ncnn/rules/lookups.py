@@ -1,24 +1,27 @@
-"""Gathers: Embed where the table is constant, and slices where the indices are known."""
+"""Gathers and scatters: Embed where the table is constant, and slices where the indices are known."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from netfold import ops
-from netfold.exporters.ncnn.builder import LayerBuilder, weight
+from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
+from netfold.exporters.ncnn.grids import grid_of, reshaped
 from netfold.exporters.ncnn.layer import Inexpressible, Layer
-from netfold.ir import Array, Dim, Graph, Shape, TensorType, Value, dims, dtypes
+from netfold.ir import Dim, Graph, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array, size_array, unbroadcast
-from netfold.passes.axes import reshape_groups
 from netfold.passes.patterns import Constructor, Gather, x
 from netfold.rewrite import Outcome, decline, rule, variable
 
-_MOST_PIECES = 256
-_DEEPEST_SUM = 12  # ops between a count and the gather that it indexes
+_MOST_PIECES = 32
+_LONGEST_SAMPLED = 2**20  # cells, which a float32 from -1 to 1 still tells apart
+_NEAREST = 2
+_MOST_ROUNDS = 64
+_NEUTRAL = {"add": -0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
 _gather = Gather(x, variable("indices")).bind("gather")
 
 
@@ -40,85 +43,14 @@ class _Embed(Layer):
     highest: int
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """The indices `start + sum(strides[axis] * place[axis])`. An axis of size 1 has the stride 0."""
-
-    start: Dim
-    strides: Shape
-
-    @property
-    def is_forward(self) -> bool:
-        """Whether no index is below 0, where it would count from the end."""
-        return all(dims.provably_at_most(0, number) for number in (self.start, *self.strides))
-
-
-def _grid(value: Value, depth: int = 0) -> _Grid | None:
-    """Follows the sums and multiples of counts with which models index by position."""
-    op, found = value.op, None
-    if depth > _DEEPEST_SUM or value.dtype not in (dtypes.INT32, dtypes.INT64):
-        return None
-    if isinstance(op, ops.Iota):
-        found = _Grid(0, (1,))
-    elif isinstance(op, ops.Constant):
-        found = _constant_grid(op.tensor.array)
-    elif isinstance(op, ops.Sizes) and len(op.elements) == 1:
-        found = _Grid(op.elements[0], (0,) * value.rank)
-    elif isinstance(op, ops.Gather) and isinstance(value.operands[0].op, ops.Iota):
-        inner = _grid(value.operands[1], depth + 1)
-        found = inner if inner and inner.is_forward else None
-    elif isinstance(op, ops.Broadcast | ops.Assume | ops.Cast | ops.Reshape | ops.Slice | ops.Pointwise):
-        parts = [part for operand in value.operands if (part := _grid(operand, depth + 1))]
-        found = _combined(value, parts) if len(parts) == len(value.operands) else None
-    return found and _Grid(found.start, tuple(0 if n == 1 else step for n, step in zip(value.shape, found.strides)))
-
-
-def _constant_grid(array: Array) -> _Grid | None:
-    if not array.size:
-        return None
-    start = int(array.flat[0])
-    strides = [int(array.take(min(1, size - 1), axis).flat[0]) - start for axis, size in enumerate(array.shape)]
-    places = np.indices(array.shape, sparse=True)
-    expected = start + sum(stride * place for stride, place in zip(strides, places))
-    return _Grid(start, tuple(strides)) if (array == expected).all() else None
-
-
-def _combined(value: Value, parts: list[_Grid]) -> _Grid | None:
-    op, first, last = value.op, parts[0], parts[-1]
-    if isinstance(op, ops.Slice):
-        start = first.start + sum(stride * begin for stride, begin in zip(first.strides, op.starts))
-        return _Grid(start, tuple(stride * step for stride, step in zip(first.strides, op.steps)))
-    if isinstance(op, ops.Reshape):
-        return _reshaped(first, value.operands[0].shape, value.shape)
-    if not isinstance(op, ops.Pointwise):
-        return first
-    if op.function == "add":
-        return _Grid(first.start + last.start, tuple(a + b for a, b in zip(first.strides, last.strides)))
-    for grid, factor in ((first, last), (last, first)):
-        if op.function == "mul" and all(stride == 0 for stride in factor.strides):
-            return _Grid(grid.start * factor.start, tuple(stride * factor.start for stride in grid.strides))
-    return None
-
-
-def _reshaped(grid: _Grid, before: Shape, after: Shape) -> _Grid | None:
-    groups = reshape_groups(before, after)
-    strides: list[Dim] = [0] * len(after)
-    for old, new in groups or ():
-        if any(grid.strides[outer] != grid.strides[inner] * before[inner] for outer, inner in itertools.pairwise(old)):
-            return None
-        for axis in new:
-            strides[axis] = grid.strides[old[-1]] * dims.product(after[axis + 1 : new[-1] + 1])
-    return None if groups is None else _Grid(grid.start, tuple(strides))
-
-
 @rule(_gather, priority=3)
 def gather_grid(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Gather) -> Outcome:
     """Evenly spaced indices are a slice, which is repeated along the axes where they do not move."""
-    grid, axis = _grid(indices), gather.axis
+    grid, axis = grid_of(indices), gather.axis
     if grid is None or not grid.is_forward:
         return decline("the indices are no grid")
     shape = tuple(1 if stride == 0 else size for size, stride in zip(indices.shape, grid.strides))
-    line = _reshaped(grid, shape, (dims.product(shape),))
+    line = reshaped(grid, shape, (dims.product(shape),))
     if line is None or not isinstance(step := line.strides[0], int):
         return decline("the indices are not evenly spaced")
     if dims.provably_at_most(x.shape[axis], grid.start + (dims.product(shape) - 1) * step):
@@ -129,7 +61,7 @@ def gather_grid(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: 
 
 @rule(_gather, priority=2)
 def gather_known(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Gather) -> Outcome:
-    """Each run of consecutive indices is a slice."""
+    """Each run of consecutive indices is a slice, unless there are many."""
     places, table, size = size_array(indices), constant_array(x), x.shape[gather.axis]
     if places is None or not places.size:
         return decline("the indices are not known")
@@ -147,9 +79,26 @@ def gather_known(b: LayerBuilder, root: Value, x: Value, indices: Value, gather:
         else:
             runs.append((place, 1))
     if len(runs) > _MOST_PIECES:
-        raise Inexpressible(f"ncnn has no gather, and these indices would take more than {_MOST_PIECES} crops")
+        return b.reshape(
+            _sampled(b, x, [start + step for start, count in runs for step in range(count)], gather.axis), root.shape
+        )
     pieces = [b.slice_axis(x, gather.axis, start, count) for start, count in runs]
     return b.reshape(b.concat(pieces, gather.axis), root.shape)
+
+
+def _sampled(b: LayerBuilder, x: Value, places: list[Dim], axis: int) -> Value:
+    """GridSample picks the nearest cells of a picture with one row, whose channels are all the other axes."""
+    size, *numbers = fixed((x.shape[axis], *places), "the axis of a gather with many indices")
+    if size > _LONGEST_SAMPLED:
+        raise Inexpressible(f"ncnn cannot gather from more than {_LONGEST_SAMPLED} cells")
+    grid = np.zeros((1, 1, len(numbers), 2), np.float32)
+    grid[..., 0] = (2 * np.array(numbers) + 1) / size - 1
+    order = (*range(axis), *range(axis + 1, x.rank), axis)
+    moved = b.transpose(x, order)
+    batch = moved.shape[0] if moved.rank > 1 and b.is_batch(moved.shape[0]) else 1
+    picture = b.reshape(moved, (batch, dims.product(moved.shape[batch != 1 : -1]), 1, size))
+    picked = b.layer("GridSample", [picture, b.constant(grid)], (*picture.shape[:3], len(numbers)), {0: _NEAREST})
+    return b.transpose(b.reshape(picked, (*moved.shape[:-1], len(numbers))), map(order.index, range(x.rank)))
 
 
 @rule(_gather)
@@ -172,10 +121,38 @@ def embed(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Ga
     return b.broadcast(b.transpose(b.reshape(found, (*ids.shape, *rows.shape[1:])), order), root.shape)
 
 
-@rule(Constructor((ops.GatherND, ops.GatherElements))().bind("op"))
+@rule(Constructor((ops.GatherND, ops.GatherElements, ops.ScatterElements))().bind("op"))
 def expand_gather(b: LayerBuilder, root: Value, op: ops.Composite) -> Outcome:
     """Early, while the arithmetic on its indices can still be followed."""
     return op.expand(b, *root.operands)
+
+
+@rule(Constructor(ops.ScatterND)(x, variable("indices"), variable("updates")).bind("op"))
+def scatter_known(b: LayerBuilder, root: Value, x: Value, indices: Value, updates: Value, op: ops.ScatterND) -> Outcome:
+    """In each round, every slice gathers its next update, or else something that changes nothing."""
+    places = known(indices, "the indices of a scatter")
+    length = places.shape[-1]
+    sizes, rest = fixed(x.shape[:length], "the axes of a scatter"), x.shape[length:]
+    count, places = math.prod(sizes), places.reshape(math.prod(places.shape[:-1]), length)
+    if not places.size or ((places < np.negative(sizes)) | (places >= sizes)).any():
+        raise Inexpressible("a scatter has no index, or one that is out of range")
+    targets, sources = np.ravel_multi_index(tuple(places.T), sizes, "wrap"), np.arange(len(places))
+    result, updates = b.reshape(x, (count, *rest)), b.reshape(updates, (len(places), *rest))
+    if op.reduction == "none":
+        chosen = np.arange(count)
+        chosen[targets] = count + sources
+        return b.reshape(b.gather(b.concat([result, updates], 0), b.constant(chosen), 0), root.shape)
+    require_float32(x)
+    if np.bincount(targets).max() > _MOST_ROUNDS:
+        raise Inexpressible(f"ncnn has no scatter, and this one updates a place more than {_MOST_ROUNDS} times")
+    padded = b.concat([updates, b.full((1, *rest), _NEUTRAL[op.reduction], x.dtype)], 0)
+    while len(targets):
+        reached, first = np.unique(targets, return_index=True)
+        chosen = np.full(count, len(places))
+        chosen[reached] = sources[first]
+        result = b.pointwise(op.reduction, result, b.gather(padded, b.constant(chosen), 0))
+        targets, sources = np.delete(targets, first), np.delete(sources, first)
+    return b.reshape(result, root.shape)
 
 
 def notes(layers: Graph) -> Iterator[str]:
@@ -193,5 +170,5 @@ def notes(layers: Graph) -> Iterator[str]:
         yield f"{name!r} may hold 0 to {highest}: ncnn looks it up in a table, and raises no error for another value"
 
 
-PATTERNS = (gather_grid, gather_known, expand_gather)
+PATTERNS = (gather_grid, gather_known, expand_gather, scatter_known)
 RULES = (gather_grid, gather_known, embed)
