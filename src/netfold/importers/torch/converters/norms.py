@@ -42,7 +42,7 @@ def _statistics(b: GraphBuilder, call: Call, x: Value, axes: tuple[int, ...], ep
     """The mean and the reciprocal of the deviation, which the native ops also give."""
     mean, _, variance = moments(b, precise(b, x), axes)
     both = mean, b.div(1, b.pointwise("sqrt", b.add(variance, epsilon)))
-    return [b.cast(value, dtype) for value, dtype in zip(both, call.dtypes[1:])]
+    return [b.cast(value, dtype) for value, dtype in zip(both, call.dtypes[1:]) if dtype is not None]
 
 
 @converts("aten.layer_norm", "aten.native_layer_norm")

@@ -74,6 +74,11 @@ def variance(
     return [_finished(b, call, result, reduced, keepdim) for result in results[: len(call.dtypes)]]
 
 
+@converts("aten.var.dim", "aten.std.dim")
+def variance_by_flag(b: GraphBuilder, call: Call, x: Value, axes: Axes, unbiased: bool, keep: bool) -> list[Value]:
+    return variance(b, call, x, axes, correction=int(unbiased), keepdim=keep)
+
+
 @converts("aten.linalg_vector_norm")
 def vector_norm(
     b: GraphBuilder, call: Call, x: Value, order: float, axes: Axes, keep: bool, *, dtype: DType | None
