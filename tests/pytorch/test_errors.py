@@ -50,13 +50,13 @@ def test_checkpoints_are_told_apart_without_being_opened(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
-@pytest.mark.parametrize("in_place", [True, False])
-def test_a_module_that_updates_its_buffer_is_refused_and_left_alone(in_place):
+@pytest.mark.parametrize(("in_place", "kind"), [(True, nn.Buffer), (False, nn.Buffer), (False, torch.clone)])
+def test_a_module_that_updates_its_state_is_refused_and_left_alone(in_place, kind):
     def forward(self, x):
         self.calls = self.calls.add_(1) if in_place else self.calls + 1
         return x + self.calls
 
-    module = module_of(forward, calls=nn.Buffer(torch.zeros(1)))
+    module = module_of(forward, calls=kind(torch.zeros(1)))
     with pytest.raises(UnsupportedError, match=r"updates its own 'calls'.*as an input"):
         nf.load(module, example_inputs=sample(3))
     assert module.calls.item() == 0
@@ -79,7 +79,7 @@ def test_a_returned_cache_says_what_to_do():
     transformers = pytest.importorskip("transformers")
     module = transformers.GPT2Model(transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2)).eval()
     examples = {"input_ids": torch.tensor([[1, 2, 3]])}
-    with pytest.raises(UnsupportedError, match=r"'past_key_values' is a DynamicCache.*use_cache=False"):
+    with pytest.raises(UnsupportedError, match=r"is a DynamicCache.*use_cache=False"):
         nf.load(module, example_inputs=examples)
     assert nf.verify(module, example_inputs={**examples, "use_cache": False}, target="ref").ok
 

@@ -1,6 +1,7 @@
 """Every kind of PyTorch source: names, sizes, weights, control flow and files."""
 
 import io
+import math
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -88,7 +89,7 @@ def test_nested_inputs_and_outputs_are_named(kind):
 
 @every_kind
 def test_what_has_no_name_is_numbered(kind):
-    module = module_of(lambda self, *xs: (xs[0] - xs[1], xs[1]))
+    module = module_of(lambda self, *args: (args[0] - args[1], args[1]))
     graph = load_as(kind, module, (sample(3, 2), sample(2)), (({0: FREE}, None),))
     assert interface(graph) == ({"in0": "[in0_0, 2]", "in1": "[2]"}, ["out0", "out1"])
 
@@ -171,7 +172,7 @@ def test_a_derived_size_needs_no_input_of_its_root(kind):
 @every_kind
 def test_a_python_branch_on_a_size_is_guarded(kind):
     def forward(self, xs):
-        return xs[0] + 1 if xs[0].shape[0] % 3 == 1 and int(xs[0].shape[0] * 0.5) != 5 else xs[0]
+        return xs[0] + 1 if xs[0].shape[0] % 3 == 1 and math.trunc(xs[0].shape[0] * 0.5) != 5 else xs[0]
 
     graph = load_as(kind, module_of(forward), ([sample(4)],), ([{0: FREE}],))
     assert_same(graph, lambda x: x + 1, sample(7))
@@ -186,6 +187,15 @@ def test_size_one_is_refused_only_where_the_module_really_differs():
     graph = nf.load(special, shapes={"x": ["n", "m"]})
     assert_same(graph, special, sample(1, 3))
     assert_refused(graph, sample(1, 1))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_takes_any_length(kind):
+    layer = kind(3, 4, 2, batch_first=True, bidirectional=True)
+    module = module_of(lambda self, x: self.layer(x.clone().relu_()), layer=layer)
+    graph = nf.load(module, shapes={"x": ["batch", "length", 3]})
+    for x in (sample(1, 1, 3), sample(2, 7, 3)):
+        assert_same(graph, module, x)
 
 
 def test_an_example_of_size_one_may_be_free():
@@ -266,7 +276,7 @@ class Scripted(nn.Module):
         self.norm.running_mean += 0.5
 
     def forward(self, x, ids):
-        y = self.norm(self.conv(x)).relu_()
+        y = nn.functional.interpolate(self.norm(self.conv(x)).relu_()[..., None], scale_factor=2.0)[..., 0]
         return y.view(y.size(0), -1), self.table(ids) + y.mean(2)
 
 

@@ -12,7 +12,9 @@ from netfold.errors import UnsupportedError
 from netfold.importers.torch.arguments import name_of
 from netfold.importers.torch.flattening import WRAPPED
 from netfold.importers.torch.quiet import quietly
+from netfold.importers.torch.stand_ins import recurrent_layers_whole
 from netfold.importers.torch.table import converter_of
+from netfold.importers.torch.traces import Trace, shape_environment
 from netfold.importers.torch.tracing import exact_about_small_sizes
 from netfold.importers.torch.translation import calls_among, is_known
 
@@ -24,18 +26,32 @@ def decomposed(program: Any, declined: Collection[Any]) -> Any:
     calls = calls_among(program.graph.nodes)
     # Decomposing traces the whole program again, which takes longer than the rest of the import.
     if any(not is_known(node) or node.target in declined or _writes(node.target) for node in calls):
-        with quietly("PyTorch cannot decompose it"), exact_about_small_sizes():
+        with quietly("PyTorch cannot decompose it"), exact_about_small_sizes(), recurrent_layers_whole(declined):
+            _forget_derived_ranges(program)
             table = torch.export.default_decompositions()
             for target in list(table.keys()):
                 if converter_of(name_of(target)) and target not in declined:
                     del table[target]
             program = program.run_decompositions(table)
-    updated = [spec.target for spec in program.graph_signature.output_specs if spec.kind not in _HARMLESS]
+    return program
+
+
+def require_stateless(trace: Trace, program: Any) -> None:
+    """`program` is the decomposed one. To replace a tensor is harmless where the old one is never read."""
+    signature, replaced = program.graph_signature, trace.module.replaced() if trace.module else ()
+    inputs = zip(signature.input_specs, program.graph.find_nodes(op="placeholder"))
+    updated = [spec.target for spec in signature.output_specs if spec.kind not in _HARMLESS]
+    updated += [spec.target for spec, node in inputs if spec.target in replaced and node.users]
     if updated:
-        names = ", ".join(repr(str(name).removeprefix(WRAPPED + ".")) for name in updated)
+        names = ", ".join(repr(str(name).removeprefix(WRAPPED + ".")) for name in dict.fromkeys(updated))
         mend = "take that state as an input and return its new value, or call .eval() before exporting"
         raise UnsupportedError(f"it updates its own {names}, but a graph keeps no state between calls; {mend}")
-    return program
+
+
+def _forget_derived_ranges(program: Any) -> None:
+    """Loading a .pt2 file gives a size such as 2*n a range of its own, on which PyTorch's decomposition fails."""
+    if environment := shape_environment(program):
+        environment.var_to_range = {key: own for key, own in environment.var_to_range.items() if key.is_Symbol}
 
 
 def _writes(target: Any) -> bool:

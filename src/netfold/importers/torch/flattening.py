@@ -109,7 +109,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         self.paths = list(tensors)
         self.names = names_of(self.paths, "in")
 
-        # Closures, since an export takes every tensor among a module's attributes for a constant.
+        # Closures, since an export takes the tensors among a module's attributes for constants, and undoes changes.
         def examples() -> list[Any]:
             return [to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf.detach() for leaf in tensors.values()]
 
@@ -118,17 +118,33 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             items = list(map_leaves(by_path.get, arguments).items())
             return [item for _, item in items[:placed]], dict(items[placed:])
 
+        replaced: set[str] = set()
         self.examples, self.rebuild = examples, rebuild
+        self.note_replaced, self.replaced = replaced.update, replaced.copy
 
     def forward(self, *tensors: Any) -> dict[str, Any]:
         args, kwargs = self.rebuild(tensors)
-        results = [pair for pair in leaves_of(getattr(self, WRAPPED)(*args, **kwargs)) if pair[1] is not None]
+        module = getattr(self, WRAPPED)
+        before = _state_of(module)
+        results = [pair for pair in leaves_of(module(*args, **kwargs)) if pair[1] is not None]
+        after = _state_of(module)
+        self.note_replaced(path for path, tensor in before.items() if after.get(path) is not tensor)
         names = names_of((path for path, _ in results), "out")
         return {name: _checked_result(name, leaf) for name, (_, leaf) in zip(names, results)}
 
     def run_eagerly(self, tensors: Sequence[Any]) -> dict[str, Any]:
         with undisturbed(self):
             return self.forward(*(tensor.clone() for tensor in tensors))
+
+
+def _state_of(module: Any) -> dict[str, Any]:
+    """Buffers and plain tensor attributes by path. An export silently drops an assignment to one in a submodule."""
+    return {
+        f"{path}.{name}": item
+        for path, inner in module.named_modules(prefix=WRAPPED)
+        for name, item in (*vars(inner).items(), *inner.named_buffers("", False))
+        if isinstance(item, torch.Tensor)
+    }
 
 
 def _checked_result(name: str, leaf: Any) -> Any:

@@ -14,7 +14,7 @@ from netfold.importers.signature import Shapes, as_size
 from netfold.importers.sources import TorchModule
 from netfold.importers.torch.arguments import name_of
 from netfold.importers.torch.converters.sizes import as_value
-from netfold.importers.torch.decomposition import decomposed
+from netfold.importers.torch.decomposition import decomposed, require_stateless
 from netfold.importers.torch.opening import trace_source
 from netfold.importers.torch.selection import INNER_VALUES, chosen_results, needed_nodes
 from netfold.importers.torch.small_sizes import relaxed
@@ -53,6 +53,7 @@ def _import(trace: Trace, shapes: Shapes, outputs: Sequence[str] | None) -> Grap
     declined: set[Any] = set()
     while True:
         program = decomposed(trace.program, declined)
+        require_stateless(trace, program)
         try:
             return _translate(trace, program, firm, shapes, outputs)
         except KeptWholeError as error:
@@ -98,9 +99,8 @@ def _operands(b: GraphBuilder, trace: Trace, program: Any, sizes: InputSizes, ne
     operands: list[Any] = []
     for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder")):
         if spec.kind == InputKind.USER_INPUT:
-            name = next(names)
-            dtype = element_type(node.meta["val"].dtype) if name else None
-            operands.append(b.input(name, dtype, sizes.shape(name)) if name else spec.arg.value)
+            name, recorded = next(names), node.meta.get("val")
+            operands.append(b.input(name, element_type(recorded.dtype), sizes.shape(name)) if name else spec.arg.value)
         elif isinstance(tensor := stored.get(spec.target), torch.Tensor):
             is_dense = tensor.layout == torch.strided
             key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if is_dense else id(tensor)

@@ -14,6 +14,7 @@ from netfold.errors import ModelError, NetfoldError
 _LONGEST_REASON = 400
 _MENDS = {
     "data-dependent": "Python cannot branch on a tensor's values in an export; use torch.cond or torch.where",
+    "scalar types: Long": "give that input an integer type, with example_inputs or as in --shape [1,8]i64",
     "specialized it to be": "the model works for only one value of that size, so leave it fixed",
 }
 

@@ -30,6 +30,8 @@ def relaxed(trace: Trace, program: Any, conditions: Sequence[str]) -> list[str]:
         return list(conditions)
     hints = shape_environment(trace.program).backed_var_to_val
     example = {str(symbol): int(size) for symbol, size in hints.items() if str(symbol) in used}
+    if example.keys() != used:
+        return list(conditions)
     firm = [text for text in conditions if text not in doubtful]
     lifted: set[str] = set()
     excluded: list[dict[str, int]] = []

@@ -79,7 +79,7 @@ def traced_conditions(program: Any) -> list[str]:
     if environment is None:
         return []
     expressions = [environment.replace(guard.expr) for guard in environment.guards]
-    if any(symbol not in environment.backed_var_to_val for found in expressions for symbol in found.free_symbols):
+    if any(environment.is_unbacked_symint(symbol) for found in expressions for symbol in found.free_symbols):
         raise UnsupportedError("it was traced under a guess about a size that depends on data")
     return list(dict.fromkeys(str(expression) for expression in expressions if expression.free_symbols))
 

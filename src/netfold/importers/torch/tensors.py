@@ -18,9 +18,7 @@ def element_type(dtype: Any) -> DType:
     if name not in ELEMENT_TYPES:
         raise UnsupportedError(f"netfold has no element type {name}")
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401  (it adds bfloat16 to NumPy, and is slow to import)
     return np.dtype(name)
 
 

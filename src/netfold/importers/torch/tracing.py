@@ -12,10 +12,11 @@ from torch.fx.experimental import _config as shape_config
 
 from netfold.errors import ModelError, OptionError
 from netfold.importers.signature import Shapes, TypedShape, given_shape
-from netfold.importers.torch.flattening import FlatModule, Path, bind, leaves_of, parameters_of, split
+from netfold.importers.torch.flattening import FlatModule, Path, bind, parameters_of, split
 from netfold.importers.torch.quiet import quietly
+from netfold.importers.torch.stand_ins import recurrent_layers_whole
 from netfold.importers.torch.tensors import resized, torch_type
-from netfold.importers.torch.traces import Trace
+from netfold.importers.torch.traces import Trace, shape_environment
 
 _TRIAL_SIZES = (32, 224, 4)  # for a size that has only a name; strided networks want multiples of 32
 _LEAST_GENERAL = 2  # models treat the sizes below it specially
@@ -93,13 +94,17 @@ def trace_module(module: Any, example_inputs: Any, dynamic_shapes: Any, shapes: 
         except ModelError as error:
             failures.append(error)
             continue
-        outputs = [str(path[0]) for path, _ in leaves_of(_placed(program.call_spec.out_spec))]
+        if failures and _pins_a_small_size(program):
+            break
+        outputs = program.call_spec.out_spec.context
         return Trace(program, flat.names, outputs, module=flat, examples=tensors, user_dims=named)
     raise failures[0]
 
 
-def _placed(spec: Any) -> Any:
-    return spec.unflatten(range(spec.num_leaves))
+def _pins_a_small_size(program: Any) -> bool:
+    """PyTorch refuses to fix a dynamic size, except at 0 or 1."""
+    guards = getattr(shape_environment(program), "guards", ())
+    return any(re.fullmatch(r"Eq\(\w+, [01]\)", str(guard.expr)) for guard in guards)
 
 
 def _trials(
@@ -120,7 +125,7 @@ def _trials(
 def _export(flat: FlatModule, tensors: Sequence[Any], hints: Mapping[tuple[str, int], Any]) -> Any:
     axes = tuple({axis: hint for (own, axis), hint in hints.items() if own == name} for name in flat.names)
     try:
-        with quietly("PyTorch cannot export it"), exact_about_small_sizes():
+        with quietly("PyTorch cannot export it"), exact_about_small_sizes(), recurrent_layers_whole():
             return torch.export.export(flat, tuple(tensors), dynamic_shapes=(axes,) if hints else None, strict=False)
     except ModelError as error:
         spelt = r"(?:L|inputs)\['tensors'\]\[(\d+)\]"

@@ -40,6 +40,8 @@ def _vet(item: Any, key: str, fields: dict[str, Any]) -> Any:
         return [_vet(inner, key, fields) for inner in item]
     if key == "metadata":
         return {name: text for name, text in item.items() if name == "nn_module_stack" and _PATH.fullmatch(text)}
+    if key == "arg" and item.keys() == {"as_string"}:
+        return item  # a node's argument, such as an assertion's message, is quoted properly
     if isinstance(item, dict):
         if key in ("device", "as_device") and item.get("type") != "meta":
             item.update(type="cpu", index=None)
