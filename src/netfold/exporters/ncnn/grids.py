@@ -52,7 +52,7 @@ def _constant_grid(array: Array) -> Grid | None:
         return None
     start = int(array.flat[0])
     strides = [int(array.take(min(1, size - 1), axis).flat[0]) - start for axis, size in enumerate(array.shape)]
-    places = np.indices(array.shape, sparse=True)
+    places: list[Array] = list(np.indices(array.shape, sparse=True))
     expected = start + sum(stride * place for stride, place in zip(strides, places))
     return Grid(start, tuple(strides)) if (array == expected).all() else None
 

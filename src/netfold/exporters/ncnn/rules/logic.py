@@ -23,6 +23,7 @@ from netfold.rewrite import Outcome, decline, rule, variable
 
 _LARGEST_EXACT = 2**24  # float32 holds every integer up to here
 _LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its own
+_HUGE = 2.0**100
 _DEEPEST = 12  # ops through which a magnitude is followed
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad)
 _NO_LARGER = ("neg", "abs", "sign", "max", "min", "select", "reduce_max", "reduce_min")
@@ -202,9 +203,9 @@ def select(b: LayerBuilder, root: Value, condition: Value, chosen: Value, otherw
     sides = ((chosen, gate, b.sub(1, flag)), (otherwise, opposite, flag))
     result = b.max(*(_gated(b, side, opening) for side, opening, _ in sides))
     for side, _, unchosen in sides:
-        if _may_be_nan(side):  # 0 / 0 brings back a NaN that was chosen
-            valid = b.max(_is_number(b, side), unchosen)
-            result = b.mul(result, b.div(valid, valid))
+        if _may_be_nan(side):  # a NaN that was chosen comes back as an overflow times 0
+            lost = b.sub(1, b.max(_is_number(b, side), unchosen))
+            result = b.sub(result, b.mul(b.mul(b.mul(lost, _HUGE), _HUGE), 0))
     return result
 
 

@@ -12,7 +12,7 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
 from netfold.exporters.ncnn.grids import grid_of, reshaped
 from netfold.exporters.ncnn.layer import Inexpressible, Layer
-from netfold.ir import Dim, Graph, TensorType, Value, dims, dtypes
+from netfold.ir import Array, Dim, Graph, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array, size_array, unbroadcast
 from netfold.passes.patterns import Constructor, Gather, x
 from netfold.rewrite import Outcome, decline, rule, variable
@@ -136,7 +136,8 @@ def scatter_known(b: LayerBuilder, root: Value, x: Value, indices: Value, update
     count, places = math.prod(sizes), places.reshape(math.prod(places.shape[:-1]), length)
     if not places.size or ((places < np.negative(sizes)) | (places >= sizes)).any():
         raise Inexpressible("a scatter has no index, or one that is out of range")
-    targets, sources = np.ravel_multi_index(tuple(places.T), sizes, "wrap"), np.arange(len(places))
+    targets: Array = np.asarray(np.ravel_multi_index(tuple(places.T), sizes, "wrap"))
+    sources: Array = np.arange(len(places))
     result, updates = b.reshape(x, (count, *rest)), b.reshape(updates, (len(places), *rest))
     if op.reduction == "none":
         chosen = np.arange(count)

@@ -72,9 +72,9 @@ def product(b: LayerBuilder, root: Value, x: Value, w: Value) -> Outcome:
     source = right.operands[0] if isinstance(right.op, ops.Reshape) else right
     source = source.operands[0] if isinstance(source.op, ops.Reshape) else source
     layer = source.op
-    if isinstance(layer, Layer) and layer.kind == "Permute" and source.shape == right.shape:
-        if layer.parameter(0) == _SWAP_LAST_AXES:
-            return b.reshape(b.layer("MatMul", [left, source.operands[0]], shape, {0: 1}), root.shape)
+    swapped = isinstance(layer, Layer) and layer.kind == "Permute" and layer.parameter(0) == _SWAP_LAST_AXES
+    if swapped and source.shape == right.shape:
+        return b.reshape(b.layer("MatMul", [left, source.operands[0]], shape, {0: 1}), root.shape)
     return b.reshape(b.layer("MatMul", [left, right], shape), root.shape)
 
 
