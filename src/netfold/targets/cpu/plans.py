@@ -9,7 +9,7 @@ import numpy as np
 
 from netfold.codegen.llvm.objects import Library
 from netfold.ir import Array, Dim, TensorType, dims
-from netfold.runtime.arena import plan_arena
+from netfold.runtime.arena import Layout, next_layout
 from netfold.targets.cpu.module import FIRST_INPUT_BASE, HEADER, MOST_TASKS, Module
 
 _LEAST_SHARED_WORK = 10_000  # cycles; waking and meeting another core costs about a tenth of this
@@ -34,6 +34,7 @@ class Planner:
     def __init__(self, module: Module, library: Library, outputs: Sequence[TensorType], threads: int) -> None:
         self.module, self.library, self.outputs, self.threads = module, library, outputs, threads
         code = module.code
+        self.layout: Layout | None = None
         self.places: dict[Dim, int] = {}  # of each distinct size or number among the values
         sample_bytes = dict(enumerate(code.batch.sample_bytes if code.batch else (), FIRST_INPUT_BASE))
         cells: list[tuple[Dim, int, Dim]] = []  # a word, the buffer whose offset it gains or -1, and a sample's bytes
@@ -71,8 +72,8 @@ class Planner:
         """The table, what each word of it gains from sample to sample, the arena's bytes, and the threads that help."""
         values = self.numbers.copy()
         values[list(self.symbolic.values())] = [dims.evaluate(size, bound) for size in self.symbolic]
-        offsets, arena_bytes = plan_arena(self.module.code.buffer_lives, values[self.buffer_sizes].tolist())
-        table = values[self.words] + np.array([*offsets, 0], np.int64)[self.buffers]
+        layout = self.layout = next_layout(self.module.code.buffer_lives, values[self.buffer_sizes], self.layout)
+        table = values[self.words] + np.append(layout.offsets, 0)[self.buffers]
         tasks, work = table[self.starts + 2], table[self.starts + 3]
         shared = table[self.starts + 3] = (tasks > 1) & (tasks <= MOST_TASKS) & (work >= _LEAST_SHARED_WORK)
-        return table, values[self.strides], arena_bytes, self.threads if shared.any() else 1
+        return table, values[self.strides], layout.total, self.threads if shared.any() else 1
