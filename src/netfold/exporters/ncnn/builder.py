@@ -51,6 +51,12 @@ class LayerBuilder(GraphBuilder):
 
     def form(self, shape: Shape, busy: Collection[int] = (), kinds: Sequence[Hashable] | None = None) -> Form:
         """Each `busy` axis is an axis of the blob. Where there are too many, other neighbours of one kind merge."""
+        form = self.try_form(shape, busy, kinds)
+        if form is None:
+            raise Inexpressible(f"it needs more than the {MOST_BLOB_AXES} axes that a blob has besides the batch")
+        return form
+
+    def try_form(self, shape: Shape, busy: Collection[int], kinds: Sequence[Hashable] | None = None) -> Form | None:
         rank = len(shape)
         batch = (0,) if rank > 1 and 0 not in busy and self.is_batch(shape[0]) else ()
         groups: list[tuple[int, ...]] = [(axis,) for axis in range(len(batch), rank)] or [()]
@@ -58,9 +64,7 @@ class LayerBuilder(GraphBuilder):
             kept = [axis for (axis,) in groups if axis in busy or shape[axis] != 1]
             runs = itertools.groupby(kept, lambda axis: (axis if axis in busy else -1, kinds and kinds[axis]))
             groups = [tuple(run) for _, run in runs] or [()]
-        if len(groups) > MOST_BLOB_AXES:
-            raise Inexpressible(f"it needs {len(groups)} axes besides the batch, and a blob has {MOST_BLOB_AXES}")
-        return Form((batch, *groups))
+        return Form((batch, *groups)) if len(groups) <= MOST_BLOB_AXES else None
 
     def around(self, shape: Shape, axis: int) -> Form:
         """Three axes: all before `axis`, itself, and all after it."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES
-from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Inexpressible, Layer
+from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Inexpressible, Layer, Parameter
 from netfold.ir import Dim, Expr, Node, TensorType, Value, dims
 
 _LONGEST_TEXT = 250
@@ -23,9 +23,11 @@ class Rulers:
     def without_batch(self, blob: Value, size: Dim) -> Value:
         """A copy of an input that has `size` as its width, and no batch."""
         if (blob, size) not in self.added:
-            parameters = ((6, Formula((size, -1, 1))), *((number, 0) for number in BATCH_PARAMETERS))
+            parameters: dict[int, Parameter] = {6: Formula((size, -1, 1)), **dict.fromkeys(BATCH_PARAMETERS, 0)}
             types = (TensorType(blob.dtype, (1, blob.type.size // size, size)),)
-            self.added[blob, size] = Node(Layer("Reshape", parameters, (), types), [blob], types, "ruler")
+            self.added[blob, size] = Node(
+                Layer("Reshape", tuple(parameters.items()), (), types), [blob], types, "ruler"
+            )
         return self.added[blob, size].output
 
 

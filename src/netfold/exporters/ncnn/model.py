@@ -13,6 +13,7 @@ from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
 from netfold.exporters.ncnn.lowering import Lowering
+from netfold.exporters.ncnn.rules import lookups
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
 from netfold.ir import Graph, Guard
@@ -27,6 +28,7 @@ class Lowered:
     listing: Listing
     ports: tuple[Port, ...]
     guards: tuple[Guard, ...]
+    notes: tuple[str, ...]
 
 
 def lower(graph: Graph) -> Lowered:
@@ -39,7 +41,9 @@ def lower(graph: Graph) -> Lowered:
     listing = Listing(lowered, ports)
     refuse("ncnn", listing.problems)
     layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
-    return Lowered(layers, listing, ports, tuple(advice.assumed_guards(source, lowered)))
+    guards = tuple(advice.assumed_guards(source, lowered))
+    notes = advice.notes(graph, guards, ports, any(layer.moves_batch for layer in layers))
+    return Lowered(layers, listing, ports, guards, (*notes, *lookups.notes(lowered)))
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
@@ -48,6 +52,5 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     loss = write_weights(data, (weight for layer in model.layers for weight in layer.weights), options.fp16)
     path.write_bytes(str(model.listing).encode())
     counts = dict(Counter(line.kind for line in model.listing.lines).most_common())
-    moves_batch = any(layer.moves_batch for layer in model.layers)
-    notes = (*advice.notes(graph, model.guards, model.ports, moves_batch), *loss)
+    notes = (*model.notes, *loss)
     return Written("ncnn", counts, (data.name,), notes, model.ports, tuple(advice.usage(path, model.ports)))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from netfold import ops
@@ -12,7 +10,6 @@ from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
 from netfold.exporters.ncnn.layer import (
     AXIS_LETTERS,
     BATCH_PARAMETERS,
-    MOST_BLOB_AXES,
     RENAMING,
     SIZE_PARAMETERS,
     Formula,
@@ -32,6 +29,8 @@ _LARGEST_COMPUTED = 2**31 - 1  # elements, which is the most that a blob holds
 
 @rule(Apply(ops.Composite).bind("op"), priority=-10)
 def expand_composite(b: LayerBuilder, root: Value, op: ops.Composite) -> Outcome:
+    if isinstance(op, ops.GridSample) or (isinstance(op, ops.Resize) and dims.static(root.shape) is None):
+        return decline("its gathers would be refused, for a reason that tells less than its own")
     return op.expand(b, *root.operands)
 
 
@@ -99,11 +98,10 @@ def broadcast(b: LayerBuilder, root: Value, x: Value) -> Outcome:
             line: list[Dim] = [size if at == axis else 1 for at, size in enumerate(root.shape)]
             x = binary_layer(b, BINARY["add"][0], x, b.reshape(filled_line(b, root.shape[axis], -0.0), line))
         return b.broadcast(x, root.shape)
-    if sum(1 for _ in itertools.groupby(repeated)) > MOST_BLOB_AXES:
+    form = b.try_form(root.shape, busy=[0] if repeated[0] else [], kinds=repeated)
+    if form is None:
         first = repeated.index(True) + 1
-        if any(repeated[first:]):
-            return b.broadcast(b.broadcast(x, (*root.shape[:first], *x.shape[first:])), root.shape)
-    form = b.form(root.shape, busy=[0] if repeated[0] else [], kinds=repeated)
+        return b.broadcast(b.broadcast(x, (*root.shape[:first], *x.shape[first:])), root.shape)
     blob, shape = b.reshape(x, form.of(x.shape)), form.of(root.shape)
     counts = fixed((1 if own == size else size for own, size in zip(blob.shape[1:], shape[1:])), "a count of repeats")
     return b.reshape(b.layer("Tile", [blob], shape, {2: counts}, dtype=x.dtype), root.shape)

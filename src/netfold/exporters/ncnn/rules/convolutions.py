@@ -52,7 +52,10 @@ def same_padding(op: Windowed, spatial: Shape, window: Sequence[int]) -> str | N
     if not all(dims.provably_at_most(0, total) for total in totals):
         return None
     upper = tuple((total // 2, total - total // 2) for total in totals)
-    return {upper: "upper", tuple(pair[::-1] for pair in upper): "lower"}.get(op.padding)
+    if op.padding == upper:
+        return "upper"
+    # Along the depth, ncnn puts the odd cell last even for SAME_LOWER.
+    return "lower" if len(upper) < 3 and op.padding == tuple(pair[::-1] for pair in upper) else None
 
 
 @rule(Conv(x, w).bind("conv"))

@@ -55,11 +55,8 @@ def _has_layer(b: LayerBuilder, x: Value, pad: ops.Pad, axis: int, amount: int) 
 
 def _fits(b: LayerBuilder, x: Value, axes: Sequence[int]) -> bool:
     """Padding does not reach the first of four axes."""
-    try:
-        form = b.form(x.shape, busy=axes)
-    except Inexpressible:
-        return False
-    return len(form.groups) <= MOST_BLOB_AXES or form.axis(axes[0]) > 0
+    form = b.try_form(x.shape, busy=axes)
+    return form is not None and (len(form.groups) <= MOST_BLOB_AXES or form.axis(axes[0]) > 0)
 
 
 def _padding(b: LayerBuilder, x: Value, pad: ops.Pad, amounts: dict[int, tuple[int, int]]) -> Value:

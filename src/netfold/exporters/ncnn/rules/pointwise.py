@@ -94,7 +94,9 @@ def binary_layer(b: LayerBuilder, code: int, left: Value, right: Value) -> Value
     if left.shape == right.shape and (held := b.any_blob(left).shape) == b.any_blob(right).shape:
         blobs, result = [b.any_blob(left), b.any_blob(right)], held
     else:
-        form = b.form(shape, kinds=[(size == 1, other == 1) for size, other in zip(left.shape, right.shape)])
+        form = b.try_form(shape, (), [(size == 1, other == 1) for size, other in zip(left.shape, right.shape)])
+        if form is None:
+            return binary_layer(b, code, b.broadcast(left, shape), b.broadcast(right, shape))
         result, shapes = form.of(shape), [form.of(left.shape), form.of(right.shape)]
         blobs = [_operand(b, left, shapes[0], shapes[1]), _operand(b, right, shapes[1], shapes[0])]
     return b.reshape(b.layer("BinaryOp", blobs, result, {0: code}), shape)

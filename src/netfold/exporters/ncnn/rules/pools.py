@@ -10,7 +10,7 @@ import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, require_float32
-from netfold.exporters.ncnn.layer import Inexpressible, Parameter
+from netfold.exporters.ncnn.layer import Parameter
 from netfold.exporters.ncnn.rules.convolutions import fixed_padding, per_axis, same_padding, suffix
 from netfold.exporters.ncnn.rules.pads import upper_bound
 from netfold.ir import Shape, Value
@@ -50,8 +50,7 @@ def pooling(b: LayerBuilder, root: Value, x: Value, pool: ops.Pool) -> Outcome:
         for numbers, amounts in zip(((3, 13, 23), (14, 15, 16)), zip(*pool.padding)):
             parameters |= per_axis(numbers, fixed(amounts, "padding"))
         return b.layer(kind, [x], root.shape, parameters | {5: _PAD_MODES["explicit"]})
-    same = same_padding(pool, x.shape[2:], pool.window)
-    if counts_all and same and (kind, same) != ("Pooling3D", "lower"):  # which puts the odd cell of the depth last
+    if counts_all and (same := same_padding(pool, x.shape[2:], pool.window)):
         return b.layer(kind, [x], root.shape, parameters | {5: _PAD_MODES[same]})
     if all(isinstance(before, int) for before, _ in pool.padding):
         # More padding at the end only adds windows, which are cropped.
@@ -91,9 +90,8 @@ def reduction(b: LayerBuilder, root: Value, x: Value, op: ops.Reduce) -> Outcome
     if not axes:
         return x
     require_float32(x)
-    try:
-        form = b.form(x.shape, busy=axes)
-    except Inexpressible:
+    form = b.try_form(x.shape, busy=axes)
+    if form is None:
         return b.reduce(op.kind, b.reduce(op.kind, x, axes[1:]), axes[:1])
     blob, shape = b.reshape(x, form.of(x.shape)), form.of(root.shape)
     if op.kind in _POOLINGS and blob.rank == 4 and shape[1:] == (blob.shape[1], 1, 1):

@@ -30,13 +30,10 @@ def _resized(shape: Shape, axis: int, size: Dim) -> Shape:
 def slice_(b: LayerBuilder, root: Value, x: Value, cut: ops.Slice) -> Outcome:
     """Crop has no step, so it takes the span of the cells, which is then flipped and thinned."""
     axes = _cut_axes(cut, x.shape)
-    try:
-        b.form(x.shape, busy=axes)
-    except Inexpressible:
+    if b.try_form(x.shape, busy=axes) is None:
         first = axes[0]
         x = b.slice_axis(x, first, cut.starts[first], cut.shape[first], cut.steps[first])
-        steps = (1 if axis == first else step for axis, step in enumerate(cut.steps))
-        return b.slice(x, _resized(cut.starts, first, 0), cut.shape, steps)
+        return b.slice(x, _resized(cut.starts, first, 0), cut.shape, (*cut.steps[:first], 1, *cut.steps[first + 1 :]))
     if 0 in root.shape:
         raise Inexpressible("ncnn has no empty blobs")
     steps = [1 if count == 1 else step for count, step in zip(cut.shape, cut.steps)]
