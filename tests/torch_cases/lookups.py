@@ -106,3 +106,21 @@ def _reduced(x, at, y):
 
 expression("scatter_reduce", _reduced, TABLE, PLACES, TABLE)
 expression("scatter_reduce-integers", _reduced, integers(-9, 9, 4, 5), PLACES, integers(-9, 9, 4, 5))
+
+
+_BOUNDS, _SOUGHT = exactly([-1, 0, 0, 2]), exactly([[0, -3, 2], [np.nan, 1, 7]])
+expression(
+    "bucketize",
+    lambda x, bounds: (torch.bucketize(x, bounds), torch.bucketize(x, bounds, right=True, out_int32=True)),
+    _SOUGHT,
+    _BOUNDS,
+)
+expression(
+    "searchsorted",
+    lambda x, y: (torch.searchsorted(x.sort()[0], y, side="right"), torch.searchsorted(x[0].sort()[0], 0.1)),
+    floats("n", "t"),
+    floats("n", "s"),
+)
+expression(
+    "repeat_interleave-counts", lambda x, counts: x.repeat_interleave(counts, 0), TABLE, exactly([2, 0, 3, 0], np.int64)
+)

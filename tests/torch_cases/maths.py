@@ -274,3 +274,7 @@ expression(
 )
 expression("einsum", lambda x, y: torch.einsum("bhtd,bhsd->bhts", x, y), floats(1, 3, "t", 6), floats(1, 3, "s", 6))
 expression("det", torch.linalg.det, floats(2, 3, 3))
+
+
+expression("fmax", lambda x: (x[:, None].fmax(x), x[:, None].fmin(x), x[:, None].copysign(x[1:])), SPECIAL)
+expression("arithmetic-float_sizes", lambda x: x * x.shape[1] ** -0.5 + x[:, x.shape[1] // 2, None], TOKENS)

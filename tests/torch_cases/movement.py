@@ -144,3 +144,6 @@ expression(
     floats(1, 9, scale=9),
 )
 expression("view-bits", lambda x: x.view(torch.int32), floats(1, 6, dtype=np.float32))
+
+
+expression("moves-empty", lambda x: (x.roll(1, 1), x.flip(1), torch.cat([x, x], 1), x.repeat(1, 2, 2)), floats(2, 0, 3))

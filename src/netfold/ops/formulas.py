@@ -13,6 +13,11 @@ def is_nan(b: GraphBuilder, x: Value) -> Value:
     return b.pointwise("not", b.pointwise("equal", x, x))
 
 
+def has_sign_bit(b: GraphBuilder, x: Value) -> Value:
+    """True for a negative float and for -0.0, and never for NaN."""
+    return b.less(b.min(x, b.div(1, x)), 0)
+
+
 def floor_divide(b: GraphBuilder, x: Value, divisor: Value) -> Value:
     """Python's `//`. The quotient is one too high where the two kinds of remainder differ."""
     remainder = b.pointwise("rem", x, divisor)
@@ -32,12 +37,8 @@ def shrunk(b: GraphBuilder, x: Value, limit: float, bias: float) -> Value:
 
 def atan2(b: GraphBuilder, y: Value, x: Value) -> Value:
     """The angle of the point (x, y), with C's rules for signed zeros and infinities."""
-
-    def has_sign_bit(value: Value) -> Value:
-        return b.less(b.min(value, b.div(1, value)), 0)
-
     rise, run = b.pointwise("abs", y), b.pointwise("abs", x)
     slope = b.select(b.pointwise("equal", rise, run), b.pointwise("sign", rise), b.div(rise, run))
     acute = b.pointwise("atan", slope)
-    upper = b.select(has_sign_bit(x), b.sub(math.pi, acute), acute)
-    return b.select(has_sign_bit(y), b.pointwise("neg", upper), upper)
+    upper = b.select(has_sign_bit(b, x), b.sub(math.pi, acute), acute)
+    return b.select(has_sign_bit(b, y), b.pointwise("neg", upper), upper)

@@ -28,6 +28,7 @@ NOTES = {
     "attention": "no dropout",
     "average_pool": "floats only",
     "bit_cast": "types of the same width",
+    "copy_sign": "NaN counts as positive",
     "distances_within": "a fixed number of rows",
     "draw": "fresh numbers in each run, whatever PyTorch's seed",
     "embedding_bag": "the first result only",
@@ -42,8 +43,9 @@ NOTES = {
 _INTRODUCTION = """\
 # PyTorch ops
 
-netfold converts the {count} ops below. PyTorch decomposes every other op to Core ATen, and netfold imports all of that
-but the backward ops and those under [Refused](#refused). A name without an overload stands for all of its overloads.
+netfold converts the {count} ops below. They include all of Core ATen but the backward ops and those under
+[Refused](#refused). Any other op is imported through PyTorch's decomposition, and refused by name if it has none. A
+name without an overload stands for all of its overloads.
 
 Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Where PyTorch raises an error
 at run time, netfold may answer: a negative index always counts from the end, and an integer divided by 0 is 0. Where

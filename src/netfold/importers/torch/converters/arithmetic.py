@@ -19,7 +19,7 @@ from netfold.ops import (
     GraphBuilder,
 )
 from netfold.ops.builder import Operand
-from netfold.ops.formulas import atan2, floor_divide, is_nan
+from netfold.ops.formulas import atan2, floor_divide, has_sign_bit, is_nan
 from netfold.ops.operands import precise
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
@@ -129,6 +129,19 @@ def hypotenuse(b: GraphBuilder, call: Call, left: Value, right: Value) -> Value:
     longer, shorter = b.max(*sides), b.min(*sides)
     ratio = b.select(b.pointwise("equal", longer, shorter), 1, b.div(shorter, longer))
     return b.cast(b.mul(longer, b.pointwise("sqrt", b.add(b.mul(ratio, ratio), 1))), call.dtype)
+
+
+@converts("aten.copysign")
+def copy_sign(b: GraphBuilder, call: Call, x: Value, signed: Operand) -> Value:
+    size = b.pointwise("abs", b.cast(x, call.dtype))
+    return b.select(has_sign_bit(b, typed(b, signed, call.dtype)), b.pointwise("neg", size), size)
+
+
+@converts("aten.fmax", "aten.fmin")
+def extreme_number(b: GraphBuilder, call: Call, left: Value, right: Value) -> Value:
+    """NaN loses."""
+    x, y = b.cast(left, call.dtype), b.cast(right, call.dtype)
+    return b.pointwise(call.op[1:], b.select(is_nan(b, x), y, x), b.select(is_nan(b, y), x, y))
 
 
 @converts("aten.pow")

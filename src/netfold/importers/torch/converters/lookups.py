@@ -7,10 +7,10 @@ from netfold.importers.torch.converters.operands import (
     typed,
     with_an_axis,
 )
+from netfold.importers.torch.converters.searches import owners_of
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Value, dtypes
 from netfold.ops import (
-    Cumulative,
     GatherElements,
     GraphBuilder,
     ScatterElements,
@@ -101,8 +101,7 @@ def embedding_bag(
 ) -> list[Value]:
     """Rows that belong to no bag go to a spare one at the end."""
     count, bags = ids.shape[0], offsets.shape[0] - ends_with_total
-    starts = _scattered(b, b.full((count + 1,), 0, dtypes.INT64), 0, offsets, 1, "add")
-    owners = b.sub(b.slice_axis(b.emit(Cumulative("sum", 0), starts), 0, 0, count), 1)
+    owners = owners_of(b, offsets, count)
     if padding_id >= 0:
         owners = b.select(b.pointwise("equal", ids, padding_id), bags, owners)
     rows = b.gather(table, ids, 0)

@@ -91,7 +91,7 @@ def roll(b: GraphBuilder, call: Call, x: Value, shifts: Shape, axes: Sequence[in
     rolled = x if axes else b.reshape(x, (x.type.size,))
     for shift, axis in zip(shifts, (axis_of(x, axis) for axis in axes or [0])):
         size = rolled.shape[axis]
-        moved = dims.minimum(dims.maximum(shift % size, 0), size)
+        moved = dims.minimum(dims.maximum(shift % size if size != 0 else 0, 0), size)
         rolled = _joined(b, split_axis(b, rolled, axis, [size - moved, moved])[::-1], axis)
     return b.reshape(rolled, x.shape)
 
