@@ -23,18 +23,20 @@ class NotConvertedError(Exception):
     """pnnx gave nothing that ncnn can run."""
 
 
-def open_ncnn(model: zoo.Model, threads: int) -> Peer:
-    folder = zoo.FOLDER / f"pnnx-{version('pnnx')}-ncnn-{version('ncnn')}" / model.name
+def open_ncnn(model: zoo.Model, threads: int, trace: zoo.Maker | None = None) -> Peer:
+    """pnnx reads the model's ONNX file, or the TorchScript file that `trace` makes."""
+    name = f"{model.name}-torchscript" if trace else model.name
+    folder = zoo.FOLDER / f"pnnx-{version('pnnx')}-ncnn-{version('ncnn')}" / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _convert(model, Path(scratch)).rename(folder)
+            _convert(model, Path(scratch), trace).rename(folder)
     if (folder / _FAILURE).exists():
         raise NotConvertedError((folder / _FAILURE).read_text(encoding="utf-8"))
     return _load(folder, threads)
 
 
-def _convert(model: zoo.Model, scratch: Path) -> Path:
+def _convert(model: zoo.Model, scratch: Path, trace: zoo.Maker | None) -> Path:
     """A folder with the converted model, or with the reason why there is none."""
     import onnx
 
@@ -46,13 +48,17 @@ def _convert(model: zoo.Model, scratch: Path) -> Path:
     for index, array in enumerate(inputs):
         np.save(scratch / f"in{index}.npy", array)
     np.savez(scratch / _FEEDS, *inputs)
-    shutil.copyfile(model.path(), scratch / "model.onnx")  # pnnx writes beside its input
+    source = scratch / ("model.pt" if trace else "model.onnx")  # pnnx writes beside its input
+    if trace:
+        trace(source)
+    else:
+        shutil.copyfile(model.path(), source)
 
     pnnx = Path(find_spec("pnnx").origin).with_name("pnnx")  # importing the package would load PyTorch
     examples = ",".join(f"in{index}.npy" for index in range(len(inputs)))
     files = [f"ncnnparam={kept.name}/{_NETWORK}", f"ncnnbin={kept.name}/{_WEIGHTS}"]
     steps = {
-        "pnnx": ([pnnx, "model.onnx", f"input={examples}", "fp16=0", *files], scratch),
+        "pnnx": ([pnnx, source.name, f"input={examples}", "fp16=0", *files], scratch),
         "ncnn": ([sys.executable, "-m", __name__, kept, scratch / _FEEDS], Path(__file__).parents[1]),
     }
     for name, (command, place) in steps.items():

@@ -1,0 +1,90 @@
+"""Every PyTorch case is right in the real ncnn, against eager PyTorch, or is refused for the reason listed here."""
+
+import re
+
+import pytest
+
+from netfold.errors import CompileError, UnsupportedError
+from netfold.exporters import ExportOptions
+from netfold.verification.conversion import Check, convert
+from tests.ncnn.running import exported
+
+pytest.importorskip("ncnn")
+pytest.importorskip("torch")
+pytestmark = pytest.mark.full
+
+from tests.torch_cases import CASES, assert_matches, prepared  # noqa: E402
+from tests.torch_cases.pads import drawn_pad  # noqa: E402
+
+# The words of a refusal, and the cases that get it.
+REFUSALS = {
+    "read_sizes at": "F.one_hot",
+    "needs the indices of a scatter as a constant": (
+        "nn.EmbeddingBag-max nn.EmbeddingBag-mean F.embedding_bag torch.index_put torch.index_put-pairs "
+        "torch.index_put-accumulate torch.index_put-masked_values torch.index_add torch.scatter torch.scatter_add "
+        "torch.scatter_reduce torch.scatter_reduce-integers nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d"
+    ),
+    "computed or fed indices only in a constant table": (
+        "nn.CrossEntropyLoss F.nll_loss torch.index_select torch.gather torch.gather-scalar torch.index "
+        "torch.index-neighbours torch.index-apart torch.index-last_tokens torch.index-mask torch.masked_scatter"
+    ),
+    "non_zero at": "torch.nonzero",
+    "and not in float64": "torch.erfc",
+    "float32 only, and not in int": (
+        "torch.unary-integers torch.arithmetic-bool torch.arithmetic-scalar_overloads torch.div-integers "
+        "torch.pow-integers torch.clamp-integers torch.bits torch.reductions-everything torch.reductions-integers "
+        "torch.max-places torch.matmul-integers nn.MaxPool1d-indices nn.MaxPool2d-indices nn.MaxPool3d-indices "
+        "nn.MaxPool2d-unbatched nn.AdaptiveMaxPool2d-indices nn.AdaptiveMaxPool2d-free torch.max_pool2d-ties"
+    ),
+    # These give bools or integers.
+    "ncnn has no such layer": (
+        "torch.unary-special_values torch.comparisons torch.logic torch.masked_fill torch.scalars torch.triangles"
+    ),
+    "ncnn has no float64": "torch.arithmetic-promotion torch.arange-steps torch.to",
+    "division is approximate": "torch.div-floats torch.div-by_zero",
+    "with an exponent that varies": "torch.pow-tensors",
+    "ncnn has no empty blobs": "torch.reductions-empty torch.reshape-empty torch.slice-clamped torch.diagonal",
+    "float32 only, and not in bool": "torch.any",
+    "top_k at": "torch.max-nan torch.topk torch.sort",
+    "cumulative_prod at": "torch.cumprod",
+    "determinant at": "torch.det",
+    "bit_cast at": "torch.view-bits",
+    "rounds a place between two cells the other way": "F.grid_sample-nearest",
+}
+# ncnn's own arithmetic loses NaN and infinities. These files are written for other inputs, and fail the check on theirs.
+SPECIAL_VALUES = ("torch.activations-special_values", "torch.atan2-special_values", "torch.pow-special_values")
+
+
+def reason_for(name):
+    return next((reason for reason, names in REFUSALS.items() if name in names.split()), None)
+
+
+def check(case, folder, reason=None):
+    if reason:
+        with pytest.raises(UnsupportedError, match=re.escape(reason)):
+            exported(case.graph, folder)
+        assert not list(folder.iterdir())
+    else:
+        assert_matches(exported(case.graph, folder)[1](case.feeds).values(), case.expected)
+
+
+def test_refusals_name_cases():
+    assert {name for names in REFUSALS.values() for name in names.split()} <= set(CASES)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in SPECIAL_VALUES])
+def test_case(tmp_path, name):
+    check(prepared(name), tmp_path, reason_for(name))
+
+
+@pytest.mark.parametrize("name", SPECIAL_VALUES)
+def test_the_check_rejects_a_file_that_loses_special_values(tmp_path, name):
+    case = prepared(name)
+    with pytest.raises(CompileError, match="failed its check"):
+        convert(case.graph, None, tmp_path / "model.param", ExportOptions(), Check(case.feeds))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("seed", range(96))
+def test_pad(tmp_path, seed):
+    check(drawn_pad(seed).case.prepare(), tmp_path)
