@@ -107,6 +107,7 @@ for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
 functional("interpolate-recomputed", floats(1, 2, 5, 7), scale_factor=1.7, mode="bilinear", recompute_scale_factor=True)
 functional("interpolate-rounded_ties", floats(1, 2, 26), size=22)
 functional("interpolate-rounded_centres", floats(1, 2, 2), size=41, mode="nearest-exact")
+functional("interpolate-rounded_centres2d", floats(1, 2, 2, 2), size=(41, 3), mode="nearest-exact")
 functional("interpolate-odd_scale", IMAGE, scale_factor=0.6173, mode="bilinear")
 functional("interpolate-area", floats(1, 2, 6, 8), size=(3, 2), mode="area")
 expression("interpolate-like", lambda x, like: F.interpolate(x, like.shape[2:]) + like, floats(1, 4, "s", "t"), IMAGE)

@@ -26,7 +26,7 @@ from netfold.ops.scaling import scaled_size
 _NEAREST = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 _SMOOTH = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d")
 _ANTIALIASED = ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
-_SMALL_PICTURE = 128  # up to this height plus width, PyTorch's nearest mode ignores a scale that nearly doubles
+_SMALL_PICTURE = 128  # up to this height plus width, PyTorch's nearest modes have a kernel of their own
 _GRID_MODES: tuple[ResizeMode, ...] = ("linear", "nearest", "cubic")
 _GRID_OUTSIDES: tuple[Outside, ...] = ("zeros", "border", "reflection")
 
@@ -65,28 +65,27 @@ def _emit(b: GraphBuilder, op: Resize, x: Value) -> Value:
 @converts(*aten(*_NEAREST))
 def nearest(b: GraphBuilder, call: Call, x: Value, sizes: Shape | None, *scales: Any) -> Value:
     op, centred = _resize(b, call, x, sizes, scales), "exact" in call.op
-    if call.op == "upsample_nearest2d" and not dims.provably_at_most(_SMALL_PICTURE + 1, sum(op.shape[2:])):
+    is_small = x.rank == 4 and not dims.provably_at_most(_SMALL_PICTURE + 1, sum(op.shape[2:]))
+    if is_small and not centred:
         op = _snapped(b, op, x, (1, 2))
     zooms = list(op.scales)
     for axis in op.changed_axes(x.shape):
-        if (cells := _rounded_cells(x.shape[axis], op.shape[axis], zooms[axis], centred)) is not None:
+        if (cells := _rounded_cells(x.shape[axis], op.shape[axis], zooms[axis], centred, is_small)) is not None:
             x, zooms[axis] = b.gather(x, b.constant(cells), axis), (1, 1)
-    op = replace(op, scales=tuple(zooms))
-    return _emit(
-        b,
-        replace(op, rounding="round_prefer_ceil") if centred else replace(op, transform="asymmetric", rounding="floor"),
-        x,
-    )
+    op = replace(op, scales=tuple(zooms), rounding="round_prefer_ceil" if centred else "floor")
+    return _emit(b, op if centred else replace(op, transform="asymmetric"), x)
 
 
-def _rounded_cells(source: Dim, size: Dim, zoom: Ratio, centred: bool) -> Array | None:
+def _rounded_cells(source: Dim, size: Dim, zoom: Ratio, centred: bool, is_small: bool) -> Array | None:
     """The cells that PyTorch's float32 arithmetic picks, if the sizes are fixed and exact arithmetic picks others."""
     known = dims.static((source, size, *zoom))
     if known is None:
         return None
     last, count, numerator, denominator = known[0] - 1, *known[1:]
     halves = 2 * np.arange(count) + centred
-    rounded = np.minimum(((halves / 2).astype(np.float32) * np.float32(denominator / numerator)).astype(np.int64), last)
+    lowered = 0.5 if centred and not is_small else 0  # the general kernel rounds a position that is half a cell lower
+    positions = (halves / 2 * float(np.float32(denominator / numerator)) - lowered).astype(np.float32)
+    rounded = np.minimum((positions + np.float32(lowered)).astype(np.int64), last)
     return None if np.array_equal(rounded, np.minimum(halves * denominator // (2 * numerator), last)) else rounded
 
 
