@@ -108,14 +108,15 @@ def test_one_refusal_names_every_layer_and_leaves_the_old_files(tmp_path):
     b = GraphBuilder()
     x, count = b.input("x", np.float32, (1, 4, 4)), b.input("count", np.int64, (3,))
     results = {}
-    for b.origin, make in {
+    for origin, make in {
         "first/det": lambda: b.emit(ops.Determinant(), x),
         "fine": lambda: b.mul(x, 2),
         "second/det": lambda: b.emit(ops.Determinant(), b.add(x, 1)),
         "counter": lambda: b.add(count, 1),
         "six axes": lambda: b.reshape(x, (1, 2, 2, 2, 2, 1)),
     }.items():
-        results[b.origin] = make()
+        b.origin = origin
+        results[origin] = make()
     for name in ("m.param", "m.bin"):
         (tmp_path / name).write_text("old")
     with pytest.raises(nf.UnsupportedError) as refusal:

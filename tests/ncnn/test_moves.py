@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+from netfold import ops
+from netfold.ir import dims
 from tests.ncnn.running import check, drawn_shape, freed, graph_of, random
 
 pytest.importorskip("ncnn")
@@ -94,3 +96,49 @@ def test_integers_move_without_loss(tmp_path):
 
     numbers = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 4, 5)) >> np.arange(0, 30, 6)
     check(graph_of(build, numbers.shape, dtype=np.int64), tmp_path, {"x0": numbers}, tolerance=0)
+
+
+def drawn_step(draw, b, x, earlier):
+    axis = int(draw.integers(x.rank))
+    size = x.shape[axis]
+    line = [size if at == axis and isinstance(size, int) else 1 for at in range(x.rank)]
+    partner = next(value for value in earlier if value.shape == x.shape)
+    steps = [
+        lambda: b.transpose(x, draw.permutation(x.rank).tolist()),
+        lambda: b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis : axis + 2]), *x.shape[axis + 2 :])),
+        lambda: b.unsqueeze(x, [axis]) if x.rank < 5 else x,
+        lambda: b.add(b.mul(x, b.constant(random(*line))), b.constant(random(*line, seed=1))),
+        lambda: b.sub(x, b.reduce("mean", x, range(axis, x.rank))),
+        lambda: b.mul(b.reduce("max", partner, [axis]), b.pointwise("tanh", x)),
+        lambda: b.add(x, partner),
+        lambda: b.concat([partner, x], axis),
+        lambda: b.concat(
+            [b.slice_axis(x, axis, size // 2, size - size // 2), b.slice_axis(x, axis, 0, size // 2)], axis
+        ),
+        lambda: b.slice_axis(x, axis, 0, (size + 1) // 2, 2),
+        lambda: b.pad(x, [(int(at == axis), 0) for at in range(x.rank)], "edge"),
+        lambda: b.emit(ops.Activation("relu"), x),
+    ]
+    return steps[draw.choice([step for step in range(len(steps)) if step != 8 or isinstance(size, int)])]()
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_drawn_graph(seed, tmp_path):
+    """Rules meet the blobs that other rules have left."""
+    draw = np.random.default_rng(seed)
+    shape, sizes = freed(draw, drawn_shape(draw, 2 + seed % 4)) if seed % 3 else (drawn_shape(draw, 4), {})
+
+    def build(b, x):
+        values = [x]
+        for _ in range(8):
+            values.append(drawn_step(draw, b, values[-1], values))
+        return values[-1], values[4]
+
+    check(graph_of(build, shape), tmp_path, **sizes)
+
+
+def test_a_reshape_of_packed_free_channels_to_fewer_axes(tmp_path):
+    def build(b, x):
+        return b.reshape(b.pointwise("tanh", x), (1, x.shape[1], 6, x.shape[4]))
+
+    check(graph_of(build, (1, "c", 2, 3, "w")), tmp_path, c=16, w=5)

@@ -138,6 +138,16 @@ def test_a_zoom_of_free_sizes_is_one_layer(mode, transform, rounding, tmp_path):
     assert check(graph_of(build, ("n", 4, "h", "w")), tmp_path, n=2, h=5, w=7) == {"Interp": 1}
 
 
+@pytest.mark.parametrize("shape", [(1, 4, "h", "w"), (1, 4, 9, "w"), (1, 4, "h", 11)])
+def test_a_nearest_resize_of_free_sizes_by_a_fraction(shape, tmp_path):
+    def build(b, x):
+        sizes = (1, 4, x.shape[2] // 2, x.shape[3] * 3 // 2)
+        return b.emit(ops.Resize(sizes, ((1, 1), (1, 1), (1, 2), (3, 2)), "nearest", "asymmetric", "floor"), x)
+
+    for h, w in ((2, 1), (9, 11), (10, 40)):
+        check(graph_of(build, shape), tmp_path, tolerance=0, h=h, w=w)
+
+
 def test_a_resize_to_the_size_of_another_input(tmp_path):
     def build(b, x, y):
         shape = (*x.shape[:2], *y.shape[2:])

@@ -8,7 +8,6 @@ from netfold import ops
 from netfold.errors import InputError
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
 from netfold.exporters.ncnn.layer import (
-    AXIS_LETTERS,
     BATCH_PARAMETERS,
     RENAMING,
     SIZE_PARAMETERS,
@@ -72,13 +71,10 @@ def reshape(b: LayerBuilder, root: Value, x: Value) -> Outcome:
 
 
 def _size_codes(before: Shape, after: Shape) -> tuple[int, ...] | None:
-    """0 keeps the size that has the same letter, and -1 takes the rest."""
-    old = dict(zip(AXIS_LETTERS.get(len(before), ""), before))
-    letters = AXIS_LETTERS.get(len(after), "")
-    kept = (
-        0 if not isinstance(size, int) and old.get(letter) == size else size for letter, size in zip(letters, after)
-    )
-    return dims.static(_with_rest(tuple(kept)))
+    """-1 takes the rest, and 0 keeps a size. Between blobs of two ranks, 0 may read a packed size, and is not used."""
+    if len(before) == len(after):
+        after = tuple(0 if not isinstance(size, int) and old == size else size for old, size in zip(before, after))
+    return dims.static(_with_rest(after))
 
 
 def _with_rest(shape: Shape) -> Shape:

@@ -18,7 +18,7 @@ MODES = {"nearest": 1, "linear": 2, "cubic": 3}
 _FEWEST_CELLS = {"nearest": 1, "linear": 2, "cubic": 4}  # with fewer, ncnn reads outside the blob
 _SAMPLING_MODES = {"linear": 1, "cubic": 3}
 _OUTSIDES = {"zeros": 1, "border": 2, "reflection": 3}
-_LONG_AXIS = 8192  # on which a whole zoom of a free axis is tried
+_LONG_AXIS = 8192  # on which the zoom of a free axis is tried
 
 
 def _only(op: ops.Resize, source: Shape, axes: Sequence[int]) -> ops.Resize:
@@ -32,12 +32,21 @@ def _resampled(op: ops.Resize, axis: int, count: int, cells: Array) -> Array:
     return replace(op, shape=(len(cells), count), scales=((1, 1), op.scales[axis])).evaluate(cells)[0]
 
 
+def _scale(op: ops.Resize, axis: int, source: Dim) -> float | None:
+    """The zoom of a free axis, if float32 holds it and the places that it samples do not depend on the size."""
+    zoom, shrink = op.scales[axis]
+    if not isinstance(zoom, int) or not isinstance(shrink, int) or _LONG_AXIS % shrink:
+        return None
+    steady = op.transform in ("asymmetric", "half_pixel") or (shrink == 1 and op.transform != "align_corners")
+    return zoom / shrink if steady and op.shape[axis] == source * zoom // shrink else None
+
+
 def _corners(op: ops.Resize, axis: int, source: Dim) -> bool | None:
     """Whether Interp must align the corners to resample this axis, or None if it cannot."""
     result, (zoom, shrink) = op.shape[axis], op.scales[axis]
     if op.mode == "nearest":
-        if op.transform != "align_corners" and isinstance(zoom, int) and (shrink, result) == (1, source * zoom):
-            source, result = (source, result) if isinstance(source, int) else (_LONG_AXIS, _LONG_AXIS * zoom)
+        if not isinstance(source, int) and (scale := _scale(op, axis, source)):
+            source, result = _LONG_AXIS, int(_LONG_AXIS * scale)
         if not isinstance(source, int) or not isinstance(result, int):
             return None
         picked = (np.arange(result, dtype=np.float32) * (np.float32(source) / np.float32(result))).astype(np.int64)
@@ -65,6 +74,8 @@ def resize(b: LayerBuilder, root: Value, x: Value, op: ops.Resize) -> Outcome:
     last, picture = axes[-1], (x.rank - 2, x.rank - 1)
     corners = _corners(op, last, x.shape[last])
     together = axes[-2:] == picture and corners is not None and corners == _corners(op, axes[-2], x.shape[-2])
+    # A nearest resize takes either sizes or scales, for both axes.
+    together &= op.mode != "nearest" or len({isinstance(size, int) for size in x.shape[-2:]}) == 1
     done = picture if together else (last,)
     if done != axes:
         x = b.emit(_only(op, x.shape, done), x)
@@ -100,11 +111,11 @@ def _interp(b: LayerBuilder, x: Value, op: ops.Resize, count: int, corners: bool
     batch = outer[:1] if outer and b.is_batch(outer[0]) else ()
     leading = (dims.product(batch), dims.product(outer[len(batch) :]))
     parameters: dict[int, Parameter] = {0: MODES[op.mode], 6: int(corners)}
-    zooms = [dims.divide_exactly(result, source) for source, result in zip(old, new)]
+    scales = [scale for axis in range(x.rank - count, x.rank) if (scale := _scale(op, axis, x.shape[axis]))]
     if (sizes := dims.static(new)) is not None:
         parameters |= zip((3, 4), (1, *sizes)[-2:])
-    elif all(isinstance(zoom, int) for zoom in zooms):
-        parameters |= zip((2, 1), (float(zoom) for zoom in zooms[::-1] if isinstance(zoom, int)))
+    elif len(scales) == count:
+        parameters |= zip((2, 1), scales[::-1])
     else:
         parameters[9] = Formula(new[::-1])
     return b.reshape(b.layer("Interp", [b.reshape(x, leading + old)], leading + new, parameters), op.shape)
