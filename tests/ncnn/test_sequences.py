@@ -236,7 +236,7 @@ def test_fed_indices_into_computed_data_are_refused(tmp_path):
     ],
 )
 def test_a_function_of_one_integer_input_is_a_table(tmp_path, function):
-    layers = check_on(function, tmp_path, np.array([[1, 0, 255], [0, 7, 1]]), free=(2, 3))
+    layers = check_on(function, tmp_path, np.array([[1, 0, 2047], [0, 7, 1]]), free=(2, 3))
     assert layers["Embed"] == 1 and set(layers) <= {"Embed", "Reshape"}
 
 
@@ -250,7 +250,7 @@ def test_notes_give_the_values_that_inputs_may_hold(tmp_path):
         return b.add(b.gather(weights(b, 9), ids, 0), b.cast(counts, np.float32))
 
     notes = " ".join(exported(graph_of(build, (1, 4), (1, 4), dtype=np.int64), tmp_path)[0].notes)
-    assert "'x0' may hold 0 to 8:" in notes and "'x1' may hold 0 to 255:" in notes
+    assert "'x0' may hold 0 to 8:" in notes and "'x1' may hold 0 to 2047:" in notes
 
 
 @pytest.mark.parametrize("free", [(), (2, 5)])
@@ -297,6 +297,12 @@ def test_many_known_indices_are_sampled(tmp_path, axis):
     shape = [5000 if at == axis else 2 for at in range(3)]
     indices = np.random.default_rng(0).integers(-5000, 5000, (4, 50))
     assert check(graph_of(lambda b, x: b.gather(x, b.constant(indices), axis), shape), tmp_path)["GridSample"] == 1
+
+
+def test_float16_weights_do_not_move_known_indices(tmp_path):
+    indices, x = np.random.default_rng(0).integers(0, 5000, 100), random(1, 5000)
+    run = exported(graph_of(lambda b, x: b.gather(x, b.constant(indices), 1), x.shape), tmp_path, fp16=True)[1]
+    np.testing.assert_array_equal(run({"x0": x})["y0"], x[:, indices])
 
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])

@@ -51,7 +51,7 @@ REFUSALS = {
     "bit_cast at": "torch.view-bits",
     "rounds a place between two cells the other way": "F.grid_sample-nearest",
 }
-# ncnn's own arithmetic loses NaN and infinities. These files are written for other inputs, and fail the check on theirs.
+# The arithmetic of ncnn loses NaN and infinities. These cases feed them, so their files fail the check.
 SPECIAL_VALUES = ("torch.activations-special_values", "torch.atan2-special_values", "torch.pow-special_values")
 
 

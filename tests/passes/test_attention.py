@@ -48,6 +48,10 @@ def masked_with(fill):
     return bias
 
 
+def bounded_by(low):
+    return lambda b, *shape: b.max(b.x(*shape), low)
+
+
 def transposed_then_cut(b, joined=False):
     batch, length = b.pick(1, b.size()), b.size()
     moved = b.transpose(b.x(batch, length, 12), (0, 2, 1))
@@ -66,12 +70,18 @@ def repeated_keys(b, axis=2):
 
 CASES = {
     "recognise_attention": (
-        [attend, lambda b: attend(b, padding), lambda b: attend(b, masked_with(np.finfo(np.float32).min))],
+        [
+            attend,
+            lambda b: attend(b, bounded_by(-9)),
+            lambda b: attend(b, padding),
+            lambda b: attend(b, masked_with(np.finfo(np.float32).min)),
+        ],
         [
             lambda b: attend(b, axis=-2),
             lambda b: b.matmul(b.emit(ops.Softmax((1,)), b.mul(b.matmul(b.x(3, 4), b.x(4, 5)), 0)), b.x(5, 2)),
             lambda b: attend(b, leak=True),
             lambda b: attend(b, nothing_visible),
+            lambda b: attend(b, bounded_by(-np.inf)),
             lambda b: attend(b, masked_with(-np.inf)),
             lambda b: attend(b, lambda b, *shape: b.x(*shape)),
         ],

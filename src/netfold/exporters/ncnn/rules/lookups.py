@@ -97,7 +97,9 @@ def _sampled(b: LayerBuilder, x: Value, places: list[Dim], axis: int) -> Value:
     moved = b.transpose(x, order)
     batch = moved.shape[0] if moved.rank > 1 and b.is_batch(moved.shape[0]) else 1
     picture = b.reshape(moved, (batch, dims.product(moved.shape[batch != 1 : -1]), 1, size))
-    picked = b.layer("GridSample", [picture, b.constant(grid)], (*picture.shape[:3], len(numbers)), {0: _NEAREST})
+    # Untagged, since float16 would move the places.
+    stored = b.layer("MemoryData", [], grid.shape, {0: 2, 1: len(numbers), 2: 1, 21: 1}, [weight(grid)])
+    picked = b.layer("GridSample", [picture, stored], (*picture.shape[:3], len(numbers)), {0: _NEAREST})
     return b.transpose(b.reshape(picked, (*moved.shape[:-1], len(numbers))), map(order.index, range(x.rank)))
 
 

@@ -16,7 +16,7 @@ from netfold.ops.constants import compact_constant, scalar_constant
 from netfold.passes.patterns import Elementwise
 from netfold.rewrite import Outcome, Readers, decline, rule
 
-MOST_ROWS = 256  # of a table that never settles, such as that of a plain cast
+MOST_ROWS = 2048  # of a table that never settles, such as that of a plain cast; float16 counts exactly up to here
 _VALUES_TRIED = 2**18  # more than any vocabulary, so that a comparison with a token is right for every id
 _DEEPEST = 24  # ops between the input and the result
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice)
