@@ -33,8 +33,6 @@ def by_schema(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tu
             item = torch.ops.aten.empty([], dtype=item).dtype  # a schema's default is a code
         if isinstance(item, torch.dtype):
             item = element_type(item)
-        if formal.name.startswith("scales") and isinstance(item, float) and item <= 0:
-            item = None  # TorchScript's spelling of an upsampling without a scale
         if formal.N and item is not None:  # `int[2] stride` may be given as one number
             items = list(item) if isinstance(item, list | tuple) else [item]
             item = items * formal.N if len(items) == 1 else items

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import io
+import operator
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +15,17 @@ from torch._export.converter import TS2EPConverter
 from netfold.importers.torch.flattening import bind, is_tensor, map_leaves, parameters_of
 from netfold.importers.torch.quiet import quietly
 from netfold.importers.torch.tensors import to_tensor
+
+_OPERATORS = ("add", "sub", "mul", "floordiv", "neg", "eq", "ne", "lt", "le", "gt", "ge")
+# TorchScript's own versions fix every size that they are given, and its interpolation also rounds the scale.
+_PYTHON_FUNCTIONS = {
+    **{f"aten.{name}.int": getattr(operator, name) for name in _OPERATORS},
+    "aten.remainder.int": operator.mod,
+    **{
+        f"aten.__interpolate.{overload}": torch.nn.functional.interpolate
+        for overload in ("default", "scale_list", "size_list", "size_list_scale_list")
+    },
+}
 
 
 def recorded_types(script: Any) -> dict[str, Any]:
@@ -45,9 +58,27 @@ class PlainModule(torch.nn.Module):  # type: ignore[misc]
 
         examples = map_leaves(_as_tensor, bind(script, example_inputs))
         with quietly("PyTorch cannot convert its TorchScript"):
-            self.add_module("script", _GraphOnly(script, tuple(in_order(**examples))).convert().module)
+            converted = _GraphOnly(_copy(script), tuple(in_order(**examples))).convert().module
+            self.add_module("script", _with_python_functions(converted))
         forward.__signature__ = signature  # type: ignore[attr-defined]
         self.forward = forward
+
+
+def _copy(script: Any) -> Any:
+    """The converter rewrites the graph that it is given, and even a deep copy shares that graph."""
+    file = io.BytesIO()
+    torch.jit.save(script, file)
+    file.seek(0)
+    return torch.jit.load(file)
+
+
+def _with_python_functions(module: Any) -> Any:
+    for inner in module.modules():
+        if isinstance(inner, torch.fx.GraphModule):
+            for node in inner.graph.nodes:
+                node.target = _PYTHON_FUNCTIONS.get(str(node.target), node.target)
+            inner.recompile()
+    return module
 
 
 def _as_tensor(path: Any, leaf: Any) -> Any:

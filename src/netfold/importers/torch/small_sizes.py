@@ -6,6 +6,7 @@ that rules 1 out. Such a condition is lifted only for the sizes at which the sou
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,16 +17,18 @@ from netfold.importers.torch.expressions import names_in, read_condition, read_s
 from netfold.importers.torch.quiet import quietly
 from netfold.importers.torch.tensors import resized
 from netfold.importers.torch.traces import Trace, shape_environment
-from netfold.ir import dims
+from netfold.ir import Dim, dims
 
 _TOLERANCE = 1e-4
+_MOST_VARIED = 3  # sizes at once; a condition on more is never lifted
 
 
 def relaxed(trace: Trace, program: Any, conditions: Sequence[str]) -> list[str]:
     """`conditions`, with those that only rule out 0 and 1 replaced by the cases that really differ."""
     used = {name for tensor in trace.recorded_inputs.values() for size in tensor.shape for name in names_in(str(size))}
     large = {name: dims.symbol(name, 2) for name in used}
-    doubtful = [text for text in conditions if read_condition(text, large).decide()]
+    simple = [text for text in conditions if len(names_in(text)) <= _MOST_VARIED]
+    doubtful = [text for text in simple if read_condition(text, large).decide()]
     if not doubtful:
         return list(conditions)
     hints = shape_environment(trace.program).backed_var_to_val
@@ -35,24 +38,63 @@ def relaxed(trace: Trace, program: Any, conditions: Sequence[str]) -> list[str]:
     firm = [text for text in conditions if text not in doubtful]
     lifted: set[str] = set()
     excluded: list[dict[str, int]] = []
-    for case in _cases(sorted(set().union(*map(names_in, doubtful))), sorted(used)):
-        sizes = example | case
-        broken = {text for text in conditions if not read_condition(text, sizes).decide()}
+    leaders = _leaders(firm, large)
+    groups = {frozenset(leaders[name] for name in names_in(text)) for text in doubtful}
+    for case in _cases(sorted(map(sorted, groups)), sorted(set(leaders.values()))):
+        sizes = {name: case.get(leaders[name], size) for name, size in example.items()}
+        broken = _broken(conditions, sizes)
         if broken and broken.isdisjoint(firm) and not any(known.items() <= case.items() for known in excluded):
             lifted |= broken
-            excluded += [] if _agrees(trace, program, sizes) else [case]
+            verdict, together = _agrees(trace, program, sizes), _with_likes(trace, example, sizes)
+            if verdict is None and together != sizes and broken <= _broken(conditions, together) <= set(doubtful):
+                verdict = _agrees(trace, program, together)
+            excluded += [] if verdict else [case]
     exclusions = [" or ".join(f"{name} != {size}" for name, size in case.items()) for case in excluded]
     return [text for text in conditions if text not in lifted] + exclusions
 
 
-def _cases(doubted: Sequence[str], symbols: Sequence[str]) -> list[dict[str, int]]:
-    """Each doubted size alone, and then with every other size at 1, since `a == 1 and b == 1` records only `a`."""
-    alone = [{name: size} for name in doubted for size in (1, 0)]
-    cases = alone + [dict.fromkeys(symbols, 1) | case for case in alone]
-    return [case for place, case in enumerate(cases) if case not in cases[:place]]
+def _broken(conditions: Sequence[str], sizes: Mapping[str, int]) -> set[str]:
+    return {text for text in conditions if not read_condition(text, sizes).decide()}
 
 
-def _agrees(trace: Trace, program: Any, sizes: Mapping[str, int]) -> bool:
+def _leaders(conditions: Sequence[str], symbols: Mapping[str, Dim]) -> dict[str, str]:
+    """For each symbol, one that stands for all those that the conditions make equal to it."""
+    leaders = {name: name for name in symbols}
+    for guard in (guard for text in conditions for guard in read_condition(text, symbols).guards):
+        difference = guard.left - guard.right
+        if guard.relation == "==" and len(names := sorted(symbol.name for symbol in dims.symbols_of(difference))) == 2:
+            first, second = names
+            if dims.substitute(difference, {second: symbols[first]}) == 0:
+                leaders = {name: leaders[first] if own == leaders[second] else own for name, own in leaders.items()}
+    return leaders
+
+
+def _cases(groups: Sequence[Sequence[str]], symbols: Sequence[str]) -> list[dict[str, int]]:
+    """Each way to make the sizes in a condition small, the simplest first. Then the same with every other size at 1,
+    since `a == 1 and b == 1` records only `a`."""
+    own = [
+        dict(zip(names, sizes))
+        for count in range(1, _MOST_VARIED + 1)
+        for group in groups
+        for names in itertools.combinations(group, count)
+        for sizes in itertools.product((1, 0), repeat=count)
+    ]
+    cases = own + [dict.fromkeys(symbols, 1) | case for case in own]
+    return list({frozenset(case.items()): case for case in cases}.values())
+
+
+def _with_likes(trace: Trace, example: Mapping[str, int], sizes: Mapping[str, int]) -> dict[str, int]:
+    """Inputs whose examples have one shape change together. Keys and values must, though the trace does not say so."""
+    likes: dict[object, list[str]] = {}
+    for tensor in trace.recorded_inputs.values():
+        shape = tuple(read_size(str(size), example) for size in tensor.shape)
+        for axis, size in enumerate(map(str, tensor.shape)):
+            likes.setdefault((shape, axis), []).extend([size] * (size in sizes))
+    return dict(sizes) | {name: min(sizes[like] for like in names) for names in likes.values() for name in names}
+
+
+def _agrees(trace: Trace, program: Any, sizes: Mapping[str, int]) -> bool | None:
+    """None where the source itself fails."""
     random, tensors = torch.Generator().manual_seed(0), []
     for place, recorded in enumerate(trace.recorded_inputs.values()):
         shape = [dims.evaluate(read_size(str(size), sizes), {}) for size in recorded.shape]
@@ -61,12 +103,13 @@ def _agrees(trace: Trace, program: Any, sizes: Mapping[str, int]) -> bool:
         example = trace.examples[place] if trace.examples else torch.ones(shape, dtype=recorded.dtype)
         is_float = example.is_floating_point()
         tensors.append(torch.rand(shape, generator=random).to(example) if is_float else resized(example, shape))
+    expected = None
     try:
         with quietly("it does not run"):
             expected = trace.module.run_eagerly(tensors) if trace.module else trace.run(trace.program, tensors)
             actual = trace.run(program, tensors)
     except ModelError:
-        return False
+        return None if expected is None else False
     return expected.keys() == actual.keys() and all(_is_close(actual[name], expected[name]) for name in expected)
 
 
