@@ -58,16 +58,6 @@ def transposed_then_cut(b, joined=False):
     return b.transpose(b.reshape(moved, (batch, 3, 2, 2 * length) if joined else (batch, 3, 4, length)), (0, 1, 3, 2))
 
 
-def repeated_keys(b, axis=2):
-    batch, keys = b.size(), b.size()
-
-    def repeated():
-        shape = (batch, 2, 3, keys, 4) if axis == 2 else (batch, 3, 2, keys, 4)
-        return b.reshape(b.broadcast(b.unsqueeze(b.x(batch, 2, keys, 4), [axis]), shape), (batch, 6, keys, 4))
-
-    return b.emit(ops.Attention(), b.x(batch, 6, 5, 4), repeated(), repeated())
-
-
 CASES = {
     "recognise_attention": (
         [
@@ -91,7 +81,6 @@ CASES = {
         [lambda b: attend(b, masked_with(-np.inf), guard=1), lambda b: attend(b, axis=-2, guard=0)],
     ),
     "split_before_transposing": ([transposed_then_cut], [lambda b: transposed_then_cut(b, joined=True)]),
-    "share_repeated_keys": ([repeated_keys], [lambda b: repeated_keys(b, axis=1)]),
 }
 
 

@@ -17,7 +17,6 @@ from netfold.passes.axes import reshape_groups
 from netfold.passes.numbers import normal_range
 from netfold.passes.patterns import (
     Add,
-    Constructor,
     Equal,
     MatMul,
     Mul,
@@ -45,9 +44,11 @@ _is_number = Equal(variable("weights"), variable("weights"))
 _guarded = Select(pointwise("not")(_is_number), 0, _weights) | Select(_is_number, _weights, 0)
 
 
-def _is_finite_constant(value: Value) -> bool:
-    array = compact_constant(value)
-    return array is not None and bool(np.isfinite(array).all())
+def _has_finite_floor(value: Value) -> bool:
+    if isinstance(value.op, ops.Activation):
+        return value.op.function == "clip" and min(value.op.parameters) > -math.inf
+    arrays = map(compact_constant, value.operands if value.op == ops.Pointwise("max") else ())
+    return any(array is not None and np.isfinite(array).all() for array in arrays)
 
 
 def _may_be_minus_infinity(value: Value) -> bool:
@@ -59,7 +60,7 @@ def _may_be_minus_infinity(value: Value) -> bool:
             pending.append(value.operands[0])
         elif value.op == ops.Pointwise("select"):
             pending += value.operands[1:]
-        elif value.op == ops.Pointwise("max") and any(map(_is_finite_constant, value.operands)):
+        elif _has_finite_floor(value):
             continue
         elif not isinstance(value.op, ops.Constant) or np.isneginf(value.op.tensor.array).any():
             return True
@@ -144,28 +145,6 @@ def split_before_transposing(
     return b.transpose(b.reshape(x, (split.shape[axis] for axis in places)), map(places.index, outer.order))
 
 
-def _without_repeats(b: GraphBuilder, heads: Value) -> Value | None:
-    """The groups of [batch, groups * repeats, keys, width], if it is a broadcast along the repeats."""
-    repeated = heads.operands[0] if isinstance(heads.op, ops.Reshape) else heads
-    if not isinstance(repeated.op, ops.Broadcast):
-        return None
-    (groups,), (batch, _, keys, width) = repeated.operands, heads.shape
-    count = groups.shape[1] if groups.rank == 5 else 1
-    expected = (batch, count, 1, keys, width) if groups.rank == 5 else (batch, 1, keys, width)
-    if groups.shape != expected or repeated.shape != (*expected[:-3], repeated.shape[-3], keys, width):
-        return None
-    return b.reshape(groups, (batch, count, keys, width))
-
-
-@rule(Constructor(ops.Attention)().bind("attention"))
-def share_repeated_keys(b: GraphBuilder, root: Value, attention: ops.Attention) -> Outcome:
-    query, keys, values, *bias = root.operands
-    key, value = _without_repeats(b, keys), _without_repeats(b, values)
-    if key is None or value is None or key.shape[1] != value.shape[1]:
-        return decline("the keys and the values are not repeated alike")
-    return b.emit(attention, query, key, value, *bias)
-
-
-RULES = (recognise_attention, split_before_transposing, share_repeated_keys)
+RULES = (recognise_attention, split_before_transposing)
 # Exact where the query, the key and the value are finite, and the bias is that or minus infinity.
 FINITE_RULES = (recognise_guarded_attention,)
