@@ -77,6 +77,11 @@ expression("stack", lambda x, y: torch.stack([x, y], 2), SIGNAL, SIGNAL)
 expression(
     "diagonal", lambda x: (x.diagonal(0, 2, 3), x.diagonal(2, -1, 1), x.diagonal(-1, 2, 3), x.diagonal(9, 2, 3)), BLOCK
 )
+expression("as_strided", lambda x: (x.as_strided((3, 4), (2, 5), 1), x.as_strided((6, 2, 5), (1, 0, 6))), BLOCK)
+expression("as_strided-of_a_view", lambda x: (x.transpose(1, 3) * 2).as_strided((3, 4), (7, 2), 3), BLOCK)
+expression("as_strided-of_a_slice", lambda x: x[:, 1:].as_strided((3, 4), (7, 2)), BLOCK)
+expression("resize", lambda x: (x * 2).resize_(2, 7), BLOCK)
+expression("as_strided-frames", lambda x: x.as_strided((4, x.shape[2] - 2, 3), (x.shape[2], 1, 1)), SIGNAL)
 expression("diagonal-free", lambda x: x.diagonal(1, 2, 3), IMAGE)
 expression("triangles", lambda x: (x.tril(), x.triu(2), x.tril(-1) > 0), IMAGE)
 expression("unfold", lambda x: (x.unfold(2, 3, 2), x.unfold(1, 2, 2)), SIGNAL)

@@ -14,8 +14,7 @@ _STORAGE = "it depends on how a tensor lies in memory, which a graph does not sa
 REFUSED = {
     "aten._fft_c2r": _COMPLEX,
     "aten._fft_r2c": _COMPLEX,
-    "aten.as_strided": _STORAGE,
-    "aten.resize_": _STORAGE,
+    "aten.resize_": "it may expose memory that was never written; one that shrinks is imported as as_strided",
     "aten.sym_is_contiguous": _STORAGE,
     "aten.sym_storage_offset": _STORAGE,
     "aten.sym_stride": _STORAGE,
@@ -25,6 +24,7 @@ REFUSED = {
 NOTES = {
     "adaptive_average_pool": "fixed output sizes",
     "adaptive_max_pool": "fixed output sizes",
+    "as_strided": "inside an operand that has no gaps or repeats in memory",
     "attention": "no dropout",
     "average_pool": "floats only",
     "bit_cast": "types of the same width",

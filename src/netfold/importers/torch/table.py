@@ -25,6 +25,7 @@ class Call:
 
     name: str  # such as "aten.add.Tensor"
     dtypes: tuple[DType | None, ...]
+    first: Any = None  # what PyTorch recorded for the first operand, which tells how it lies in memory
 
     @property
     def op(self) -> str:

@@ -125,7 +125,8 @@ class Translation:
             inspect.signature(convert).bind(None, None, *args, **kwargs)
         except TypeError:
             raise DeclinedError("netfold cannot import this overload") from None
-        given = convert(self.b, Call(name, dtypes), *args, **kwargs)
+        first = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+        given = convert(self.b, Call(name, dtypes, first), *args, **kwargs)
         results = list(given) if isinstance(given, list | tuple) else [given]
         for result, item in zip(results, expected):
             if result is not None:

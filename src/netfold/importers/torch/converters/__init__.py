@@ -20,6 +20,7 @@ from netfold.importers.torch.converters import (
     sizes,
     slices,
     sources,
+    strides,
 )
 from netfold.importers.torch.table import CONVERTERS
 
@@ -44,4 +45,5 @@ __all__ = [
     "sizes",
     "slices",
     "sources",
+    "strides",
 ]
