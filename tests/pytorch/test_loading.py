@@ -183,6 +183,10 @@ def test_a_python_branch_on_a_size_is_guarded(kind):
 def test_size_one_is_refused_only_where_the_module_really_differs():
     shortcut = module_of(lambda self, x: x[0] if x.shape[0] == 1 else x.sum(0))
     assert_same(nf.load(shortcut, shapes={"x": ["n", 3]}), shortcut, sample(1, 3))
+    joined = module_of(lambda self, x, y: torch.cat([x, y]).sum(0) if x.shape[0] + y.shape[0] != 1 else y[0])
+    graph = nf.load(joined, shapes={"x": ["n", 3], "y": ["m", 3]})
+    assert_same(graph, joined, sample(0, 3), sample(1, 3))
+    assert_refused(graph, sample(1, 3), sample(0, 3))
     special = module_of(lambda self, x: x + 1 if x.shape[0] == 1 and x.shape[1] == 1 else x * 2)
     graph = nf.load(special, shapes={"x": ["n", "m"]})
     assert_same(graph, special, sample(1, 3))
@@ -196,6 +200,21 @@ def test_a_recurrent_layer_takes_any_length(kind):
     graph = nf.load(module, shapes={"x": ["batch", "length", 3]})
     for x in (sample(1, 1, 3), sample(2, 7, 3)):
         assert_same(graph, module, x)
+
+
+def test_a_decoder_module_takes_one_token_and_an_empty_cache():
+    transformers = pytest.importorskip("transformers")
+    from examples.generate import Step
+
+    widths = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16}
+    config = transformers.LlamaConfig(**widths, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=2)
+    step, token, cache = (
+        Step(transformers.LlamaForCausalLM(config)).eval(),
+        torch.tensor([[4]]),
+        [sample(1, 2, 0, 4)] * 4,
+    )
+    graph = nf.load(step, example_inputs=(token, cache), dynamic_shapes=({1: FREE}, [{2: Dim("past")}] * 4))
+    assert_same(graph, lambda token, *cache: step(token, cache), token, *cache)
 
 
 def test_an_example_of_size_one_may_be_free():
@@ -276,13 +295,14 @@ class Scripted(nn.Module):
         self.norm.running_mean += 0.5
 
     def forward(self, x, ids):
-        y = nn.functional.interpolate(self.norm(self.conv(x)).relu_()[..., None], scale_factor=2.0)[..., 0]
-        return y.view(y.size(0), -1), self.table(ids) + y.mean(2)
+        y = nn.functional.interpolate(self.norm(self.conv(x)).relu_()[..., None], scale_factor=1.7)[..., 0]
+        y = y * 2 if y.size(0) + 1 > 2 else y - 1
+        return y.reshape(y.size(0), -1), self.table(ids) + y.mean(2)
 
 
 @pytest.mark.parametrize("how", ["traced", "scripted"])
 @pytest.mark.parametrize("form", ["file", "bytes", "module"])
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_torchscript(how, form, tmp_path):
     module, ids = Scripted().eval(), torch.tensor([4, 1, 2])
     script = torch.jit.trace(module, (sample(3, 2, 6), ids)) if how == "traced" else torch.jit.script(module)
@@ -293,7 +313,7 @@ def test_torchscript(how, form, tmp_path):
     graph = nf.load(source, shapes=shapes)
     assert interface(graph) == ({"x": "[n, 2, 7]", "ids": "[n]"}, ["out0", "out1"])
     assert_same(graph, module, sample(3, 2, 7), ids)
-    assert_same(graph, module, sample(1, 2, 7), ids[:1])
+    assert_same(graph, script, sample(1, 2, 7), ids[:1])
     report = nf.verify(source, shapes=shapes, target="ref")
     assert report.ok and "PyTorch" in str(report)
 

@@ -38,7 +38,7 @@ def relaxed(trace: Trace, program: Any, conditions: Sequence[str]) -> list[str]:
     firm = [text for text in conditions if text not in doubtful]
     lifted: set[str] = set()
     excluded: list[dict[str, int]] = []
-    leaders = _leaders(firm, large)
+    leaders = _leaders([*firm, *_named_alike(trace)], large)
     groups = {frozenset(leaders[name] for name in names_in(text)) for text in doubtful}
     for case in _cases(sorted(map(sorted, groups)), sorted(set(leaders.values()))):
         sizes = {name: case.get(leaders[name], size) for name, size in example.items()}
@@ -55,6 +55,15 @@ def relaxed(trace: Trace, program: Any, conditions: Sequence[str]) -> list[str]:
 
 def _broken(conditions: Sequence[str], sizes: Mapping[str, int]) -> set[str]:
     return {text for text in conditions if not read_condition(text, sizes).decide()}
+
+
+def _named_alike(trace: Trace) -> list[str]:
+    """The axes that the user gave one `Dim` are equal in the graph, though PyTorch was not told so."""
+    recorded, first, equalities = trace.recorded_inputs, dict[str, Any](), []
+    for (name, axis), named in trace.user_dims.items():
+        size = recorded[name].shape[axis]
+        equalities.append(f"{size} == {first.setdefault(named.__name__, size)}")
+    return equalities
 
 
 def _leaders(conditions: Sequence[str], symbols: Mapping[str, Dim]) -> dict[str, str]:
