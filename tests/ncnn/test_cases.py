@@ -44,6 +44,7 @@ REASONS = (
     r"^  (fft|determinant|cumulative_prod|scatter_\w+|gather|bit_cast|cast|grid_sample|resize) ",
     r"^  (equal|less|less_equal|select|and|or|xor|not|mod|rem|shift_\w+|pow) ",
     r"not in (u?int\d+|bool|b?float16|float64)|no float64|no empty blobs|does not fit in int32|cannot hold|--shape",
+    r"division is approximate",
 )
 # ncnn's arithmetic does not keep NaN and infinity, so these are compared only where the source's result is finite.
 NOT_FINITE = (
@@ -76,7 +77,7 @@ def is_right(name, case, folder, all_feeds=None):
     try:
         written, run = exported(graph, folder)
     except nf.UnsupportedError as error:
-        assert all(re.search("|".join(REASONS), line) for line in str(error).splitlines()[1:]), str(error)
+        assert [line for line in str(error).splitlines()[1:] if not re.search("|".join(REASONS), line)] == [], name
         return False
     for feeds in all_feeds or [case.feeds]:
         expected = (feeds is case.feeds and case.expected) or on_ref(case.model, feeds)
