@@ -1,5 +1,6 @@
 """Every case against eager PyTorch, and the table of converters against Core ATen."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +151,14 @@ def test_a_free_axis_too_short_for_its_scale_is_refused():
 def test_the_comparison_can_fail(wrong):
     with pytest.raises(AssertionError):
         assert_matches([wrong], [np.float32([1, 2])])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_free_axes_are_zoomed_with_the_rounding_of_pytorch(mode):
+    def zoom(x, like):
+        return F.interpolate(x, like.shape[2:], mode=mode)
+
+    program = nf.compile(calling(lambda: zoom, floats(1, 1, 1, "w"), floats(1, 1, 1, "s")).prepare(free=True).graph)
+    for source, size in itertools.product(range(2, 60), repeat=2):
+        x, like = torch.arange(float(source))[None, None, None], torch.zeros(1, 1, 1, size)
+        np.testing.assert_array_equal(program(x, like), zoom(x, like), f"{source} to {size}")

@@ -30,6 +30,8 @@ Ratio: TypeAlias = tuple[Dim, Dim]
 
 _WHOLE_AXIS = (0.0, 1.0)
 _LARGEST_DENOMINATOR = 1 << 16
+# Cell i of the result takes cell floor((i + offset) / zoom).
+_FLOAT32_OFFSETS = {("asymmetric", "floor"): 0.0, ("half_pixel", "round_prefer_ceil"): 0.5}
 
 
 def intended_fraction(number: float) -> Fraction:
@@ -77,6 +79,7 @@ class Resize(Composite):
     `scales` holds a numerator and a denominator for each axis: the zoom, which need not be the ratio of the sizes.
     `transform` and `rounding` have ONNX's names and meanings. Only tf_crop_and_resize has a `region`, the relative
     start and end on each axis, and gives `fill` outside the operand. Integers are interpolated as floats and rounded.
+    The nearest cell is found exactly, or with `in_float32` as PyTorch, TensorFlow and ncnn find it.
     """
 
     name = "resize"
@@ -90,6 +93,7 @@ class Resize(Composite):
     antialias: bool = False
     region: tuple[tuple[float, float], ...] = ()
     fill: float = 0.0
+    in_float32: bool = False
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -98,6 +102,8 @@ class Resize(Composite):
             require(choice in get_args(choices), f"{choice!r} is none of {', '.join(get_args(choices))}")
         cropping = self.transform == "tf_crop_and_resize"
         require(len(self.region) == x.rank * cropping, "only tf_crop_and_resize has a region, and on each axis")
+        is_plain = self.mode == "nearest" and (self.transform, self.rounding) in _FLOAT32_OFFSETS
+        require(is_plain or not self.in_float32, "only the usual nearest modes can be found in float32")
         require(self.mode == "nearest" or x.dtype != dtypes.BOOL, "bool cannot be interpolated")
         return x.with_shape(self.shape)
 
@@ -156,6 +162,12 @@ class Resize(Composite):
 
     def _pick(self, b: GraphBuilder, x: Value, axis: int, at: Positions) -> Value:
         source, result = x.shape[axis], self.shape[axis]
+        if self.in_float32:
+            zoom, shrink = (b.scalar(size, dtypes.FLOAT32) for size in self.scales[axis])
+            places = b.add(
+                b.cast(_counting(b, result), dtypes.FLOAT32), _FLOAT32_OFFSETS[self.transform, self.rounding]
+            )
+            return b.gather(x, b.min(b.cast(b.mul(places, b.div(shrink, zoom)), dtypes.INT64), source - 1), axis)
         # Each rounding is a floor once this many halves of 1 / unit are added.
         lift = {"floor": 0, "ceil": 2 * at.unit - 1, "round_prefer_ceil": at.unit, "round_prefer_floor": at.unit - 1}
         at = Positions(2 * at.step, 2 * at.start + lift[self.rounding], 2 * at.unit)

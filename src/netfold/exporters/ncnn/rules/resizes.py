@@ -45,6 +45,8 @@ def _corners(op: ops.Resize, axis: int, source: Dim) -> bool | None:
     """Whether Interp must align the corners to resample this axis, or None if it cannot."""
     result, (zoom, shrink) = op.shape[axis], op.scales[axis]
     if op.mode == "nearest":
+        if op.in_float32 and op.rounding == "floor" and zoom * source == shrink * result:
+            return False
         if not isinstance(source, int) and (scale := _scale(op, axis, source)):
             source, result = _LONG_AXIS, int(_LONG_AXIS * scale)
         if not isinstance(source, int) or not isinstance(result, int):

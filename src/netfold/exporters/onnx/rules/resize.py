@@ -51,8 +51,10 @@ def resize(w: Writer, op: Resize, result: Value, x: Value) -> str | None:
 def _is_usual(op: Resize, x: Value, opset: int) -> bool:
     if opset < _FIRST_TRANSFORMS.get(op.transform, opset + 1) or (op.antialias and opset < _FIRST_ANTIALIAS):
         return False
-    if x.dtype == dtypes.FLOAT64 or not (
-        dtypes.is_float(x.dtype) or (op.mode == "nearest" and x.dtype == dtypes.UINT8)
+    if (
+        op.in_float32
+        or x.dtype == dtypes.FLOAT64
+        or not (dtypes.is_float(x.dtype) or (op.mode == "nearest" and x.dtype == dtypes.UINT8))
     ):
         return False
     changed = op.changed_axes(x.shape)

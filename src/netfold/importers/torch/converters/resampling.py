@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 
 from netfold.errors import UnsupportedError
-from netfold.importers.torch.converters.operands import (
-    aten,
-)
+from netfold.importers.torch.converters.operands import aten
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Array, Dim, Expr, Guard, Shape, Value, dims, dtypes
-from netfold.ops import (
-    GraphBuilder,
-    GridSample,
-    Resize,
-)
+from netfold.ops import GraphBuilder, GridSample, Resize
 from netfold.ops.resize import Ratio, ResizeMode, size_ratio
 from netfold.ops.sampling import Outside, affine_grid
 from netfold.ops.scaling import scaled_size
@@ -27,6 +21,7 @@ _NEAREST = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest
 _SMOOTH = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d")
 _ANTIALIASED = ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
 _SMALL_PICTURE = 128  # up to this height plus width, PyTorch's nearest modes have a kernel of their own
+_LONG_AXIS = 1 << 15
 _GRID_MODES: tuple[ResizeMode, ...] = ("linear", "nearest", "cubic")
 _GRID_OUTSIDES: tuple[Outside, ...] = ("zeros", "border", "reflection")
 
@@ -73,7 +68,17 @@ def nearest(b: GraphBuilder, call: Call, x: Value, sizes: Shape | None, *scales:
         if (cells := _rounded_cells(x.shape[axis], op.shape[axis], zooms[axis], centred, is_small)) is not None:
             x, zooms[axis] = b.gather(x, b.constant(cells), axis), (1, 1)
     op = replace(op, scales=tuple(zooms), rounding="round_prefer_ceil" if centred else "floor")
+    if any(_may_round(x.shape[axis], op.shape[axis], zooms[axis], centred) for axis in op.changed_axes(x.shape)):
+        op = replace(op, in_float32=True)
     return _emit(b, op if centred else replace(op, transform="asymmetric"), x)
+
+
+def _may_round(source: Dim, size: Dim, zoom: Ratio, centred: bool) -> bool:
+    """Whether float32 may pick other cells than exact arithmetic, at some length of a free axis."""
+    ratio = dims.static(zoom)
+    if ratio is None or dims.static((source, size)) is not None:
+        return ratio is None
+    return _rounded_cells(_LONG_AXIS, _LONG_AXIS * ratio[0] // ratio[1], zoom, centred, is_small=True) is not None
 
 
 def _rounded_cells(source: Dim, size: Dim, zoom: Ratio, centred: bool, is_small: bool) -> Array | None:
