@@ -31,14 +31,14 @@ class Step(torch.nn.Module):
         past = DynamicCache()
         for layer, (keys, values) in enumerate(zip(cache[::2], cache[1::2])):
             past.update(keys, values, layer)
-        scores = self.model(input_ids=tokens, past_key_values=past, use_cache=True, logits_to_keep=1).logits
+        scores = self.model(input_ids=tokens, cache=past, use_cache=True, logits_to_keep=1).logits
         return scores[:, 0], [part for layer in past.layers for part in (layer.keys, layer.values)]
 
 
 def traced(model: PreTrainedModel) -> torch.export.ExportedProgram:
     """PyTorch takes a size of 0 or 1 as fixed, so the example has more; netfold runs those two as well."""
     with torch.no_grad():
-        past = model(input_ids=torch.tensor([[1, 2, 3]]), use_cache=True).past_key_values
+        past = model(input_ids=torch.tensor([[1, 2, 3]]), use_cache=True).cache
     cache = [part.contiguous() for layer in past.layers for part in (layer.keys, layer.values)]
     free = {"tokens": {1: Dim.DYNAMIC}, "cache": [{2: Dim.DYNAMIC} for _ in cache]}
     return torch.export.export(Step(model).eval(), (torch.tensor([[4, 5]]), cache), dynamic_shapes=free)
