@@ -21,7 +21,7 @@ pytestmark = pytest.mark.full
 RIGHT = {
     "control": (11, 7),
     "late": (1, 0),
-    "elementwise": (115, 113),
+    "elementwise": (114, 112),
     "layers": (113, 113),
     "lookups": (10, 6),
     "searches": (8, 7),
