@@ -18,7 +18,7 @@ from tests.torch_cases.pads import drawn_pad  # noqa: E402
 
 # The words of a refusal, and the cases that get it.
 REFUSALS = {
-    "read_sizes at": "F.one_hot",
+    "read_sizes at": "F.one_hot torch.repeat_interleave-counts",
     "needs the indices of a scatter as a constant": (
         "nn.EmbeddingBag-max nn.EmbeddingBag-mean F.embedding_bag torch.index_put torch.index_put-pairs "
         "torch.index_put-accumulate torch.index_put-masked_values torch.index_add torch.scatter torch.scatter_add "
@@ -34,7 +34,8 @@ REFUSALS = {
         "torch.unary-integers torch.arithmetic-bool torch.arithmetic-scalar_overloads torch.div-integers "
         "torch.pow-integers torch.clamp-integers torch.bits torch.reductions-everything torch.reductions-integers "
         "torch.max-places torch.matmul-integers nn.MaxPool1d-indices nn.MaxPool2d-indices nn.MaxPool3d-indices "
-        "nn.MaxPool2d-unbatched nn.AdaptiveMaxPool2d-indices nn.AdaptiveMaxPool2d-free torch.max_pool2d-ties"
+        "nn.MaxPool2d-unbatched nn.AdaptiveMaxPool2d-indices nn.AdaptiveMaxPool2d-free torch.max_pool2d-ties "
+        "torch.bucketize"
     ),
     # These give bools or integers.
     "ncnn has no such layer": (
@@ -43,16 +44,23 @@ REFUSALS = {
     "ncnn has no float64": "torch.arithmetic-promotion torch.arange-steps torch.to",
     "division is approximate": "torch.div-floats torch.div-by_zero",
     "with an exponent that varies": "torch.pow-tensors",
-    "ncnn has no empty blobs": "torch.reductions-empty torch.reshape-empty torch.slice-clamped torch.diagonal",
+    "ncnn has no empty blobs": (
+        "torch.reductions-empty torch.reshape-empty torch.moves-empty torch.slice-clamped torch.diagonal"
+    ),
     "float32 only, and not in bool": "torch.any",
-    "top_k at": "torch.max-nan torch.topk torch.sort",
+    "top_k at": "torch.max-nan torch.topk torch.sort torch.searchsorted",
     "cumulative_prod at": "torch.cumprod",
     "determinant at": "torch.det",
     "bit_cast at": "torch.view-bits",
     "rounds a place between two cells the other way": "F.grid_sample-nearest",
 }
 # The arithmetic of ncnn loses NaN and infinities. These cases feed them, so their files fail the check.
-SPECIAL_VALUES = ("torch.activations-special_values", "torch.atan2-special_values", "torch.pow-special_values")
+SPECIAL_VALUES = (
+    "torch.activations-special_values",
+    "torch.atan2-special_values",
+    "torch.pow-special_values",
+    "torch.fmax",
+)
 
 
 def reason_for(name):
