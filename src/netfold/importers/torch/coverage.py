@@ -35,7 +35,7 @@ NOTES = {
     "empty": "gives zeros",
     "interpolate": "floats only; no antialias with align_corners",
     "layers": "an LSTM with proj_size is unrolled; no packed sequences",
-    "nearest": "in nearest-exact mode on a free axis, a tie in the first cells goes as in PyTorch's kernel for small pictures",
+    "nearest": "nearest-exact on a free axis breaks ties in its first cells as PyTorch does in small pictures",
     "permutation": "a fresh order in each run, whatever PyTorch's seed",
     "slice_": "a fixed step",
 }
