@@ -107,7 +107,7 @@ def export(
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
 ) -> ExportReport:
-    """Optimises a model and writes it in the format that the suffix of `path` names: .onnx, .param or .nf.
+    """Optimises a model and writes it in the format of the suffix: .onnx, .tflite, .circle, .param or .nf.
 
     With `check`, the file is first run against the source, on `feeds` or on inputs drawn from `seed`. If they differ,
     CompileError is raised, and whatever was at `path` stays.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from netfold import targets
 from netfold.errors import ModelError
+from netfold.importers.contents import is_whole
 from netfold.importers.signature import Shapes, TypedShape
 from netfold.importers.sources import CheckedSource, data_files, has_foreign_converters, import_source
 from netfold.ir import Graph
@@ -77,6 +78,8 @@ def _copied(shapes: Shapes | None, outputs: Sequence[str] | None) -> tuple[Shape
 def _identified(source: CheckedSource) -> _Model | None:
     """None where the cache cannot tell this model from another."""
     if not isinstance(source, Path | bytes) or has_foreign_converters() or (cache := open_cache()) is None:
+        return None
+    if isinstance(source, Path) and not is_whole(source):
         return None
     source = source.absolute() if isinstance(source, Path) else source
     contents = _contents(source, cache)

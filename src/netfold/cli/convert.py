@@ -14,15 +14,21 @@ from netfold.cli.inputs import InputOptions
 from netfold.cli.options import Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields
+from netfold.exporters import FORMATS
 
 
 def convert(
     source: ModelOptions,
     inputs: InputOptions,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .onnx, .param or .nf file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help=f"The file to write: {', '.join(FORMATS)}.")
+    ],
     pictures: PictureOptions,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The ONNX opset. By default, the source's.")] = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Store large weights as float16.")] = False,
+    channels_last: Annotated[
+        bool, typer.Option("--channels-last", help="Make the pictures that TFLite or circle takes and gives NHWC.")
+    ] = False,
     external_data: Annotated[
         bool, typer.Option("--external-data", help="Keep ONNX weights in a file of their own, even if they are small.")
     ] = False,
@@ -32,7 +38,7 @@ def convert(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Simplify a model and write it as ONNX, ncnn or .nf.
+    """Simplify a model and write it as ONNX, TFLite, circle, ncnn or .nf.
 
     The file is put in place only after it has matched the source, on the input files or on random values.
     """
@@ -41,6 +47,7 @@ def convert(
         output,
         opset=opset,
         fp16=fp16,
+        channels_last=channels_last,
         external_data=external_data or None,
         check=check,
         feeds=inputs.read(source.load(), pictures) if inputs.files else None,

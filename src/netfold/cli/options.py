@@ -33,9 +33,7 @@ _ELEMENT_TYPES = {
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An ONNX, PyTorch or .nf file, or hf://owner/repo/file.")
-    ]
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, a SavedModel, or hf://owner/repo/file.")]
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=SHAPE", help="An input's shape, as in x=1,3,224,224. May be repeated."),

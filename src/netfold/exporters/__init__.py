@@ -47,7 +47,13 @@ class Written:
 
 
 # The options that each format has.
-FORMATS = {".onnx": ("opset", "fp16", "external_data"), ".param": ("fp16",), ".nf": ("fp16",)}
+FORMATS = {
+    ".onnx": ("opset", "fp16", "external_data"),
+    ".tflite": ("fp16", "channels_last"),
+    ".circle": ("fp16", "channels_last"),
+    ".param": ("fp16",),
+    ".nf": ("fp16",),
+}
 
 
 def format_of(path: Path, options: ExportOptions) -> str:

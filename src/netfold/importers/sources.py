@@ -1,21 +1,19 @@
-"""What a model may be given as, and telling from its first bytes when it is something else."""
+"""What a model may be given as, and the way to its importer."""
 
 from __future__ import annotations
 
 import importlib
-import io
 import mmap
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netfold.errors import ModelError, OptionError
 from netfold.extras import require_extra
-from netfold.formats.nf import MAGIC
+from netfold.importers.contents import Kind, kind_of_content, refuse_other_content
 from netfold.importers.signature import Shapes, require_given_types
 from netfold.ir import Graph
 
@@ -36,31 +34,13 @@ class TorchModule:
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ExportedProgram | Module"
 CheckedSource: TypeAlias = "Path | bytes | ModelProto | ExportedProgram | TorchModule"
-Kind: TypeAlias = Literal["onnx", "nf", "pytorch"]
 
-_HEAD_BYTES = 256
 _HUB_SCHEME = "hf:/"  # a `Path` folds the two slashes of hf:// into one
-_ZIP = b"PK\x03\x04"
-_PYTORCH_MEMBERS = ("/data.pkl", "/archive_format")
-_EXPORT = "export the model to ONNX"
-_SAVE = "load it in Python, and give netfold the module or a .pt2 file from torch.export.save"
-
-# No ONNX file matches any of these: it starts with the tag of a ModelProto field.
-_OTHER_CONTENT = (
-    (rb"\Z", "is empty"),
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the model itself; fetch the model with `git lfs pull`"),
-    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", "is a web page or XML, not a model; download the raw file"),
-    (rb"PK\x03\x04.*(data\.pkl|FB..ZZ)", "is a PyTorch checkpoint or model that is cut short; fetch it again"),
-    (rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh", "is an archive, not a model; unpack it first"),
-    (rb"\x80[\x02-\x05]", f"is a Python pickle, such as a checkpoint, which netfold does not open; {_SAVE}"),
-    (rb'....\x00\x00\x00\x00\{"', f"is a safetensors file, which holds weights but no graph; {_SAVE}"),
-    (rb"\x89HDF", f"is an HDF5 file, such as Keras saves, not an ONNX model; {_EXPORT}"),
-    (rb"....TFL3", f"is a TFLite model, which netfold does not read; {_EXPORT}"),
-    (rb"GGUF", f"is a GGUF file, which holds weights but no graph; {_EXPORT}"),
-    (rb"\x89PNG|\xff\xd8\xff|GIF8", "is a picture, not a model"),
-    (rb"\x93NUMPY", "is a NumPy array, not a model"),
-    (rb"(\xef\xbb\xbf)?[\t\n\r -~]+\Z", "is text, not a binary ONNX model"),
-)
+# The extra that an importer needs, the module that shows it to be installed, and what it is needed for.
+_EXTRAS = {
+    "torch": ("torch", "torch", "reading a PyTorch model"),
+    "tflite": ("tflite", "ai_edge_litert", "reading a TFLite or circle file"),
+}
 
 
 def checked_source(source: Source, example_inputs: Any = None, dynamic_shapes: Any = None) -> CheckedSource:
@@ -77,7 +57,7 @@ def checked_source(source: Source, example_inputs: Any = None, dynamic_shapes: A
 def _checked(source: Any) -> CheckedSource:
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        _refuse_other_content(data, "the data given as a model")
+        refuse_other_content(data, "the data given as a model")
         return data
     if isinstance(source, str | os.PathLike):
         text = os.fspath(source)
@@ -86,7 +66,7 @@ def _checked(source: Any) -> CheckedSource:
 
             text = str(fetch(text))
         path = Path(os.path.expanduser(text))
-        _refuse_other_content(path, str(path))
+        refuse_other_content(path, str(path))
         return path
     if _is_instance(source, "onnx", "ModelProto") or _is_instance(source, "torch.export", "ExportedProgram"):
         in_memory: CheckedSource = source
@@ -104,30 +84,18 @@ def _is_instance(item: object, module: str, name: str) -> bool:
 
 
 def kind_of(source: CheckedSource) -> Kind:
-    if not isinstance(source, Path | bytes):
-        return "onnx" if _is_instance(source, "onnx", "ModelProto") else "pytorch"
-    head = _head(source)
-    if head.startswith(MAGIC):
-        return "nf"
-    return "pytorch" if head.startswith(_ZIP) and _is_pytorch_archive(source) else "onnx"
-
-
-def _is_pytorch_archive(source: Path | bytes) -> bool:
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source)) as archive:
-            return any(name.endswith(_PYTORCH_MEMBERS) for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return False
+    if isinstance(source, Path | bytes):
+        return kind_of_content(source)
+    return "onnx" if _is_instance(source, "onnx", "ModelProto") else "torch"
 
 
 def _importer(source: CheckedSource) -> Any:
     """Only the importer that the content calls for is loaded."""
     kind = kind_of(source)
-    if kind == "pytorch":
-        require_extra("torch", "torch", f"{source} is a PyTorch file, which" if isinstance(source, Path) else "PyTorch")
-    return importlib.import_module(f"netfold.importers.{'torch' if kind == 'pytorch' else kind}")
+    if kind in _EXTRAS:
+        extra, module, task = _EXTRAS[kind]
+        require_extra(extra, module, f"{source}: {task}" if isinstance(source, Path) else task)
+    return importlib.import_module(f"netfold.importers.{kind}")
 
 
 def import_source(source: CheckedSource, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
@@ -159,24 +127,3 @@ def has_foreign_converters() -> bool:
     """Whether the user has registered an op, so that a file alone no longer decides its graph."""
     table = sys.modules.get("netfold.importers.onnx.table")
     return table is not None and bool(table.is_extended())
-
-
-def _head(path: Path | bytes) -> bytes:
-    if isinstance(path, bytes):
-        return path[:_HEAD_BYTES]
-    try:
-        with path.open("rb") as file:
-            return file.read(_HEAD_BYTES)
-    except FileNotFoundError:
-        raise ModelError(f"{path} does not exist") from None
-    except IsADirectoryError:
-        raise ModelError(f"{path} is a folder; name the model file in it") from None
-    except OSError as error:
-        raise ModelError(f"{path} cannot be read: {error.strerror}") from None
-
-
-def _refuse_other_content(source: Path | bytes, name: str) -> None:
-    head = _head(source)
-    for pattern, problem in _OTHER_CONTENT if kind_of(source) == "onnx" else ():
-        if re.match(pattern, head, re.DOTALL):
-            raise ModelError(f"{name} {problem}")

@@ -12,6 +12,7 @@ from netfold.errors import CompileError, InputError, NetfoldError, UnsupportedEr
 from netfold.exporters import ExportOptions, Written, format_of, nf
 from netfold.exporters.preparation import all_nodes, count_ops, prepare
 from netfold.exporters.staging import own_data_files, staged, unused_data_name
+from netfold.importers.contents import is_whole
 from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph, Value, dtypes
 from netfold.ir.verifier import nested_graphs
@@ -47,7 +48,7 @@ def convert(
     suffix = format_of(path, options)
     ops, source_files, size = count_ops(graph), [], None
     if isinstance(source, Path | bytes):
-        size = source.stat().st_size if isinstance(source, Path) else len(source)
+        size = len(source) if isinstance(source, bytes) else source.stat().st_size if is_whole(source) else None
     summary = None
     if source is not None and kind_of(source) == "onnx":
         from netfold.formats.onnx import summarise
@@ -68,6 +69,10 @@ def convert(
             from netfold.exporters import ncnn
 
             written = ncnn.write(graph, draft, options)
+        elif suffix in (".tflite", ".circle"):
+            from netfold.exporters import tflite
+
+            written = tflite.write(graph, draft, options)
         else:
             written = nf.write(prepare(graph, options.fp16), draft)
         outcome = _check(graph, source, draft, written, options, check) if check else "the check was turned off"

@@ -45,10 +45,18 @@ def _own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Pe
     kind = kind_of(source)
     if kind == "nf":
         raise UnsupportedError("no other runtime reads a .nf file")
-    if kind == "pytorch":
+    if kind == "torch":
         from netfold.verification.pytorch import open_pytorch
 
         return open_pytorch(source, graph)
+    if kind == "tensorflow":
+        from netfold.verification.tensorflow import open_tensorflow
+
+        return open_tensorflow(source, graph)
+    if kind == "tflite":
+        from netfold.verification.litert import open_litert
+
+        return open_litert(source, graph)
     if not has_onnxruntime():
         raise UnsupportedError("ONNX Runtime is not installed (pip install onnxruntime)")
     shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None

@@ -35,4 +35,8 @@ class Runner:
         return f"{self.title} is not installed; install it with {extras.install_command(self.extra)}"
 
 
-RUNNERS = {".param": Runner("ncnn", "ncnn", "ncnn", "ncnn")}
+RUNNERS = {
+    ".param": Runner("ncnn", "ncnn", "ncnn", "ncnn"),
+    ".tflite": Runner("LiteRT", "litert", "ai_edge_litert", "tflite"),
+    ".circle": Runner("onert", "onert", "onert", "tflite"),
+}
