@@ -20,6 +20,7 @@ from typing import Literal, TypeAlias, overload
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
 _REMEMBERED = 8192
+_TYPICAL_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -253,6 +254,13 @@ def evaluate(size: Dim, values: Mapping[str, int]) -> int:
                 term *= _ON_INTEGERS[atom.function](evaluate(atom.left, values), evaluate(atom.right, values))
         total += term
     return total
+
+
+@lru_cache(_REMEMBERED)
+def estimate(size: Dim) -> int:
+    """A stand-in for a size, for choices that affect only speed."""
+    typical = {symbol.name: min(max(_TYPICAL_SIZE, symbol.low), symbol.high) for symbol in symbols_of(size)}
+    return evaluate(size, typical)
 
 
 _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {

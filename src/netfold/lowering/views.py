@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,15 +9,7 @@ from typing import Literal
 import numpy as np
 
 from netfold.ir import Array, Dim, DType, Shape, dims
-
-_TYPICAL_SIZE = 128
-
-
-@functools.lru_cache(4096)
-def estimate(size: Dim) -> int:
-    """A stand-in for a size, for choices that affect only speed."""
-    typical = {symbol.name: min(max(_TYPICAL_SIZE, symbol.low), symbol.high) for symbol in dims.symbols_of(size)}
-    return dims.evaluate(size, typical)
+from netfold.ir.dims import estimate
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from netfold.errors import OptionError
@@ -21,6 +21,7 @@ from netfold.passes import (
     pads,
     scales,
     slices,
+    transposes,
 )
 from netfold.rewrite import Rule, Trace, rewrite
 
@@ -31,6 +32,7 @@ class Stage:
 
     name: str
     rules: tuple[Rule, ...]
+    first: Callable[[Graph, Trace | None], Graph] | None = None  # a pass that needs to see the whole graph
 
 
 _SIMPLIFY = (*constants.RULES, *broadcasts.RULES, *moves.RULES, *slices.RULES, *algebra.RULES, *control.RULES)
@@ -40,8 +42,9 @@ STAGES = (
     Stage("simplify", _SIMPLIFY),
     # Before any constants merge: the 0.5 of a GELU must not disappear into a neighbouring scale.
     Stage("recognise", (*_SIMPLIFY, *activations.RULES, *norms.RULES, *lookups.RECOGNITION_RULES, *heads.RULES)),
-    # Before the weights change, so that a run of scales costs one copy of them.
-    Stage("merge", (*_SIMPLIFY, *scales.MERGING_RULES, *pads.RULES)),
+    # Before the weights change, so that a run of scales costs one copy of them. With transposes gone, a pad
+    # or a scale meets the convolution that takes it.
+    Stage("merge", (*_SIMPLIFY, *scales.MERGING_RULES, *pads.RULES), first=transposes.cancel_transposes),
     Stage("weights", (*_SIMPLIFY, *scales.MERGING_RULES, *scales.WEIGHT_RULES, *lookups.TABLE_RULES)),
 )
 
@@ -56,7 +59,7 @@ def optimise(graph: Graph, trace: Trace | None = None, stop_after_stage: str | N
     if stop_after_stage is not None and stop_after_stage not in names:
         raise OptionError(f"there is no stage {stop_after_stage!r}; the stages are {', '.join(names)}")
     for stage in STAGES:
-        graph = apply_rules(graph, stage.rules, trace)
+        graph = apply_rules(stage.first(graph, trace) if stage.first else graph, stage.rules, trace)
         if stage.name == stop_after_stage:
             break
     return control.map_nested(graph, lambda inner: optimise(inner, trace, stop_after_stage))

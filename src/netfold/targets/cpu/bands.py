@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from netfold.codegen.machine import Machine
 from netfold.ir import Dim, dims
-from netfold.lowering.views import Buffer, View, estimate
+from netfold.ir.dims import estimate
+from netfold.lowering.views import Buffer, View
 from netfold.targets.cpu.kernels.contraction import Contraction
 from netfold.targets.cpu.kernels.pipeline import Local, Pipeline, Stage
 from netfold.targets.cpu.steps import Step

@@ -14,8 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netfold.ir import Array, Dim, Shape, dims, dtypes
+from netfold.ir.dims import estimate
 from netfold.lowering.placement import channels_last
-from netfold.lowering.views import Buffer, View, estimate
+from netfold.lowering.views import Buffer, View
 from netfold.targets.cpu.bands import local_budget, pipeline
 from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.sliding import WindowAxis

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from netfold.codegen.machine import Machine
 from netfold.ir import Dim, DType, dims
-from netfold.ir.dims import ceil_divide
-from netfold.lowering.views import estimate
+from netfold.ir.dims import ceil_divide, estimate
 
 _MOST_TILE_ROWS = 8  # each row needs a pointer in a general register
 _MOST_BLOCK_ROWS = 256

@@ -1,0 +1,127 @@
+"""Sinking and cancelling transposes.
+
+Ops that work in any order of axes form regions, whose edges are convolutions, reshapes, the graph's ends and so on.
+Each region takes the order in which the fewest elements are transposed at its edges. Rules that push one transpose
+past one op cannot tell whether it will ever cancel, and multiply it at each fork; this never adds work.
+
+`cancel_transposes(graph)` is the whole pass. An op that it does not know, such as an exporter's own, is an edge.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from netfold import ops
+from netfold.ir import Graph, Node, Output, Value, dims
+from netfold.ir.graph import schedule
+from netfold.ops import GraphBuilder
+from netfold.ops.constants import unbroadcast
+from netfold.passes import broadcasts, constants, moves
+from netfold.passes.patterns import is_constant
+from netfold.passes.permuting import Order, following_operands, inverse, permuted
+from netfold.rewrite import Trace, rewrite
+
+_MOST_ROUNDS = 8
+_TIDYING = (*constants.RULES, *broadcasts.RULES, *moves.RULES)
+
+
+def cancel_transposes(graph: Graph, trace: Trace | None = None) -> Graph:
+    trace = trace or Trace()
+    for _ in range(_MOST_ROUNDS):
+        if not any(isinstance(node.op, ops.Transpose) for node in graph.nodes):
+            break
+        orders = dict(_Regions(graph).better_orders(trace))
+        if not orders:
+            break
+        graph = rewrite(_reordered(graph, orders), _TIDYING, GraphBuilder, trace)
+    return graph
+
+
+class _Regions:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.readers = graph, graph.readers()
+        self.results = {output.value for output in graph.outputs}
+        following = ((node, following_operands(node)) for node in graph.nodes if not is_constant(node.output))
+        self.members = {node: operands for node, operands in following if operands}
+
+    def better_orders(self, trace: Trace) -> Iterator[tuple[Node, Order]]:
+        """Of two regions that a transpose links, one changes in a round: either can cancel it, but both would not."""
+        changed: set[Value] = set()
+        for values in self._regions():
+            links = [node for value in values for node in (value.node, *self.readers[value]) if _order_of(node)]
+            if trace.stopped or any(not changed.isdisjoint((*link.inputs, link.output)) for link in links if link):
+                continue
+            same = tuple(range(values[0].rank))
+            candidates = dict.fromkeys((same, *(order for value in values for order in self._orders_around(value))))
+            best = min(candidates, key=lambda order: sum(self._cost(value, order) for value in values))
+            if best != same:
+                changed.update(values)
+                nodes = [value.node for value in values if value.node in self.members]
+                trace.steps.append(("cancel_transposes", nodes[0].origin))
+                yield from ((node, best) for node in nodes)
+
+    def _regions(self) -> Iterator[list[Value]]:
+        seen: set[Value] = set()
+        for start in self.members:
+            if start.output not in seen:
+                seen.add(start.output)
+                values = [start.output]
+                for value in values:  # it grows as it is walked
+                    new = [other for other in dict.fromkeys(self._neighbours(value)) if other not in seen]
+                    seen.update(new)
+                    values += new
+                yield values
+
+    def _neighbours(self, value: Value) -> Iterable[Value]:
+        operands = self.members.get(value.node, ()) if value.node else ()
+        results = (node.output for node in self.readers[value] if value in self.members.get(node, ()))
+        return (*(operand for operand in operands if not is_constant(operand)), *results)
+
+    def _orders_around(self, value: Value) -> Iterator[Order]:
+        if order := _order_of(value.node):
+            yield inverse(order)
+        yield from filter(None, map(_order_of, self.readers[value]))
+
+    def _cost(self, value: Value, order: Order) -> int:
+        """The bytes that move if the region holds `value` transposed by `order`."""
+        same = tuple(range(value.rank))
+        made = order if value.node in self.members else inverse(_order_of(value.node) or same)
+        needed = [
+            order if value in self.members.get(node, ()) else _order_of(node) or same for node in self.readers[value]
+        ]
+        # Orders that differ only in axes of size 1 are reshapes of each other.
+        forms = {
+            tuple(axis for axis in form if value.shape[axis] != 1)
+            for form in (made, *needed, *[same] * (value in self.results))
+        }
+        return (len(forms) - 1) * dims.estimate(value.type.size) * value.dtype.itemsize
+
+
+def _order_of(node: Node | None) -> Order | None:
+    return node.op.order if node and isinstance(node.op, ops.Transpose) else None
+
+
+def _reordered(graph: Graph, orders: dict[Node, Order]) -> Graph:
+    """Each of these nodes computes between a transpose and its inverse, which meet their neighbours' and merge."""
+    b, copies = GraphBuilder(), {value: value for value in graph.parameters}
+    for node in graph.nodes:
+        operands, b.origin = [copies[value] for value in node.inputs], node.origin
+        if order := orders.get(node):
+            count = len(following_operands(node))
+            moved = (_transposed(b, operand, order) for operand in operands[:count])
+            copies[node.output] = b.transpose(b.emit(permuted(node, order), *moved, *operands[count:]), inverse(order))
+        else:
+            b.nodes.append(Node(node.op, operands, (value.type for value in node.outputs), node.origin))
+            copies.update(zip(node.outputs, b.nodes[-1].outputs))
+    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
+    nodes = schedule(b.nodes, (output.value for output in outputs), graph.guards)
+    return dataclasses.replace(graph, outputs=outputs, nodes=nodes)
+
+
+def _transposed(b: GraphBuilder, x: Value, order: Order) -> Value:
+    if is_constant(x):
+        return b.broadcast(b.transpose(unbroadcast(x), order), (x.shape[axis] for axis in order))
+    if earlier := _order_of(x.node):
+        return b.transpose(x.operands[0], (earlier[axis] for axis in order))
+    return b.transpose(x, order)
