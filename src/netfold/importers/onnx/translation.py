@@ -10,13 +10,13 @@ from onnx import GraphProto, NodeProto, defs
 from onnx.defs import OpSchema
 
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.importers.measuring import Measures
 from netfold.importers.onnx import functions, inlining, topology
 from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.functions import Functions, Opsets, schema_of
 from netfold.importers.onnx.inlining import Expansion, Names
 from netfold.importers.onnx.items import Item, kind_of, tensors_in
 from netfold.importers.onnx.layer import Layer, UnknownStructureError, named_inputs
-from netfold.importers.onnx.measuring import Measures
 from netfold.importers.onnx.table import Converter, DeclinedError
 from netfold.ir import Shape, Tensor, Value, dims
 from netfold.ops import Constant, GraphBuilder
