@@ -1,0 +1,1 @@
+"""Tensor lists, as recurrent layers and `map_fn` use them."""

@@ -1,0 +1,135 @@
+"""One TensorFlow node as a converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.tensorflow.items import Item
+from netfold.importers.tensorflow.tensors import declared_shape, element_type, read_tensor
+from netfold.ir import Array, Dim, DType, Expr, Shape, Value, require
+from netfold.ops import GraphBuilder
+from netfold.ops.constants import constant_array, size_array
+
+
+class Scope(Protocol):
+    """The graph around a layer."""
+
+    def measure(self, value: Value, signed: bool) -> Shape | None:
+        """A size for each element of `value`, if it can be read at run time."""
+
+    def call(self, b: GraphBuilder, function: str, arguments: Sequence[Item]) -> list[Item]:
+        """Emits the body of a function of the library into `b`."""
+
+
+class Layer:
+    """A file may leave out an attribute that has its default, so the converter gives that. Without one it is required.
+
+    `numbers`, `sizes`, `integers`, `integer` and `floats` read a structural input, or else an attribute of that name.
+    """
+
+    def __init__(self, node: Any, structure: Mapping[str, Value], scope: Scope) -> None:
+        self.node, self.scope, self._structure = node, scope, structure
+        self.op_type: str = node.op
+
+    def has(self, name: str) -> bool:
+        return name in self._structure or name in self.node.attr
+
+    def _attribute(self, name: str, field: str, default: Any = None) -> Any:
+        if name not in self.node.attr:
+            if default is None:
+                raise ModelError(f"it lacks its {name!r}")
+            return default
+        if self.node.attr[name].WhichOneof("value") != field:
+            raise ModelError(f"its attribute {name!r} has the wrong type")
+        return getattr(self.node.attr[name], field)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self._attribute(name, "b", default))
+
+    def real(self, name: str, default: float | None = None) -> float:
+        return float(self._attribute(name, "f", default))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        found = self._attribute(name, "s", default)
+        return found if isinstance(found, str) else str(found.decode(errors="replace"))
+
+    def texts(self, name: str) -> tuple[str, ...]:
+        listed = self._attribute(name, "list").s if self.has(name) else ()
+        return tuple(text.decode(errors="replace") for text in listed)
+
+    def choice(self, name: str, *choices: str) -> Any:
+        """A text attribute, whose default is the first choice."""
+        chosen = self.text(name, choices[0])
+        if chosen not in choices:
+            raise UnsupportedError(f"its {name} {chosen!r} is none of {', '.join(choices)}")
+        return chosen
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        if default is not None and not self.has(name):
+            return default
+        return element_type(self._attribute(name, "type"))
+
+    def shape(self, name: str) -> tuple[int | None, ...] | None:
+        """A shape attribute, with None for what it leaves open."""
+        return declared_shape(self._attribute(name, "shape")) if self.has(name) else None
+
+    def tensor(self, name: str) -> Array:
+        return read_tensor(self._attribute(name, "tensor"))
+
+    def function(self, name: str) -> str:
+        return str(self._attribute(name, "func").name)
+
+    def functions(self, name: str) -> list[str]:
+        return [function.name for function in self._attribute(name, "list").func]
+
+    def value(self, name: str) -> Value:
+        """The structural input `name` as an ordinary operand."""
+        require(name in self._structure, f"it lacks its input {name!r}")
+        return self._structure[name]
+
+    def numbers(self, name: str, default: Sequence[float] | None = None) -> tuple[Any, ...]:
+        """The elements in row-major order, some of which may be symbolic sizes."""
+        if name in self._structure:
+            array = constant_array(self._structure[name])
+            array = size_array(self._structure[name]) if array is None else array
+            if array is None:
+                raise self.unknown(name)
+            return tuple(array.ravel().tolist())
+        if name not in self.node.attr:
+            return tuple(self._attribute(name, "list", default))
+        if (field := self.node.attr[name].WhichOneof("value")) in ("i", "f"):
+            return (self._attribute(name, field),)
+        listed = self._attribute(name, "list")
+        return (*listed.i, *listed.f)
+
+    def sizes(self, name: str, default: Sequence[int] | None = None) -> Shape:
+        numbers = self.numbers(name, default)
+        require(all(isinstance(size, int | Expr) for size in numbers), f"its {name} must be integers, not {numbers}")
+        return numbers
+
+    def measured(self, name: str, signed: bool = False) -> Shape:
+        """Like `sizes`, but an element that only the run can tell is a symbol: a size, or if `signed` any int64."""
+        sizes = self.scope.measure(self._structure[name], signed) if name in self._structure else None
+        return self.sizes(name) if sizes is None else sizes
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
+        return tuple(self.fixed(name, size) for size in self.sizes(name, default))
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        found = self.integers(name, None if default is None else [default])
+        require(len(found) == 1, f"its {name} must be one integer, not {list(found)}")
+        return found[0]
+
+    def floats(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
+        return tuple(float(self.fixed(name, number)) for number in self.numbers(name, default))
+
+    def fixed(self, name: str, size: Dim) -> int:
+        """`size`, which comes from the input `name` and must not be symbolic."""
+        if isinstance(size, Expr):
+            raise UnsupportedError(f"its {name!r} must be a fixed number, but is {size}; fix the sizes with --shape")
+        return size
+
+    def unknown(self, name: str) -> UnsupportedError:
+        return UnsupportedError(f"its input {name!r} decides the shape of the result, but is known only at run time")

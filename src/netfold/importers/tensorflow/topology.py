@@ -1,0 +1,78 @@
+"""The edges of a graph or of a function's body, and the order of its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from netfold.errors import ModelError, UnsupportedError
+
+Nodes: TypeAlias = Mapping[str, Any]  # NodeDefs by name
+
+
+class Edge(NamedTuple):
+    """A result of a node: `node` or `node:1` in a graph, and `node:output:1` in a function."""
+
+    node: str
+    place: int = 0
+    output: str = ""
+
+    @staticmethod
+    def parse(text: str) -> Edge:
+        node, *rest = text.split(":")
+        place = int(rest.pop()) if rest and rest[-1].isdecimal() else 0
+        return Edge(node, place, ":".join(rest))
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, (self.node, self.output, str(self.place or ""))))
+
+
+def by_name(nodes: Iterable[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for node in nodes:
+        if node.name in named:
+            raise ModelError(f"two nodes have the name {node.name!r}")
+        named[node.name] = node
+    return named
+
+
+def data_edges(node: Any) -> list[Edge]:
+    return [Edge.parse(text) for text in node.input if not text.startswith("^")]
+
+
+def control_sources(node: Any) -> list[str]:
+    return [text[1:] for text in node.input if text.startswith("^")]
+
+
+def ordered(nodes: Nodes, wanted: Iterable[str], given: Collection[str], control: bool = False) -> list[Any]:
+    """The nodes that `wanted` need, short of the `given` ones, each after its inputs."""
+
+    def sources(node: Any) -> Iterator[str]:
+        yield from (edge.node for edge in data_edges(node))
+        yield from control_sources(node) if control else ()
+
+    done: dict[str, Any] = {}
+    path = {"": iter(wanted)}  # the open nodes, innermost last, with the inputs that are left to visit
+    while path:
+        reader = next(reversed(path))
+        name = next(path[reader], None)
+        if name is None:
+            del path[reader]
+            if path:
+                done[reader] = nodes[reader]
+        elif name in done or name in given:
+            continue
+        elif not name or name not in nodes:
+            raise ModelError(f"{f'layer {reader!r}' if reader else 'a result'} needs {name!r}, which nothing defines")
+        elif name in path:
+            raise _cycle(nodes, list(path)[list(path).index(name) :])
+        else:
+            path[name] = sources(nodes[name])
+    return list(done.values())
+
+
+def _cycle(nodes: Nodes, names: list[str]) -> Exception:
+    if any(nodes[name].op.endswith("NextIteration") for name in names):
+        mend = "export it with tf.compat.v1.enable_control_flow_v2(), and freeze it with lower_control_flow=False"
+        return UnsupportedError(f"layer {names[0]!r} is in a loop of Switch and Merge nodes, as in TensorFlow 1; {mend}")
+    return ModelError(f"the graph has a cycle through {', '.join(map(repr, names[:4]))}")

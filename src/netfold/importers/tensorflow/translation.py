@@ -1,0 +1,130 @@
+"""Walks the nodes of a graph or of a function, and hands each to its converter."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.importers.measuring import Measures
+from netfold.importers.tensorflow import topology
+from netfold.importers.tensorflow.converters import CONVERTERS
+from netfold.importers.tensorflow.items import DEAD, Absent, Item, tensor_of
+from netfold.importers.tensorflow.layer import Layer
+from netfold.importers.tensorflow.table import Converter
+from netfold.importers.tensorflow.topology import Edge, Nodes
+from netfold.ir import Shape, Value, require
+from netfold.ops import GraphBuilder
+
+_DEEPEST_CALL = 64
+_signature = cache(inspect.signature)
+
+
+class UnknownOpError(UnsupportedError):
+    """A node that is needed has no converter."""
+
+
+class Translation:
+    """Emits `nodes` into `b`. `library` has the FunctionDefs, and `callers` names the layers that this is inside."""
+
+    def __init__(self, b: GraphBuilder, nodes: Nodes, library: Nodes, callers: tuple[str, ...] = ()) -> None:
+        self._b, self._nodes, self._library, self._callers = b, nodes, library, callers
+        self._measures = Measures(b)
+        self._results: dict[str, Sequence[Item] | None] = {}  # None for a node that is dead
+        self._given: Mapping[Edge, Item] = {}
+        self._current = ""
+
+    def run(self, given: Mapping[Edge, Item], wanted: Sequence[Edge]) -> list[Item]:
+        """Control edges only order effects, which a frozen graph lacks; but they do tell what a Switch turns off."""
+        self._given = given
+        roots, cut = [edge.node for edge in wanted], {edge.node for edge in given}
+        order = topology.ordered(self._nodes, roots, cut)
+        needed = {node.name for node in order}
+        if any(node.op == "Merge" for node in order):
+            order = topology.ordered(self._nodes, roots, cut, control=True)
+            switches = [node.name for node in order if node.op == "Switch"]
+            needed.update(node.name for node in topology.ordered(self._nodes, switches, cut))
+        for node in order:
+            if self._is_dead(node):
+                self._results[node.name] = None
+            elif node.name in needed:
+                self._results[node.name] = self._take(node)
+        return [self._item(edge) for edge in wanted]
+
+    def measure(self, value: Value, signed: bool) -> Shape | None:
+        return self._measures.sizes(value, signed)
+
+    def call(self, b: GraphBuilder, function: str, arguments: Sequence[Item]) -> list[Item]:
+        require(function in self._library, f"it calls {function!r}, which the file does not define")
+        if len(self._callers) >= _DEEPEST_CALL:
+            raise RecursionError(function)
+        body = self._library[function]
+        takes, gives = body.signature.input_arg, body.signature.output_arg
+        require(len(takes) == len(arguments), f"{function!r} takes {len(takes)} values, but is given {len(arguments)}")
+        require(all(formal.name in body.ret for formal in gives), f"{function!r} does not define all its results")
+        inner = Translation(b, topology.by_name(body.node_def), self._library, (*self._callers, self._current))
+        if b is self._b:
+            inner._measures = self._measures
+        given = {Edge(formal.name): item for formal, item in zip(takes, arguments)}
+        origin = b.origin
+        results = inner.run(given, [Edge.parse(body.ret[formal.name]) for formal in gives])
+        b.origin = origin
+        return results
+
+    def _is_dead(self, node: Any) -> bool:
+        dead = [edge.node in self._results and self._item(edge) is DEAD for edge in topology.data_edges(node)]
+        if node.op == "Merge":
+            return all(dead)
+        return any(dead) or any(self._results.get(name, ()) is None for name in topology.control_sources(node))
+
+    def _item(self, edge: Edge) -> Item:
+        if edge in self._given:
+            return self._given[edge]
+        results = self._results.get(edge.node, ())
+        if results is None:
+            return DEAD
+        place = self._place(edge, len(results)) if results else 0
+        return results[place] if place < len(results) else Absent(f"netfold cannot compute {str(edge)!r}")
+
+    def _place(self, edge: Edge, count: int) -> int:
+        op = self._nodes[edge.node].op
+        if op in self._library:
+            names = tuple(formal.name for formal in self._library[op].signature.output_arg)
+        else:
+            names = CONVERTERS[op].outputs
+        if edge.output in names:
+            return names.index(edge.output) + edge.place
+        unnamed = not edge.output or (not names and (count == 1 or edge.output == "output"))
+        return edge.place if unnamed else count
+
+    def _take(self, node: Any) -> Sequence[Item]:
+        self._current = node.name
+        self._b.origin = origin = "/".join((*self._callers, node.name))
+        items = [self._item(edge) for edge in topology.data_edges(node)]
+        try:
+            if node.op in self._library:
+                return self.call(self._b, node.op, items)
+            if node.op not in CONVERTERS:
+                raise UnknownOpError("netfold cannot import this op")
+            return self._convert(node, CONVERTERS[node.op], items)
+        except NetfoldError as error:
+            if not str(error).startswith("layer "):  # the innermost one's name has those of its callers
+                error.args = (f"layer {origin!r} ({node.op}): {error}",)
+            raise
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise ModelError(f"layer {origin!r} ({node.op}): its inputs and attributes do not fit: {error}") from error
+
+    def _convert(self, node: Any, converter: Converter, items: list[Item]) -> Sequence[Item]:
+        count = len(items)
+        places = {name: place % count for name, place in converter.structure.items() if -count <= place < count}
+        structure = {name: tensor_of(items[place]) for name, place in places.items()}
+        operands = [item for place, item in enumerate(items) if place not in places.values()]
+        try:
+            _signature(converter.convert).bind(None, None, *operands)
+        except TypeError:
+            raise ModelError(f"it has {count} input(s), which does not fit the op") from None
+        checked = operands if converter.containers else map(tensor_of, operands)
+        results = converter.convert(self._b, Layer(node, structure, self), *checked)
+        return results if isinstance(results, Sequence) else [results]
