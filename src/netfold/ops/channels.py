@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from netfold.ir import Dim, Guard, Value, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.norms import LayerNorm
@@ -35,3 +37,13 @@ def normalised_groups(b: GraphBuilder, x: Value, groups: int, epsilon: float) ->
     b.guard(Guard(x.shape[1] % groups, "==", 0, f"the {groups} groups must divide the channels of {x.type}"))
     grouped = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     return b.emit(LayerNorm(tuple(range(2, grouped.rank)), epsilon), grouped)
+
+
+def response_normalised(b: GraphBuilder, x: Value, size: int, bias: float, scale: float, power: float) -> Value:
+    """x / (bias + scale * energy) ** power, where the energy is the sum of the squares of `size` nearby channels."""
+    wide = precise(b, x)
+    amounts: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    amounts[1] = ((size - 1) // 2, size // 2)
+    squares = b.pad(b.mul(wide, wide), amounts)
+    energy = reduce(b.add, (b.slice_axis(squares, 1, start, x.shape[1]) for start in range(size)))
+    return b.cast(b.div(wide, b.pointwise("pow", b.add(b.mul(energy, scale), bias), power)), x.dtype)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 from netfold.errors import UnsupportedError
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
-from netfold.ir import Dim, Value, require
+from netfold.ir import Value, require
 from netfold.ops import GraphBuilder, LayerNorm, LogSoftmax, RmsNorm, Softmax
 from netfold.ops.builder import positive_axes, positive_axis
-from netfold.ops.channels import normalised_groups, per_channel, standardised
+from netfold.ops.channels import normalised_groups, per_channel, response_normalised, standardised
 from netfold.ops.operands import one_way, precise
 from netfold.ops.statistics import moments, norm
 
@@ -84,11 +82,7 @@ def lp_norm(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("LRN")
 def local_response_norm(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    wide, size = precise(b, x), layer.attribute("size")
+    size = layer.attribute("size")
     require(x.rank >= 2 and size > 0, f"{x.type} has no window of {size} channels")
-    amounts: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
-    amounts[1] = ((size - 1) // 2, size // 2)
-    squares = b.pad(b.mul(wide, wide), amounts)
-    energy = reduce(b.add, (b.slice_axis(squares, 1, start, x.shape[1]) for start in range(size)))
-    base = b.add(b.mul(energy, layer.attribute("alpha") / size), layer.attribute("bias"))
-    return b.cast(b.div(wide, b.pointwise("pow", base, layer.attribute("beta"))), x.dtype)
+    bias, alpha, beta = map(layer.attribute, ("bias", "alpha", "beta"))
+    return response_normalised(b, x, size, bias, alpha / size, beta)
