@@ -100,3 +100,11 @@ def test_a_product_with_free_rows_has_code_for_one(depth, columns, instruction_s
     x = b.input("x", np.float32, (symbol("batch"), symbol("length"), depth))
     y = b.add(b.matmul(x, weights(b, depth, columns)), b.slice_axis(x, 2, 0, 1))
     check(b, y, [(1, 1, depth), (1, 2, depth), (3, 1, depth), (0, 1, depth), (2, 9, depth)])
+
+
+def test_float16_weights_are_widened_once():
+    b = ops.GraphBuilder()
+    x = b.input("x", np.float32, (1, 64, 5, 4))
+    stored = b.constant(np.random.default_rng(0).standard_normal((96, 3, 3, 64)), np.float16)
+    y = b.emit(ops.Conv((2, 2), (1, 1), ((0, 0), (0, 0))), x, b.transpose(b.cast(stored, np.float32), (0, 3, 1, 2)))
+    assert not any("cast" in kernel for kernel in check(b, y, [(1, 64, 5, 4)]))

@@ -11,6 +11,7 @@ from netfold.lowering.batches import independent_batch
 from netfold.lowering.expand import expansions
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
+from netfold.lowering.weights import unpack_weights
 from netfold.ops import Activation, GraphBuilder
 from netfold.passes import optimise
 from netfold.rewrite import rewrite
@@ -30,6 +31,7 @@ def lower(graph: Graph, options: Options) -> Graph:
     def is_native(op: Op, result: Value) -> bool:
         return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
 
+    graph = rewrite(graph, [unpack_weights], GraphBuilder)
     return fuse(rewrite(graph, expansions(is_native), GraphBuilder))
 
 
