@@ -33,4 +33,6 @@ Item: TypeAlias = Value | TensorList | Absent
 def tensor_of(item: Item) -> Value:
     if isinstance(item, Value):
         return item
-    raise UnsupportedError(item.reason if isinstance(item, Absent) else "netfold needs a tensor here, not a tensor list")
+    raise UnsupportedError(
+        item.reason if isinstance(item, Absent) else "netfold needs a tensor here, not a tensor list"
+    )

@@ -19,6 +19,9 @@ class Scope(Protocol):
     def measure(self, value: Value, signed: bool) -> Shape | None:
         """A size for each element of `value`, if it can be read at run time."""
 
+    def definition(self, function: str) -> Any:
+        """A FunctionDef of the library."""
+
     def call(self, b: GraphBuilder, function: str, arguments: Sequence[Item]) -> list[Item]:
         """Emits the body of a function of the library into `b`."""
 

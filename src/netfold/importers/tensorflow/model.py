@@ -2,36 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from netfold.importers.signature import Shapes, input_shapes
-from netfold.importers.tensorflow import topology
+from netfold.errors import ModelError, NetfoldError, OptionError
+from netfold.importers.signature import Shapes, input_shapes, require_freed
+from netfold.importers.tensorflow import ends, refusals
+from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
+from netfold.importers.tensorflow.freezing import freeze, open_served
 from netfold.importers.tensorflow.items import Item, tensor_of
-from netfold.importers.tensorflow.tensors import declared_shape, element_type
-from netfold.importers.tensorflow.topology import Edge
-from netfold.importers.tensorflow.translation import Translation
-from netfold.ir import Graph
+from netfold.importers.tensorflow.topology import Edge, ordered
+from netfold.importers.tensorflow.translation import Translation, UnknownOpError
+from netfold.ir import Graph, Value
 from netfold.ops import GraphBuilder
 
 
 def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
-    from tensorboard.compat.proto.graph_pb2 import GraphDef
-
-    graph = GraphDef.FromString(source if isinstance(source, bytes) else source.read_bytes())
-    nodes, b = topology.by_name(graph.node), GraphBuilder()
-    read = {text.lstrip("^").partition(":")[0] for node in graph.node for text in node.input}
-    wanted = [Edge.parse(name) for name in outputs or [name for name in nodes if name not in read]]
-    fed = {name: node.attr for name, node in nodes.items() if node.op == "Placeholder" or name in (shapes or {})}
-    declared = {name: declared_shape(fed[name]["shape"].shape) if "shape" in fed[name] else None for name in fed}
-    given: dict[Edge, Item] = {
-        Edge(name): b.input(name, element_type(fed[name]["dtype"].type or 1), shape)
-        for name, shape in input_shapes(declared, shapes or {}).items()
-    }
-    library = {function.signature.name: function for function in graph.library.function}
-    results = Translation(b, nodes, library).run(given, wanted)
-    return b.finish({str(edge): tensor_of(item) for edge, item in zip(wanted, results)})
+    """A GraphDef, a SavedModel or a Keras file. `shapes` may name any node, which then is an input."""
+    frozen = read_graph(source) if form_of(source) == "GraphDef" else freeze(source)
+    with _blaming(name_of(source), ModelError):
+        return _import(frozen, {str(name).removesuffix(":0"): shape for name, shape in (shapes or {}).items()}, outputs)
 
 
 def input_names(source: Path | bytes) -> list[str]:
-    return [value.name for value in load(source).inputs]
+    if form_of(source) != "GraphDef":
+        return list(open_served(source).inputs)
+    frozen = read_graph(source)
+    with _blaming(name_of(source), ModelError):
+        return list(ends.input_edges(frozen, ends.output_edges(frozen, None).values(), ()))
+
+
+@contextmanager
+def _blaming(subject: str, kind: type[NetfoldError] = NetfoldError) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
+    wanted = ends.output_edges(frozen, outputs)
+    inputs = ends.input_edges(frozen, wanted.values(), shapes)
+    refusals.require_frozen(frozen.nodes[edge.node] for name, edge in inputs.items() if name not in shapes)
+    declared = {name: ends.input_sizes(frozen, edge) for name, edge in inputs.items()}
+    b, given = GraphBuilder(), dict[Edge, Item]()
+    for name, shape in input_shapes(declared, shapes).items():
+        with _blaming(f"input {name!r}"):
+            dtype = ends.input_type(frozen.nodes[inputs[name].node], inputs[name], shapes.get(name))
+        if shape is None:
+            mend = f"give it one, as in --shape {name}=1,224,224,3 or shapes={{{name!r}: [1, 224, 224, 3]}}"
+            raise OptionError(f"the model does not record the shape of its input {name!r}; {mend}")
+        given[inputs[name]] = b.input(name, dtype, shape)
+    translation = Translation(b, frozen.nodes, frozen.library)
+    try:
+        items = dict(zip(wanted, translation.run(given, list(wanted.values()))))
+    except UnknownOpError:
+        needed = ordered(frozen.nodes, (edge.node for edge in wanted.values()), {edge.node for edge in given})
+        refusals.require_frozen(needed)
+        raise refusals.unknown_ops(needed, frozen.library) from None
+    if outputs is None and not frozen.outputs:
+        items = _with_other_results(items, frozen, translation)
+    results = {}
+    for name, item in items.items():
+        with _blaming(f"output {name!r}"):
+            results[name] = tensor_of(item)
+    require_freed(declared, shapes, b.guards)
+    return b.finish(results)
+
+
+def _with_other_results(firsts: Mapping[str, Item], frozen: Frozen, translation: Translation) -> dict[str, Item]:
+    """A last node such as TopKV2 has several."""
+    items: dict[str, Item] = {}
+    for name, first in firsts.items():
+        others = enumerate(translation.results(name)[1:], 1) if frozen.nodes[name].op != "Merge" else ()
+        items |= {name: first} | {f"{name}:{place}": item for place, item in others if isinstance(item, Value)}
+    return items

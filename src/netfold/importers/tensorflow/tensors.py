@@ -60,10 +60,8 @@ def read_tensor(tensor: Any) -> Array:
     if len(field) > max(count, 1):
         raise ModelError(f"a tensor of the shape {list(shape)} cannot have {len(field)} elements")
     elements = list(field) or [0]
-    if dtypes.is_half(dtype):  # listed by their bits
-        listed = np.array(elements).astype(np.uint16).view(dtype)
-    else:
-        listed = np.array(elements, dtype)
+    by_bits = dtypes.is_half(dtype)
+    listed = np.array(elements).astype(np.uint16).view(dtype) if by_bits else np.array(elements, dtype)
     if len(listed) == 1:
         return np.broadcast_to(listed.reshape(()), shape)
     return np.concatenate([listed, np.repeat(listed[-1:], count - len(listed))]).reshape(shape)

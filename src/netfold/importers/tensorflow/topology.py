@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from netfold.errors import ModelError, UnsupportedError
 
 Nodes: TypeAlias = Mapping[str, Any]  # NodeDefs by name
+FUNCTIONAL_MEND = "give netfold a SavedModel from TensorFlow 2, or freeze the graph with lower_control_flow=False"
 
 
 class Edge(NamedTuple):
@@ -73,6 +74,5 @@ def ordered(nodes: Nodes, wanted: Iterable[str], given: Collection[str], control
 
 def _cycle(nodes: Nodes, names: list[str]) -> Exception:
     if any(nodes[name].op.endswith("NextIteration") for name in names):
-        mend = "export it with tf.compat.v1.enable_control_flow_v2(), and freeze it with lower_control_flow=False"
-        return UnsupportedError(f"layer {names[0]!r} is in a loop of Switch and Merge nodes, as in TensorFlow 1; {mend}")
+        return UnsupportedError(f"layer {names[0]!r} is in a loop of Switch and Merge nodes; {FUNCTIONAL_MEND}")
     return ModelError(f"the graph has a cycle through {', '.join(map(repr, names[:4]))}")

@@ -18,7 +18,7 @@ from netfold.importers.tensorflow.topology import Edge, Nodes
 from netfold.ir import Shape, Value, require
 from netfold.ops import GraphBuilder
 
-_DEEPEST_CALL = 64
+_DEEPEST_CALL = 48
 _signature = cache(inspect.signature)
 
 
@@ -53,17 +53,25 @@ class Translation:
                 self._results[node.name] = self._take(node)
         return [self._item(edge) for edge in wanted]
 
+    def results(self, name: str) -> Sequence[Item]:
+        """All that a node has given."""
+        return self._results.get(name) or ()
+
     def measure(self, value: Value, signed: bool) -> Shape | None:
         return self._measures.sizes(value, signed)
 
-    def call(self, b: GraphBuilder, function: str, arguments: Sequence[Item]) -> list[Item]:
+    def definition(self, function: str) -> Any:
         require(function in self._library, f"it calls {function!r}, which the file does not define")
-        if len(self._callers) >= _DEEPEST_CALL:
-            raise RecursionError(function)
         body = self._library[function]
+        require(all(formal.name in body.ret for formal in body.signature.output_arg), f"{function!r} lacks a result")
+        return body
+
+    def call(self, b: GraphBuilder, function: str, arguments: Sequence[Item]) -> list[Item]:
+        if len(self._callers) >= _DEEPEST_CALL:
+            raise UnsupportedError(f"{function!r} calls itself, or calls are nested over {_DEEPEST_CALL} deep")
+        body = self.definition(function)
         takes, gives = body.signature.input_arg, body.signature.output_arg
         require(len(takes) == len(arguments), f"{function!r} takes {len(takes)} values, but is given {len(arguments)}")
-        require(all(formal.name in body.ret for formal in gives), f"{function!r} does not define all its results")
         inner = Translation(b, topology.by_name(body.node_def), self._library, (*self._callers, self._current))
         if b is self._b:
             inner._measures = self._measures

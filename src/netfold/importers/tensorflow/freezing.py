@@ -1,0 +1,111 @@
+"""SavedModel folders and Keras files, which only TensorFlow can open."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.extras import require_extra
+from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
+from netfold.importers.tensorflow.quiet import quietly
+from netfold.importers.tensorflow.topology import Edge
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class Served:
+    """A model in TensorFlow. `inputs` has a TensorSpec by name, and `call` takes and gives tensors by name."""
+
+    inputs: Mapping[str, Any]
+    call: Callable[[Mapping[str, Any]], dict[str, Any]]
+    owner: object  # the variables live as long as this does
+
+
+def open_served(source: Path | bytes) -> Served:
+    form, name = form_of(source), name_of(source)
+    require_extra("tensorflow", "tensorflow", f"{name}: reading a {form} model")
+    with quietly(f"TensorFlow cannot load {name}"):
+        return _saved_model(source) if isinstance(source, Path) and form == "SavedModel" else _keras_model(source)
+
+
+def freeze(source: Path | bytes) -> Frozen:
+    """Variables become constants, and If and While stay as they are."""
+    served = open_served(source)
+    with quietly(f"TensorFlow cannot freeze {name_of(source)}"):
+        import tensorflow as tf
+        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+        names: list[str] = []
+
+        def model(*tensors: Any) -> list[Any]:
+            results = served.call(dict(zip(served.inputs, tensors)))
+            names[:] = results
+            return list(results.values())
+
+        specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in served.inputs.values()]
+        traced = tf.function(model).get_concrete_function(*specs)
+        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
+        if len(frozen.outputs) != len(names):
+            raise UnsupportedError(f"{name_of(source)} has a sparse or ragged output, which netfold cannot give")
+        inputs = {name: Edge.parse(tensor.name) for name, tensor in zip(served.inputs, frozen.inputs)}
+        outputs = {name: Edge.parse(tensor.name) for name, tensor in zip(names, frozen.outputs)}
+        data = frozen.graph.as_graph_def().SerializeToString()
+    return Frozen(read_graph(data).graph, inputs, outputs)
+
+
+def _saved_model(path: Path) -> Served:
+    import tensorflow as tf
+
+    folder = str((path if path.is_dir() else path.parent).absolute())
+    try:
+        loaded = tf.saved_model.load(folder)
+    except ValueError as error:
+        if "tags" not in str(error):
+            raise
+        loaded = tf.saved_model.load(folder, tags=[tf.saved_model.SERVING])  # it has graphs for training too
+    names = list(loaded.signatures)
+    if _DEFAULT_SIGNATURE not in names and len(names) != 1:
+        has = f"the signatures {', '.join(map(repr, sorted(names)))}" if names else "no signature"
+        raise ModelError(f"{path} has {has}; save it with one, or with one that is named {_DEFAULT_SIGNATURE!r}")
+    function = loaded.signatures[_DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in names else names[0]]
+    inputs = dict(sorted(function.structured_input_signature[1].items()))
+    return Served(inputs, lambda tensors: dict(sorted(function(**tensors).items())), loaded)
+
+
+def _keras_model(source: Path | bytes) -> Served:
+    import keras
+    import tensorflow as tf
+
+    if keras.backend.backend() != "tensorflow":
+        raise UnsupportedError(f"Keras runs on {keras.backend.backend()} here; set KERAS_BACKEND=tensorflow")
+    with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+        copy = Path(folder, "model.keras")  # Keras goes by the suffix, and only this format has a safe mode
+        if isinstance(source, Path):
+            shutil.copyfile(source, copy)
+        else:
+            copy.write_bytes(source)
+        model = keras.saving.load_model(copy, compile=False, safe_mode=True)
+    if not getattr(model, "inputs", None):
+        raise ModelError(
+            f"{name_of(source)} does not record its inputs; call it in Keras, and use model.export(folder)"
+        )
+    nest = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    keyed = isinstance(nest, dict) and not any(map(keras.tree.is_nested, nest.values()))
+    ends = dict(nest) if keyed else {end.name: end for end in keras.tree.flatten(nest)}
+    if isinstance(model, keras.Sequential):  # its tensor's name is not stored
+        ends = {model.get_config()["layers"][0]["config"]["name"]: nest}
+    names = {id(end): name for name, end in ends.items()}
+
+    def call(tensors: Mapping[str, Any]) -> dict[str, Any]:
+        results = model(keras.tree.map_structure(lambda end: tensors[names[id(end)]], nest), training=False)
+        if isinstance(results, dict) and not any(map(keras.tree.is_nested, results.values())):
+            return dict(results)
+        return {f"output_{place}": result for place, result in enumerate(keras.tree.flatten(results))}
+
+    return Served({name: tf.TensorSpec(end.shape, end.dtype) for name, end in ends.items()}, call, model)
