@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from netfold.ir import Graph, Guard, dims
 from netfold.ops import Assume
+
+_MOST_NOTES = 4
 
 
 def necessary_guards(*graphs: Graph) -> set[Guard]:
@@ -27,3 +31,17 @@ def bounds_only_the_range(guard: Guard) -> bool:
     """No tensor that fits in memory has a size beyond int32."""
     limits = (side for side in (guard.left, guard.right) if isinstance(side, int))
     return guard.relation == "<=" and any(abs(limit) >= dims.LARGEST_SIZE for limit in limits)
+
+
+def assumed_guards(source: Graph, lowered: Graph) -> list[Guard]:
+    """What the file relies on although the source may not."""
+    necessary = necessary_guards(source)
+    return [guard for guard in lowered.guards if guard not in necessary and not bounds_only_the_range(guard)]
+
+
+def guard_notes(runtime: str, guards: Sequence[Guard]) -> Iterator[str]:
+    for guard in guards[:_MOST_NOTES]:
+        why = f"{guard.reason} ({guard.origin!r})"
+        yield f"{runtime} does not check that {guard}, and may answer wrongly otherwise: {why}"
+    if len(guards) > _MOST_NOTES:
+        yield f"{runtime} does not check {len(guards) - _MOST_NOTES} more such conditions"

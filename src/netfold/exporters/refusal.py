@@ -3,9 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from netfold.errors import UnsupportedError
-from netfold.ir import Node
+from netfold.ir import Node, Op
+
+
+class Inexpressible(Exception):
+    """Ends a rule as declining does. The message is what the user reads if no other rule lowers the node."""
+
+
+@dataclass(frozen=True)
+class _End(Op):
+    role: str
+
+    @property
+    def label(self) -> str:
+        return self.role
+
+
+def end_node(name: str, is_input: bool) -> Node:
+    """What stands for an input or an output in a refusal."""
+    return Node(_End("input" if is_input else "output"), (), (), name)
 
 
 def refuse(format_name: str, problems: Iterable[tuple[Node, str]]) -> None:

@@ -6,16 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfold.exporters import Port
-from netfold.exporters.assumptions import bounds_only_the_range, necessary_guards
+from netfold.exporters.adaptation import adaptation_notes
+from netfold.exporters.assumptions import guard_notes
 from netfold.ir import Graph, Guard, dtypes
-
-_MOST_GUARDS = 4
-
-
-def assumed_guards(source: Graph, layers: Graph) -> list[Guard]:
-    """What the file relies on although the source may not."""
-    necessary = necessary_guards(source)
-    return [guard for guard in layers.guards if guard not in necessary and not bounds_only_the_range(guard)]
 
 
 def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_batch: bool) -> Iterator[str]:
@@ -25,16 +18,10 @@ def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_b
             yield f"the {role} {port.name!r} is the blob {port.stored_name!r}"
         if dtype != port.dtype.name:
             yield f"the {role} {port.name!r} is {port.dtype.name} in ncnn, and not {dtype}"
-    if any(dtypes.is_half(value.dtype) for node in source.nodes for value in node.outputs):
-        yield "what the source holds in 16 bits is float32"
-    if source.defaults:
-        yield f"these inputs are fixed at their defaults: {', '.join(repr(value.name) for value in source.defaults)}"
+    yield from adaptation_notes(source)
     if moves_batch or any(port.layout.startswith("batch") for port in ports):
         yield "the file needs an ncnn whose Mat has a batch; one made for a batch of 1 (--shape) usually does not"
-    for guard in guards[:_MOST_GUARDS]:
-        yield f"ncnn does not check that {guard}, and may answer wrongly otherwise: {guard.reason} ({guard.origin!r})"
-    if len(guards) > _MOST_GUARDS:
-        yield f"ncnn does not check {len(guards) - _MOST_GUARDS} more such conditions"
+    yield from guard_notes("ncnn", guards)
 
 
 def usage(path: Path, ports: Sequence[Port]) -> Iterator[str]:

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Inexpressible, Layer, Parameter, Weight
+from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Layer, Parameter, Weight
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, DType, Shape, Tensor, TensorType, Value, dims, dtypes
 from netfold.ops import GraphBuilder, Reshape
 from netfold.ops.constants import constant_array

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from netfold.exporters import Port
 from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
-from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Inexpressible, Layer
-from netfold.ir import Dim, Graph, Node, Op, Shape, TensorType, Value, dims
+from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Layer
+from netfold.exporters.refusal import Inexpressible, end_node
+from netfold.ir import Dim, Graph, Node, Shape, TensorType, Value, dims
 from netfold.ir.graph import schedule
 
 _LONGEST_NAME = 240  # bytes; ncnn reads 255, and a suffix may follow
@@ -58,17 +59,6 @@ def _carriage(b: LayerBuilder, type: TensorType) -> tuple[str, Shape]:
     return "whole", (1, *shape)
 
 
-@dataclasses.dataclass(frozen=True)
-class _End(Op):
-    """What a refusal calls an input or an output."""
-
-    role: str
-
-    @property
-    def label(self) -> str:
-        return self.role
-
-
 def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
     """The graph with an Input layer for each input, and blobs as outputs.
 
@@ -82,7 +72,7 @@ def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tupl
         try:
             layout, shape = _carriage(b, value.type)
         except Inexpressible as reason:
-            problems.append((Node(_End("input" if is_input else "output"), (), (), name), str(reason)))
+            problems.append((end_node(name, is_input), str(reason)))
             layout, shape = "", value.shape
         layouts.append(layout)
         shapes.append(shape)

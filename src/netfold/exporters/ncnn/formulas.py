@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES
-from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Inexpressible, Layer, Parameter
+from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Layer, Parameter
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Expr, Node, TensorType, Value, dims
 
 _LONGEST_TEXT = 250

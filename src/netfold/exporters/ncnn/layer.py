@@ -21,10 +21,6 @@ AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 BATCH_PARAMETERS = (12, 13)  # with which Reshape takes the batch as an axis
 
 
-class Inexpressible(Exception):
-    """Ends a rule as declining does. The message is what the user reads if no other rule lowers the node."""
-
-
 @dataclass(frozen=True)
 class Formula:
     """A list of sizes that ncnn computes as it runs. The writer adds the blobs that it reads them from."""

@@ -12,7 +12,8 @@ import numpy as np
 from netfold.exporters import Port
 from netfold.exporters.ncnn.ends import Names
 from netfold.exporters.ncnn.formulas import Rulers, Speller
-from netfold.exporters.ncnn.layer import RENAMING, Formula, Inexpressible, Layer, Parameter
+from netfold.exporters.ncnn.layer import RENAMING, Formula, Layer, Parameter
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Graph, Node, Value
 
 _MAGIC = 7767517

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netfold.exporters import ExportOptions, Port, Written
+from netfold.exporters.adaptation import adapted, never_empty
+from netfold.exporters.assumptions import assumed_guards
+from netfold.exporters.lowering import Lowering
 from netfold.exporters.ncnn import advice
-from netfold.exporters.ncnn.adaptation import adapted, never_empty
+from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
-from netfold.exporters.ncnn.lowering import Lowering
-from netfold.exporters.ncnn.rules import lookups
+from netfold.exporters.ncnn.rules import STAGES, lookups
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
 from netfold.ir import Graph, Guard
+from netfold.ops import Broadcast, Constant, Reshape
 from netfold.passes import optimise
 
 
@@ -34,14 +37,15 @@ class Lowered:
 def lower(graph: Graph) -> Lowered:
     """Raises UnsupportedError, with every source layer that ncnn cannot express."""
     source = never_empty(graph)
-    lowering = Lowering(model_batch(source))
-    blobs, ports, problems = with_blob_ends(optimise(adapted(source)), source, lowering.batch)
-    lowered = lowering.run(blobs)
-    refuse("ncnn", [*problems, *lowering.problems(lowered)])
+    batch = model_batch(source)
+    lowering = Lowering(Layer, lambda: LayerBuilder(batch))
+    blobs, ports, problems = with_blob_ends(optimise(adapted(source, float_pictures=True)), source, batch)
+    lowered = lowering.run(blobs, STAGES)
+    refuse("ncnn", [*problems, *lowering.problems(lowered, (Reshape, Broadcast, Constant), "ncnn has no such layer")])
     listing = Listing(lowered, ports)
     refuse("ncnn", listing.problems)
     layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
-    guards = tuple(advice.assumed_guards(source, lowered))
+    guards = tuple(assumed_guards(source, lowered))
     notes = advice.notes(graph, guards, ports, any(layer.moves_batch for layer in layers))
     return Lowered(layers, listing, ports, guards, (*notes, *lookups.notes(lowered)))
 

@@ -7,8 +7,7 @@ ops belongs in the first stage. A rule that raises `Inexpressible` declines, wit
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from netfold.exporters.lowering import Stage, compute_constant
 from netfold.exporters.ncnn.rules import (
     activations,
     attention,
@@ -33,20 +32,11 @@ from netfold.ops import Broadcast, Constant, Reshape
 from netfold.passes import broadcasts, constants, moves
 from netfold.rewrite import Rule
 
-
-@dataclass(frozen=True)
-class Stage:
-    """`leaves` are the canonical ops that may be left for later stages."""
-
-    rules: tuple[Rule, ...]
-    leaves: tuple[type[Op], ...]
-
-
 _TIDY = (moves.drop_idle_move, moves.merge_reshapes)
 _SIMPLIFY = (*_TIDY, *constants.RULES, *broadcasts.RULES, moves.merge_transposes, moves.transpose_as_reshape)
 
 _PATTERNS: tuple[Rule, ...] = (
-    blobs.compute_constant,
+    compute_constant,
     *slices.PATTERNS,
     *attention.PATTERNS,
     *logic.RULES,
@@ -72,7 +62,7 @@ _OPS: tuple[Rule, ...] = (
     *recurrent.RULES,
     *quotients.RULES,
     blobs.assumption,
-    blobs.compute_constant,
+    compute_constant,
     *transposes.RULES,
     blobs.expand_composite,
 )

@@ -5,25 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from netfold import ops
-from netfold.errors import InputError
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, stored_type
-from netfold.exporters.ncnn.layer import (
-    BATCH_PARAMETERS,
-    RENAMING,
-    SIZE_PARAMETERS,
-    Formula,
-    Inexpressible,
-    Parameter,
-    Weight,
-)
+from netfold.exporters.ncnn.layer import BATCH_PARAMETERS, RENAMING, SIZE_PARAMETERS, Formula, Parameter, Weight
 from netfold.exporters.ncnn.rules.pointwise import BINARY, binary_layer
-from netfold.ir import Array, Dim, Op, Shape, Tensor, Value, dims, dtypes
-from netfold.ir.op import as_tuple
-from netfold.ops.constants import compact_constant, constant_array
+from netfold.exporters.refusal import Inexpressible
+from netfold.ir import Array, Dim, Shape, Tensor, Value, dims, dtypes
+from netfold.ops.constants import compact_constant
 from netfold.passes.patterns import Assume, Broadcast, Reshape, x
 from netfold.rewrite import Apply, Outcome, decline, rule
-
-_LARGEST_COMPUTED = 2**31 - 1  # elements, which is the most that a blob holds
 
 
 @rule(Apply(ops.Composite).bind("op"), priority=-10)
@@ -40,21 +29,6 @@ def assumption(b: LayerBuilder, root: Value, x: Value) -> Outcome:
     return b.reshape(
         b.layer(RENAMING, [b.reshape(x, form.of(x.shape))], form.of(root.shape), dtype=x.dtype), root.shape
     )
-
-
-@rule(Apply(Op).bind("op"), priority=-5)
-def compute_constant(b: LayerBuilder, root: Value, op: Op) -> Outcome:
-    """The passes keep a constant compact, such as a quantised weight, but ncnn needs it written out."""
-    if not op.foldable or op.symbols or isinstance(op, ops.Constant | ops.Broadcast):
-        return decline("it is no computation on fixed sizes")
-    arrays = [array for operand in root.operands if (array := constant_array(operand)) is not None]
-    if len(arrays) < len(root.operands) or not dims.provably_at_most(root.type.size, _LARGEST_COMPUTED):
-        return decline("an operand is no constant, or the result is too large")
-    try:
-        with np.errstate(all="ignore"):
-            return tuple(map(b.constant, as_tuple(op.evaluate(*arrays))))
-    except InputError as error:
-        raise Inexpressible(str(error)) from None
 
 
 @rule(Reshape(x))

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
-from netfold.exporters.ncnn.layer import Inexpressible, Layer, Parameter
+from netfold.exporters.ncnn.layer import Layer, Parameter
 from netfold.exporters.ncnn.patterns import lowered
 from netfold.exporters.ncnn.rules.pointwise import by_channel
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Shape, Value, dims
 from netfold.ops.constants import constant_array
 from netfold.ops.movement import Padding

@@ -12,10 +12,11 @@ import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder
-from netfold.exporters.ncnn.layer import Inexpressible, Layer
+from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.rules.blobs import broadcast, filled_line
 from netfold.exporters.ncnn.rules.masks import MOST_ROWS, is_tabulated
 from netfold.exporters.ncnn.rules.slices import Parts
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Value, dims, dtypes
 from netfold.ops.constants import compact_constant, scalar_constant, unbroadcast
 from netfold.passes.patterns import Cast, Select, x

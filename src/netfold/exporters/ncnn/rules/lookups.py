@@ -11,7 +11,8 @@ import numpy as np
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
 from netfold.exporters.ncnn.grids import grid_of, reshaped
-from netfold.exporters.ncnn.layer import Inexpressible, Layer
+from netfold.exporters.ncnn.layer import Layer
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, Graph, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array, size_array, unbroadcast
 from netfold.passes.patterns import Constructor, Gather, x

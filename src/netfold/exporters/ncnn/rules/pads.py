@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES, LayerBuilder
-from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Inexpressible, Parameter
+from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Parameter
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Guard, Value, dims, dtypes
 from netfold.ops.movement import PadMode
 from netfold.passes.patterns import Pad, x

@@ -8,8 +8,9 @@ import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, require_float32, weight
-from netfold.exporters.ncnn.layer import Inexpressible, Layer
+from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.patterns import lowered
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Shape, Value
 from netfold.ops.constants import compact_constant, scalar_constant, unbroadcast
 from netfold.passes.axes import reshaped_compactly

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from netfold.exporters.ncnn.builder import LayerBuilder
-from netfold.exporters.ncnn.layer import Inexpressible
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Op, TensorType, Value, dtypes
 from netfold.ops.constants import scalar_constant
 from netfold.passes.patterns import Div, pointwise, x, y

@@ -8,7 +8,7 @@ import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, known, weight
-from netfold.exporters.ncnn.layer import Inexpressible
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Value
 from netfold.ops.constants import compact_constant, constant_array
 from netfold.ops.recurrent import Recurrent

@@ -9,7 +9,8 @@ import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES, LayerBuilder, require_float32
-from netfold.exporters.ncnn.layer import Formula, Inexpressible, Parameter
+from netfold.exporters.ncnn.layer import Formula, Parameter
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, Guard, Shape, Value, dims
 from netfold.passes.patterns import Constructor, x, y
 from netfold.rewrite import Outcome, rule

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder
-from netfold.exporters.ncnn.layer import Formula, Inexpressible, Parameter
+from netfold.exporters.ncnn.layer import Formula, Parameter
+from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Op, Shape, TensorType, Value, dims, dtypes
 from netfold.passes.patterns import Concat, Slice, x
 from netfold.rewrite import Apply, Outcome, Readers, decline, rule

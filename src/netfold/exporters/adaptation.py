@@ -1,8 +1,9 @@
-"""Bringing a graph to what ncnn has: float32, inputs without defaults, and no empty blobs."""
+"""Bringing a graph to what a device runtime has: float32, inputs without defaults, perhaps no empty tensors."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 
 from netfold.ir import Graph, Node, Op, Output, Tensor, TensorType, Value, dims, dtypes
 from netfold.ir.dtypes import DType
@@ -11,7 +12,7 @@ from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random, Reshape
 
 
 def never_empty(graph: Graph) -> Graph:
-    """No blob is empty, so no free size of an input is 0. Many proofs need that."""
+    """Where no tensor can be empty, no free size of an input is 0. Many proofs need that."""
     symbols = (dims.as_symbol(size) for value in graph.inputs for size in value.shape or ())
     raised = {each.name: dims.symbol(each.name, 1, each.high) for each in symbols if each and each.low < 1 <= each.high}
     narrowed = graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
@@ -20,8 +21,8 @@ def never_empty(graph: Graph) -> Graph:
     return graph if emptied or any(guard.decide() is False for guard in narrowed.guards) else narrowed
 
 
-def adapted(graph: Graph) -> Graph:
-    """Defaults become constants, and 16-bit floats float32. So do the bytes of an input that is only cast to that."""
+def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
+    """Defaults become constants, and 16-bit floats float32. So may the bytes of an input that is only cast to that."""
     b, readers, given = GraphBuilder(), graph.readers(), {output.value for output in graph.outputs}
     copies = {}
     for value, array in graph.defaults.items():
@@ -29,13 +30,20 @@ def adapted(graph: Graph) -> Graph:
         copies[value] = b.constant(array, _wide(value.dtype))
     for value in graph.inputs:
         only_cast = value not in given and all(reader.op == Cast(dtypes.FLOAT32) for reader in readers[value])
-        is_picture = only_cast and value.dtype == dtypes.UINT8
+        is_picture = float_pictures and only_cast and value.dtype == dtypes.UINT8
         copies[value] = b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
     for node in graph.nodes:
         b.origin = node.origin
         copies.update(zip(node.outputs, _widened_copy(b, node, [copies[value] for value in node.inputs])))
     outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
     return Graph(tuple(b.inputs), outputs, tuple(b.nodes), graph.guards)
+
+
+def adaptation_notes(source: Graph) -> Iterator[str]:
+    if any(dtypes.is_half(value.dtype) for node in source.nodes for value in node.outputs):
+        yield "what the source holds in 16 bits is float32"
+    if source.defaults:
+        yield f"these inputs are fixed at their defaults: {', '.join(repr(value.name) for value in source.defaults)}"
 
 
 def _wide(dtype: DType) -> DType:
