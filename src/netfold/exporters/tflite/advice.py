@@ -1,0 +1,49 @@
+"""What the user of the file is told: what has changed, and how to call it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from netfold.exporters import Port
+from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST
+from netfold.exporters.tflite.flatbuffer import SIGNATURE
+from netfold.exporters.tflite.kernels import ONERT, Runtime
+
+
+def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
+    """A port's layout is `NHWC` or `unchanged`, and then the source's element type."""
+    for port in ports:
+        role, (order, dtype) = "input" if port.is_input else "output", port.layout.split()
+        if order == "NHWC":
+            yield f"the {role} {port.name!r} is NHWC, where the source's is NCHW"
+        if dtype != port.dtype.name:
+            yield f"the {role} {port.name!r} is {port.dtype.name}, and not {dtype}"
+    if channels_last and not any(map(_is_moved, ports)):
+        yield "no input or output is a picture with its channels first, so all keep their layout"
+
+
+def _is_moved(port: Port) -> bool:
+    return port.layout.startswith("NHWC")
+
+
+def usage(path: Path, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
+    """Lines that turn `feeds` into `outputs`, which are arrays by the source's names and in its shapes."""
+    arrays = {}
+    for port in ports:
+        if port.is_input:
+            array = f"feeds[{port.name!r}]" + f".transpose{TO_LAST}" * _is_moved(port)
+            arrays[port.name] = f"np.array({array}, {port.dtype.name!r}, order='C')"
+    names = [port.name for port in ports if not port.is_input]
+    if runtime is ONERT:
+        yield "import numpy as np, onert"
+        yield f"session = onert.infer.session({path.name!r})"
+        yield f"outputs = dict(zip({names!r}, session.infer([{', '.join(arrays.values())}])))"
+    else:
+        yield "import numpy as np"
+        yield "from ai_edge_litert.interpreter import Interpreter"
+        yield f"run = Interpreter({path.name!r}).get_signature_runner({SIGNATURE!r})"
+        yield f"outputs = run(**{{{', '.join(f'{name!r}: {array}' for name, array in arrays.items())}}})"
+    for port in ports:
+        if not port.is_input and _is_moved(port):
+            yield f"outputs[{port.name!r}] = outputs[{port.name!r}].transpose{TO_FIRST}"

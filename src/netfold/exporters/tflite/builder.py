@@ -1,0 +1,85 @@
+"""Emitting builtin ops, within what the runtime's kernels take."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from netfold.exporters.refusal import Inexpressible
+from netfold.exporters.tflite.builtin import Builtin, Option
+from netfold.exporters.tflite.kernels import KERNELS, Runtime
+from netfold.ir import Dim, DType, Graph, Shape, TensorType, Value, dims, dtypes
+from netfold.ops import GraphBuilder
+
+
+class BuiltinBuilder(GraphBuilder):
+    """`lower` is for the graphs inside a branch or a loop."""
+
+    def __init__(self, runtime: Runtime, lower: Callable[[Graph], Graph], symbol_names: set[str]) -> None:
+        super().__init__(symbol_names)
+        self.runtime, self.lower = runtime, lower
+
+    def nested(self) -> Self:
+        inner = type(self)(self.runtime, self.lower, self.symbol_names)
+        inner.origin = self.origin
+        return inner
+
+    def has(self, kind: str, dtype: DType = dtypes.FLOAT32) -> bool:
+        return dtype.name in self.runtime.types(kind)
+
+    def require(self, kind: str, dtype: DType = dtypes.FLOAT32) -> None:
+        if not self.runtime.types(kind):
+            raise Inexpressible(f"{self.runtime.name} has no {kind}")
+        if not self.has(kind, dtype):
+            raise Inexpressible(f"{self.runtime.name} has no {kind} for {dtype.name}")
+
+    def builtin(
+        self, kind: str, operands: Sequence[Value], shape: Iterable[Dim], dtype: DType | None = None, **options: Option
+    ) -> Value:
+        """The result has the element type of the data, unless `dtype` is given."""
+        result = TensorType(operands[KERNELS[kind].data].dtype if dtype is None else dtype, tuple(shape))
+        return self.builtins(kind, operands, [result], (), **options)[0]
+
+    def builtins(
+        self, kind: str, operands: Sequence[Value], results: Iterable[TensorType], defines: Shape, **options: Option
+    ) -> tuple[Value, ...]:
+        op = Builtin(kind, tuple(sorted(options.items())), tuple(results), defines)
+        self.require(kind, operands[KERNELS[kind].data].dtype)
+        if max(each.rank for each in (*operands, *op.results)) > (most := self.runtime.most_axes(kind)):
+            raise Inexpressible(f"{self.runtime.name}'s {kind} takes at most {most} axes")
+        return self.emit_all(op, *operands)
+
+    def integers(self, sizes: Dim | Sequence[Dim]) -> Value:
+        """Shapes, axes and places, as the kernels take them."""
+        return self.sizes(sizes, dtypes.INT32)
+
+    def grouping(self, kind: str, roles: Sequence[Hashable]) -> Grouping:
+        """Neighbouring axes with the same role merge, but only if `kind` could not take them all."""
+        axes = range(len(roles))
+        if len(roles) <= self.runtime.most_axes(kind):
+            return Grouping(tuple((axis,) for axis in axes))
+        return Grouping(tuple(tuple(run) for _, run in itertools.groupby(axes, roles.__getitem__)))
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Runs of axes, each of which a kernel sees as one."""
+
+    runs: tuple[tuple[int, ...], ...]
+
+    def of(self, shape: Shape) -> Shape:
+        return tuple(dims.product(shape[axis] for axis in run) for run in self.runs)
+
+    def place(self, axis: int) -> int:
+        return next(place for place, run in enumerate(self.runs) if axis in run)
+
+
+def around(shape: Shape, axis: int) -> Shape:
+    """Three sizes: all before the axis, the axis, and all after it."""
+    return dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])
+
+
+def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

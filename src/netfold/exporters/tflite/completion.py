@@ -1,0 +1,100 @@
+"""The last step of lowering, after which a graph holds only builtin ops and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netfold import ops
+from netfold.exporters.preparation import as_float16
+from netfold.exporters.refusal import Inexpressible
+from netfold.exporters.tflite.builder import BuiltinBuilder
+from netfold.exporters.tflite.builtin import Builtin
+from netfold.exporters.tflite.rules.movement import reshaped
+from netfold.exporters.tflite.rules.pointwise import plain_cast
+from netfold.exporters.tflite.sizes import SizeTensors, shape_of
+from netfold.ir import Graph, Node, Output, Value, dims, dtypes
+from netfold.ir.dims import Symbol
+from netfold.ir.graph import schedule
+
+_MOST_KEPT_WHOLE = 1024  # elements; the op that widens a smaller constant would take much of what is saved
+
+
+class Completion:
+    """Computes sizes, narrows weights, and gives each output a tensor of its own. `problems` are for a refusal."""
+
+    def __init__(self, fp16: bool) -> None:
+        self.fp16 = fp16
+        self.problems: list[tuple[Node, str]] = []
+
+    def run(self, b: BuiltinBuilder, graph: Graph, passed: Sequence[Symbol] = (), passes_on: bool = False) -> Graph:
+        """A subgraph takes the `passed` sizes as further inputs, and a loop's body also gives them back."""
+        sizes = SizeTensors(b)
+        copies = {value: b.input(value.name, value.dtype, value.shape) for value in graph.inputs}
+        extra = [b.input(symbol.name, dtypes.INT32, [1]) for symbol in passed]
+        for symbol, value in zip(passed, extra):
+            sizes.bind_elements(value, [symbol])
+        for value in copies.values():
+            sizes.bind_shape(value)
+        for node in graph.nodes:
+            b.origin, operands = node.origin, [copies[value] for value in node.inputs]
+            try:
+                results = self._copy(b, sizes, node, operands)
+            except Inexpressible as reason:
+                self.problems.append((node, str(reason)))
+                results = tuple(Value(value.type) for value in node.outputs)
+            copies.update(zip(node.outputs, results))
+        given = [Output(output.name, copies[output.value]) for output in graph.outputs]
+        given += [Output(value.name, value) for value in extra if passes_on]
+        outputs: dict[Value, str] = {}
+        for output in given:
+            b.origin, value = output.name, output.value
+            while not isinstance(value.op, Builtin) or value in outputs:
+                value = _moved(b, value)
+            outputs[value] = output.name
+        named = tuple(Output(name, value) for value, name in outputs.items())
+        return Graph(tuple(b.inputs), named, schedule(b.nodes, outputs), graph.guards)
+
+    def _copy(self, b: BuiltinBuilder, sizes: SizeTensors, node: Node, operands: list[Value]) -> tuple[Value, ...]:
+        match op := node.op:
+            case ops.Assume():
+                return (operands[0],)
+            case ops.ReadSizes():
+                sizes.bind_elements(operands[0], op.defined_symbols)
+                return (operands[0],)
+            case ops.Sizes():
+                vector = sizes.vector(op.elements)
+                tensor = vector if vector.shape == op.shape else reshaped(b, vector, list(op.shape))
+                return (tensor if op.dtype == tensor.dtype else plain_cast(b, tensor, op.dtype),)
+            case ops.Constant():
+                array = op.tensor.array
+                large = self.fp16 and array.dtype == dtypes.FLOAT32 and array.size > _MOST_KEPT_WHOLE
+                if large and (narrow := as_float16(array)) is not None:
+                    return (b.builtin("DEQUANTIZE", [b.constant(narrow)], array.shape, dtypes.FLOAT32),)
+                return (b.emit(op),)
+        assert isinstance(op, Builtin)
+        if op.subgraphs:
+            op, operands = self._with_sizes_passed(b, sizes, op, operands)
+        results = b.emit_all(op, *operands)
+        for value in results if op.defines else ():
+            sizes.bind_shape(value)
+        return results
+
+    def _with_sizes_passed(
+        self, b: BuiltinBuilder, sizes: SizeTensors, op: Builtin, operands: list[Value]
+    ) -> tuple[Builtin, list[Value]]:
+        passed = [symbol for symbol in sizes.bound if symbol in op.symbols]
+        extra = [sizes.bound[symbol]() for symbol in passed]
+        graphs = {
+            name: self.run(b.nested(), graph, passed, passes_on=name == "bodySubgraphIndex")
+            for name, graph in op.subgraphs.items()
+        }
+        results = (*op.results, *(value.type for value in extra if op.kind == "WHILE"))
+        return replace(op.with_options(**graphs), results=results), [*operands, *extra]
+
+
+def _moved(b: BuiltinBuilder, x: Value) -> Value:
+    """A copy, by a reshape to the same shape."""
+    if dims.static(x.shape) is not None:
+        return reshaped(b, x, list(x.shape))
+    return b.builtin("RESHAPE", [x, shape_of(b, x)], x.shape)

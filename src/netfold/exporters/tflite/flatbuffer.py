@@ -1,0 +1,128 @@
+"""A lowered graph as the tables of either schema."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netfold.errors import UnsupportedError
+from netfold.exporters.tflite.builtin import Builtin, Member, Option, Quantization
+from netfold.exporters.tflite.kernels import KERNELS
+from netfold.exporters.tflite.versions import version
+from netfold.formats.tflite import Schema
+from netfold.ir import Array, Graph, Node, Value, dims
+from netfold.ops import Constant
+
+SIGNATURE = "serving_default"
+_ALIGNMENT = 16
+_MOST_BYTES = 2**31 - 2**24  # of weights: a flatbuffer ends at 2 GiB, and the tables need room too
+
+
+@dataclass(frozen=True)
+class _AlignedBuffer:
+    """Stands in for the schema's BufferT, which does not align its bytes. The name `Pack` is the schema's."""
+
+    data: Array
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(_ALIGNMENT, self.data.size)
+        vector = builder.CreateNumpyVector(self.data)
+        builder.StartObject(1)
+        builder.PrependUOffsetTRelativeSlot(0, vector, 0)
+        return builder.EndObject()
+
+
+class ModelTables:
+    def __init__(self, graph: Graph, schema: Schema) -> None:
+        self.schema = schema
+        self.counts: Counter[str] = Counter()
+        self._codes: dict[tuple[str, int], int] = {}
+        self._buffers: list[Any] = [schema.BufferT()]  # the first is that of all tensors without data
+        self._buffer_numbers: dict[bytes, int] = {}
+        self._subgraphs: list[Any] = []
+        self._subgraph(graph)
+        self._signature = self._signature_of(graph)
+
+    def serialise(self) -> bytes:
+        if (size := sum(buffer.data.size for buffer in self._buffers[1:])) > _MOST_BYTES:
+            raise UnsupportedError(f"the weights take {size:,} bytes, and a {self.schema.name} file holds 2 GiB")
+        codes = [self.schema.op_code(*code) for code in self._codes]
+        fields = {"version": self.schema.version, "description": "netfold", "signatureDefs": [self._signature]}
+        model = self._table("Model", operatorCodes=codes, subgraphs=self._subgraphs, buffers=self._buffers, **fields)
+        return self.schema.serialise(model)
+
+    def _table(self, kind: str, /, **fields: Any) -> Any:
+        table = getattr(self.schema, f"{kind}T")()
+        for name, item in fields.items():
+            assert hasattr(table, name), f"{kind} has no field {name}"
+            setattr(table, name, item)
+        return table
+
+    def _signature_of(self, graph: Graph) -> Any:
+        main = self._subgraphs[0]
+        inputs = [self._table("TensorMap", name=x.name, tensorIndex=at) for x, at in zip(graph.inputs, main.inputs)]
+        outputs = [self._table("TensorMap", name=y.name, tensorIndex=at) for y, at in zip(graph.outputs, main.outputs)]
+        return self._table("SignatureDef", inputs=inputs, outputs=outputs, signatureKey=SIGNATURE)
+
+    def _subgraph(self, graph: Graph) -> int:
+        number = len(self._subgraphs)
+        table = self._table("SubGraph", name=f"graph_{number}" if number else "main", tensors=[], operators=[])
+        self._subgraphs.append(table)
+        values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+        places, names = {value: place for place, value in enumerate(values)}, _names(graph, values)
+        table.tensors = [self._tensor(value, names[value]) for value in values]
+        for node in graph.nodes:
+            if isinstance(node.op, Builtin):
+                table.operators.append(self._operator(node, node.op, places))
+                for value, quantization in zip((*node.inputs, *node.outputs), node.op.quantization):
+                    if quantization:
+                        table.tensors[places[value]].quantization = self._quantization(quantization)
+        table.inputs = [places[value] for value in graph.inputs]
+        table.outputs = [places[output.value] for output in graph.outputs]
+        return number
+
+    def _tensor(self, value: Value, name: str) -> Any:
+        tensor = self._table("Tensor", name=name, type=self.schema.tensor_type(value.dtype), hasRank=True)
+        tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape]
+        if dims.static(value.shape) is None:
+            tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in value.shape]
+        if isinstance(value.op, Constant) and value.op.tensor.array.size:
+            data = np.ascontiguousarray(value.op.tensor.array).reshape(-1).view(np.uint8)
+            tensor.buffer = self._buffer_numbers.setdefault(hashlib.sha256(data.data).digest(), len(self._buffers))
+            if tensor.buffer == len(self._buffers):
+                self._buffers.append(_AlignedBuffer(data))
+        return tensor
+
+    def _quantization(self, quantization: Quantization) -> Any:
+        scales, zeros = list(quantization.scales), list(quantization.zero_points)
+        return self._table(
+            "QuantizationParameters", scale=scales, zeroPoint=zeros, quantizedDimension=quantization.axis
+        )
+
+    def _operator(self, node: Node, op: Builtin, places: dict[Value, int]) -> Any:
+        self.counts[op.kind] += 1
+        code = self._codes.setdefault((op.kind, version(op, [value.type for value in node.inputs])), len(self._codes))
+        inputs, outputs = ([places[value] for value in values] for values in (node.inputs, node.outputs))
+        operator = self._table("Operator", opcodeIndex=code, inputs=inputs, outputs=outputs)
+        if kind := KERNELS[op.kind].options:
+            operator.builtinOptionsType = getattr(self.schema.BuiltinOptions, kind)
+            operator.builtinOptions = self._table(kind, **{name: self._option(item) for name, item in op.options})
+        return operator
+
+    def _option(self, option: Option) -> Any:
+        if isinstance(option, Member):
+            return getattr(getattr(self.schema, option.enumeration), option.name)
+        if isinstance(option, Graph):
+            return self._subgraph(option)
+        return self.schema.tensor_type(option) if isinstance(option, np.dtype) else option
+
+
+def _names(graph: Graph, values: list[Value]) -> dict[Value, str]:
+    """The ends keep their names. Any other tensor is called after its source layer and its number."""
+    ends = {value: value.name for value in graph.inputs} | {output.value: output.name for output in graph.outputs}
+    inner = {value: f"{value.node.origin};{place}" for place, value in enumerate(values) if value.node}
+    return inner | ends

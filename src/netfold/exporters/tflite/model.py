@@ -1,0 +1,79 @@
+"""A graph as a TFLite or circle file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from netfold.errors import OptionError
+from netfold.exporters import ExportOptions, Port, Written
+from netfold.exporters.adaptation import adaptation_notes, adapted
+from netfold.exporters.assumptions import assumed_guards, guard_notes
+from netfold.exporters.lowering import Lowering
+from netfold.exporters.refusal import refuse
+from netfold.exporters.tflite import advice
+from netfold.exporters.tflite.builder import BuiltinBuilder
+from netfold.exporters.tflite.builtin import Builtin
+from netfold.exporters.tflite.completion import Completion
+from netfold.exporters.tflite.ends import channels_first_ends, end_problems, ends_of, with_channels_last
+from netfold.exporters.tflite.flatbuffer import ModelTables
+from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
+from netfold.exporters.tflite.rules import LATE, LAYOUT, STAGES
+from netfold.ir import Graph, Node, dims
+from netfold.passes import optimise
+from netfold.passes.transposes import cancel_transposes
+
+
+class _Lowerer:
+    """Lowers a graph and those inside it, and gathers what is left of all."""
+
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.problems: list[tuple[Node, str]] = []
+        shapes = (value.shape or () for value in graph.inputs)
+        self._symbol_names = {symbol.name for shape in shapes for size in shape for symbol in dims.symbols_of(size)}
+        self._symbol_names.update(symbol.name for node in graph.nodes for symbol in node.op.symbols)
+
+    def builder(self) -> BuiltinBuilder:
+        return BuiltinBuilder(self.runtime, self.lower, self._symbol_names)
+
+    def lower(self, graph: Graph) -> Graph:
+        lowering = Lowering(Builtin, self.builder)
+        lowered = lowering.run(cancel_transposes(lowering.run(graph, LAYOUT)), STAGES)
+        self.problems += lowering.problems(lowered, LATE, f"{self.runtime.name} has no such op")
+        return lowered
+
+
+def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph, tuple[Port, ...]]:
+    """Builtin ops and constants. Raises UnsupportedError, with every source layer that the format cannot express."""
+    if options.fp16 and "float16" not in runtime.types("DEQUANTIZE"):
+        raise OptionError(
+            f"{runtime.name} cannot read float16 weights; write the {runtime.schema.name} file without fp16"
+        )
+    wide = adapted(graph)
+    moved = channels_first_ends(wide) if options.channels_last else [False] * len(ends_of(wide))
+    prepared = optimise(with_channels_last(wide, moved))
+    lowerer, completion = _Lowerer(prepared, runtime), Completion(options.fp16)
+    lowered = lowerer.lower(prepared)
+    refuse(runtime.schema.name, [*end_problems(prepared, runtime), *lowerer.problems])
+    complete = completion.run(lowerer.builder(), lowered)
+    refuse(runtime.schema.name, completion.problems)
+    ports = tuple(
+        Port(name, name, value.dtype, is_input, f"{'NHWC' if moves else 'unchanged'} {given.dtype.name}")
+        for (name, value, is_input), (_, given, _), moves in zip(ends_of(wide), ends_of(graph), moved)
+    )
+    return complete, ports
+
+
+def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
+    """Writes circle or TFLite, as the suffix says, or refuses before it writes anything."""
+    runtime = ONERT if path.suffix.lower() == ".circle" else LITERT
+    lowered, ports = lower(graph, runtime, options)
+    tables = ModelTables(lowered, runtime.schema)
+    path.write_bytes(tables.serialise())
+    notes = (
+        *advice.port_notes(ports, options.channels_last),
+        *adaptation_notes(graph),
+        *guard_notes(runtime.name, assumed_guards(graph, lowered)),
+    )
+    usage = tuple(advice.usage(path, ports, runtime))
+    return Written(runtime.schema.name, dict(tables.counts.most_common()), (), notes, ports, usage)

@@ -1,0 +1,56 @@
+"""The lowering rules, in stages.
+
+`LAYOUT` puts each op that needs channels last between two canonical transposes. The general pass cancels those, and
+`STAGES` lower the rest. Nodes are visited from the inputs on, so a bias or an activation is fused by a rule that finds
+its operand lowered already. A rule that raises `Inexpressible` declines, with a reason for the user.
+"""
+
+from __future__ import annotations
+
+from netfold.exporters.lowering import Stage, compute_constant
+from netfold.exporters.tflite.rules import (
+    control,
+    convolutions,
+    fallbacks,
+    formulas,
+    fusions,
+    lookups,
+    movement,
+    pointwise,
+    pools,
+    products,
+    reductions,
+    resizes,
+    slices,
+)
+from netfold.ir import Op
+from netfold.ops import Assume, Broadcast, Constant, ReadSizes, Reshape, Sizes, Transpose
+from netfold.passes import broadcasts, constants, moves
+
+# What is left to the end: constants are tensors, and sizes are computed once all ops that need some are known.
+KEPT = (Constant, Sizes, Assume, ReadSizes)
+LATE = (Reshape, Transpose, Broadcast, *KEPT)
+
+_TIDY = (moves.drop_idle_move, moves.merge_reshapes)
+_SIMPLIFY = (*_TIDY, moves.merge_transposes, moves.transpose_as_reshape, *broadcasts.RULES, constants.fold_constants)
+_LAYERS = (*convolutions.RULES, *pools.RULES, *resizes.RULES, products.fully_connected, *fusions.RULES)
+_OPS = (
+    *pointwise.RULES,
+    *formulas.RULES,
+    *products.RULES,
+    *reductions.RULES,
+    *slices.RULES,
+    *lookups.RULES,
+    *control.RULES,
+    *fallbacks.RULES,
+)
+
+LAYOUT = (
+    Stage((compute_constant,), (Op,)),
+    Stage((*moves.RULES, *broadcasts.RULES, constants.fold_constants, *_LAYERS), (Op,)),
+)
+STAGES = (
+    Stage((*_SIMPLIFY, compute_constant, *_LAYERS, *_OPS), LATE),
+    Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen, pointwise.cast), (Reshape, *KEPT)),
+    Stage((movement.reshape,), KEPT),
+)

@@ -1,0 +1,30 @@
+"""Running a .circle file in the real onert."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from netfold.exporters import Port
+from netfold.ir import Array
+from netfold.verification.runners.layouts import source_outputs, stored_inputs
+
+
+def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    """A session is prepared for the sizes that it first meets, so other sizes get another."""
+    os.environ["NUM_THREADS"] = str(threads)  # its Python interface has no such setting
+    onert = importlib.import_module("onert")
+    sessions: dict[tuple[tuple[int, ...], ...], Any] = {}
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        arrays = stored_inputs(path, ports, feeds)
+        shapes = tuple(array.shape for array in arrays)
+        if shapes not in sessions:
+            sessions.clear()
+            sessions[shapes] = onert.infer.session(str(path))
+        return source_outputs(ports, sessions[shapes].infer(arrays))
+
+    return run
