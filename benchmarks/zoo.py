@@ -114,13 +114,14 @@ class Model:
     name: str
     make: Maker
     draw: Callable[[np.random.Generator], Feeds]
+    suffix: str = ".onnx"
 
     def path(self) -> Path:
-        """The ONNX file, fetched or exported on first use."""
-        path = FOLDER / f"{self.name}.onnx"
+        """The file, fetched or exported on first use."""
+        path = FOLDER / f"{self.name}{self.suffix}"
         if not path.exists():
             FOLDER.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}.partial.onnx")
+            partial = path.with_suffix(f".{os.getpid()}.partial{self.suffix}")
             self.make(partial)
             partial.replace(path)
         return path

@@ -1,0 +1,118 @@
+"""Elementwise arithmetic, comparisons and changes of type."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from netfold.errors import UnsupportedError
+from netfold.importers.tflite.converters.activations import fused
+from netfold.importers.tflite.layer import Layer
+from netfold.importers.tflite.table import FIRST, NONE, converts
+from netfold.ir import Value, dtypes, require
+from netfold.ops import BitCast, GraphBuilder, formulas
+from netfold.ops.operands import placed
+
+_UNARY = {name: name.lower() for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN")}
+_UNARY |= {"SIN": "sin", "SQRT": "sqrt", "LOGICAL_NOT": "not"}
+_BINARY = {name: name.lower() for name in ("ADD", "SUB", "MUL", "DIV", "POW", "EQUAL", "LESS", "LESS_EQUAL")}
+_BINARY |= {"MAXIMUM": "max", "MINIMUM": "min", "FLOOR_MOD": "mod", "LOGICAL_AND": "and", "LOGICAL_OR": "or"}
+_BINARY |= {"BITWISE_XOR": "xor"}
+
+
+@converts(*_UNARY)
+def unary(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.pointwise(_UNARY[layer.name], x)
+
+
+@converts(*_BINARY)
+def binary(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
+    return fused(b, layer, b.pointwise(_BINARY[layer.name], x, y))
+
+
+@converts("GREATER", "GREATER_EQUAL")
+def greater(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
+    return b.pointwise("less" if layer.name == "GREATER" else "less_equal", y, x)
+
+
+@converts("NOT_EQUAL")
+def not_equal(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
+    return b.pointwise("not", b.pointwise("equal", x, y))
+
+
+@converts("RSQRT")
+def reciprocal_root(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.div(1, b.pointwise("sqrt", x))
+
+
+@converts("SQUARE")
+def square(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.mul(x, x)
+
+
+@converts("SQUARED_DIFFERENCE")
+def squared_difference(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
+    return square(b, layer, b.sub(x, y))
+
+
+@converts("FLOOR_DIV")
+def floor_divide(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
+    if dtypes.is_integer(x.dtype):  # a form that stays a size where the operands are sizes
+        return b.div(b.sub(x, b.pointwise("mod", x, y)), y)
+    return formulas.floor_divide(b, x, y)
+
+
+@converts("ATAN2")
+def angle(b: GraphBuilder, layer: Layer, y: Value, x: Value) -> Value:
+    return formulas.atan2(b, y, x)
+
+
+@converts("RIGHT_SHIFT")
+def right_shift(b: GraphBuilder, layer: Layer, x: Value, count: Value) -> Value:
+    return b.pointwise("shift_right", x, b.min(b.max(count, 0), 8 * x.dtype.itemsize - 1))
+
+
+@converts("ADD_N")
+def add_all(b: GraphBuilder, layer: Layer, first: Value, *rest: Value) -> Value:
+    return reduce(b.add, rest, first)
+
+
+@converts("SELECT", "SELECT_V2", moves=slice(1, 3))
+def select(b: GraphBuilder, layer: Layer, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    """In the first version, a vector chooses along the first axis."""
+    by_rows = layer.name == "SELECT" and condition.rank == 1 < chosen.rank
+    return b.select(placed(b, condition, 0, chosen) if by_rows else condition, chosen, otherwise)
+
+
+@converts("CAST", moves=NONE)
+def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.cast(x, layer.outputs[0].dtype)
+
+
+@converts("BITCAST", moves=NONE, limits="types of the same width")
+def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    dtype = layer.outputs[0].dtype
+    if dtype.itemsize != x.dtype.itemsize:
+        raise UnsupportedError(f"{x.dtype.name} and {dtype.name} differ in width")
+    return b.emit(BitCast(dtype), x)
+
+
+@converts("QUANTIZE", "DEQUANTIZE", "DENSIFY", moves=FIRST)
+def change_storage(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    """The tensors themselves say how they are stored."""
+    return x
+
+
+@converts("FAKE_QUANT")
+def fake_quantize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    """Rounds to a grid over the range, which is first shifted so that zero lies on the grid. Halves go up."""
+    low, high, bits = np.float32(layer.option("min")), np.float32(layer.option("max")), layer.option("numBits")
+    require(-math.inf < low < high < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits is no grid")
+    steps = 2**bits - 1 - bool(layer.option("narrowRange"))
+    scale = (high - low) / np.float32(steps)
+    zero = min(max(math.floor(-low / scale + 0.5), 0), steps)
+    first, last = float(-zero * scale), float((steps - zero) * scale)
+    places = b.mul(b.sub(b.min(b.max(x, first), last), first), float(1 / scale))
+    return b.add(b.mul(b.pointwise("floor", b.add(places, 0.5)), float(scale)), first)

@@ -1,0 +1,92 @@
+"""Cutting, joining and padding."""
+
+from __future__ import annotations
+
+from netfold.errors import UnsupportedError
+from netfold.importers.strided import Masks, strided_slice
+from netfold.importers.tflite.converters.activations import fused_name
+from netfold.importers.tflite.layer import Layer
+from netfold.importers.tflite.table import EVERY, FIRST, converts
+from netfold.ir import Value, dims, dtypes, require
+from netfold.ops import GraphBuilder
+from netfold.ops.builder import positive_axis
+from netfold.ops.constants import scalar_constant
+from netfold.ops.slicing import split_axis
+
+
+@converts("SLICE", moves=FIRST)
+def slice_(b: GraphBuilder, layer: Layer, x: Value, begin: Value, size: Value) -> Value:
+    """A size of -1 reaches the end."""
+    starts, asked = layer.sizes(begin, "begin", x.rank), layer.sizes(size, "size", x.rank, signed=True)
+    to_end = (dims.minimum(dims.maximum(-count, 0), 1) for count in asked)
+    axes = zip(asked, to_end, x.shape, starts)
+    return b.slice(x, starts, (count + rest * (whole - start + 1) for count, rest, whole, start in axes))
+
+
+@converts("STRIDED_SLICE", moves=FIRST)
+def strided(b: GraphBuilder, layer: Layer, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    begins, ends = layer.sizes(begin, "begin", signed=True), layer.sizes(end, "end", signed=True)
+    masks = Masks(*(layer.option(f"{name}Mask") for name in ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")))
+    if layer.option("offset"):
+        require(len(begins) == len(ends), "its begin and end differ in length")
+        ends = tuple(first + length for first, length in zip(begins, ends))
+    return strided_slice(b, x, begins, ends, layer.integers(strides, "strides"), masks)
+
+
+@converts("SPLIT", moves=slice(1, 2))
+def split(b: GraphBuilder, layer: Layer, axis: Value, x: Value) -> list[Value]:
+    along, count = positive_axis(layer.integer(axis, "axis"), x.rank), len(layer.outputs)
+    return split_axis(b, x, along, [x.shape[along] // count] * count)
+
+
+@converts("SPLIT_V", moves=FIRST)
+def split_unequally(b: GraphBuilder, layer: Layer, x: Value, lengths: Value, axis: Value) -> list[Value]:
+    along, asked = positive_axis(layer.integer(axis, "axis"), x.rank), layer.sizes(lengths, "sizes")
+    rest = x.shape[along] - sum(length for length in asked if length != -1)
+    return split_axis(b, x, along, [rest if length == -1 else length for length in asked])
+
+
+@converts("UNPACK", moves=FIRST)
+def unpack(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
+    axis = positive_axis(layer.option("axis"), x.rank)
+    return [b.squeeze(part, [axis]) for part in split_axis(b, x, axis, [1] * len(layer.outputs))]
+
+
+@converts("CONCATENATION", moves=EVERY, limits="no fused activation")
+def concatenate(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
+    if fused_name(layer) != "NONE":
+        raise UnsupportedError("LiteRT applies no fused activation in a concatenation; make it an op")
+    return b.concat(parts, layer.option("axis"))
+
+
+@converts("PACK", moves=EVERY)
+def pack(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
+    return b.concat([b.unsqueeze(part, [layer.option("axis")]) for part in parts], layer.option("axis"))
+
+
+@converts("PAD", "PADV2", moves=slice(0, 3, 2))
+def pad(b: GraphBuilder, layer: Layer, x: Value, amounts: Value, filler: Value | None = None) -> Value:
+    pairs = layer.pairs(amounts, "paddings", x.rank)
+    if filler is None:
+        quantization = layer.input(0).quantization if dtypes.is_integer(x.dtype) else None
+        return b.pad(x, pairs, value=quantization.zero.flat[0] if quantization else 0)
+    require(filler.dtype == x.dtype, f"it cannot pad {x.type} with {filler.type}")
+    if (number := scalar_constant(filler)) is not None:
+        return b.pad(x, pairs, value=number)
+    return b.select(b.pad(b.full(x.shape, True, dtypes.BOOL), pairs), b.pad(x, pairs), b.reshape(filler, ()))
+
+
+@converts("MIRROR_PAD", moves=FIRST)
+def mirror_pad(b: GraphBuilder, layer: Layer, x: Value, amounts: Value) -> Value:
+    return b.pad(x, layer.pairs(amounts, "paddings", x.rank), "symmetric" if layer.option("mode") else "reflect")
+
+
+@converts("DYNAMIC_UPDATE_SLICE", moves=slice(2))
+def update_slice(b: GraphBuilder, layer: Layer, x: Value, update: Value, begin: Value) -> Value:
+    """The start moves as far as it must for the update to fit."""
+    require(update.rank == x.rank, f"{update.type} does not fit into {x.type}")
+    pairs = []
+    for start, whole, part in zip(layer.sizes(begin, "start", x.rank, signed=True), x.shape, update.shape):
+        before = dims.maximum(dims.minimum(start, whole - part), 0)
+        pairs.append((before, whole - part - before))
+    return b.select(b.pad(b.full(update.shape, True, dtypes.BOOL), pairs), b.pad(update, pairs), x)

@@ -1,0 +1,45 @@
+"""The table of TFLite and circle ops that can be imported. The modules in `converters` fill it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from netfold.ir import Value
+
+Convert: TypeAlias = Callable[..., Value | Sequence[Value]]
+ConvertT = TypeVar("ConvertT", bound=Convert)
+
+FIRST, EVERY, NONE = slice(1), slice(None), slice(0)
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Convert
+    moves: slice | None = None
+    recurrent: bool = False
+    limits: str = ""
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(
+    *names: str, moves: slice | None = None, recurrent: bool = False, limits: str = ""
+) -> Callable[[ConvertT], ConvertT]:
+    """Makes `convert(b, layer, *operands)` the importer of these ops. An operand that is left out is None.
+
+    Quantised operands arrive as floats, and results are quantised, or cast to their tensors' integer types.
+
+    moves:     the operands whose elements it only moves. They stay integers if they are quantised as its results
+               are, and its other operands always do.
+    recurrent: it may read variable tensors, which start each run as zeros.
+    limits:    what it refuses, for the page of supported ops.
+    """
+
+    def register(convert: ConvertT) -> ConvertT:
+        CONVERTERS.update(dict.fromkeys(names, Converter(convert, moves, recurrent, limits)))
+        return convert
+
+    return register

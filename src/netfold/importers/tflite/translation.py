@@ -1,0 +1,116 @@
+"""Emitting the operators of one subgraph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.measuring import Measures
+from netfold.importers.tflite.layer import Layer
+from netfold.importers.tflite.quantization import dequantized, quantized
+from netfold.importers.tflite.reader import ABSENT, File, Operator, Subgraph, prefixed
+from netfold.importers.tflite.table import CONVERTERS, Convert, Converter
+from netfold.importers.tflite.tensors import Tensor
+from netfold.ir import Value, dtypes, require
+from netfold.ops import GraphBuilder
+
+
+class Translation:
+    """Holds each tensor as the file does, so a quantised one as integers."""
+
+    def __init__(self, file: File, graph: Subgraph, b: GraphBuilder, inputs: Mapping[int, Value]) -> None:
+        self.graph, self.measures = graph, Measures(b)
+        self._file, self._b, self._values = file, b, dict(inputs)
+        self._written = {index for operator in graph.operators for index in operator.outputs}
+
+    def results(self, outputs: Sequence[int]) -> list[Value]:
+        outside = self._b.origin
+        for operator in self.graph.needed(outputs):
+            self._b.origin = self.graph.tensors[operator.outputs[0]].name
+            with prefixed(f"layer {self._b.origin!r} ({operator.name})"):
+                self._emit(operator, CONVERTERS[operator.name])
+        self._b.origin = outside
+        return [self._value(index) for index in outputs]
+
+    def subgraph(self, number: int) -> Subgraph:
+        return self._file.subgraphs[number]
+
+    def call(self, b: GraphBuilder, graph: Subgraph, operands: Sequence[Value]) -> list[Value]:
+        takes, given = [graph.tensors[index].dtype.name for index in graph.inputs], [x.dtype.name for x in operands]
+        require(takes == given, f"its subgraph takes ({', '.join(takes)}), but is given ({', '.join(given)})")
+        return Translation(self._file, graph, b, dict(zip(graph.inputs, operands))).results(graph.outputs)
+
+    def _value(self, index: int) -> Value:
+        tensor = self.graph.tensors[index]
+        if tensor.is_variable:
+            mend = "make the state an input and an output of the model"
+            raise UnsupportedError(f"the variable {tensor.name!r} keeps its state between uses or calls; {mend}")
+        if index not in self._values:
+            if index in self._written:
+                raise ModelError(f"{tensor.name!r} is read before it is computed: a cycle, or operators out of order")
+            array = tensor.array()
+            if array is None:
+                raise ModelError(f"the tensor {tensor.name!r} is no input, has no data, and nothing computes it")
+            self._values[index] = self._b.constant(array)
+        return self._values[index]
+
+    def _operand(self, index: int, converter: Converter, as_numbers: bool) -> Value | None:
+        if index == ABSENT:
+            return None
+        tensor = self.graph.tensors[index]
+        if tensor.is_variable and converter.recurrent and self._is_private(index):
+            return self._b.constant(0, dtypes.FLOAT32)
+        return dequantized(self._b, self._value(index), tensor.quantization if as_numbers else None)
+
+    def _is_private(self, index: int) -> bool:
+        """Whether a variable has one reader, which then finds it as LiteRT resets it."""
+        uses = sum(operator.inputs.count(index) for operator in self.graph.operators)
+        return uses == 1 and index not in self.graph.inputs
+
+    def _places_of_numbers(self, operator: Operator, converter: Converter) -> Sequence[int]:
+        """The operands that are dequantised."""
+        places = range(len(operator.inputs))
+        if converter.moves is None:
+            return places
+        moved = [index for index in (*operator.inputs[converter.moves], *operator.outputs) if index != ABSENT]
+        tensors = [self.graph.tensors[index] for index in moved]
+        meanings = {tensor.quantization.key for tensor in tensors if tensor.quantization}
+        agree = len(meanings) <= 1 and len({tensor.dtype for tensor in tensors}) == 1
+        return () if agree else places[converter.moves]
+
+    def _emit(self, operator: Operator, converter: Converter) -> None:
+        numbers = self._places_of_numbers(operator, converter)
+        operands = [self._operand(index, converter, place in numbers) for place, index in enumerate(operator.inputs)]
+        _require_operands(converter, operands)
+        given = converter.convert(self._b, Layer(operator, self), *operands)
+        results = [given] if isinstance(given, Value) else given
+        require(len(results) == len(operator.outputs), f"it gives {len(results)} result(s), but lists others")
+        for index, result in zip(operator.outputs, results):
+            tensor = self.graph.tensors[index]
+            require(index not in self._values, f"it writes {tensor.name!r}, which already has a value")
+            self._values[index] = self._stored(result, tensor)
+
+    def _stored(self, result: Value, tensor: Tensor) -> Value:
+        if tensor.quantization and dtypes.is_float(result.dtype):
+            return quantized(self._b, result, tensor.quantization)
+        alike = result.dtype.kind == tensor.dtype.kind
+        require(alike, f"it gives {result.type}, but its output {tensor.name!r} is {tensor.dtype.name}")
+        return self._b.cast(result, tensor.dtype)
+
+
+@cache
+def _operand_counts(convert: Convert) -> tuple[int, int, bool]:
+    """How many operands a converter needs, how many it names, and whether it takes any number more."""
+    _, _, *parameters = inspect.signature(convert).parameters.values()
+    named = [parameter for parameter in parameters if parameter.kind != parameter.VAR_POSITIONAL]
+    return sum(parameter.default is parameter.empty for parameter in named), len(named), len(named) < len(parameters)
+
+
+def _require_operands(converter: Converter, operands: Sequence[Value | None]) -> None:
+    needed, named, more = _operand_counts(converter.convert)
+    fits = needed <= len(operands) and (more or len(operands) <= named)
+    require(fits, f"it has {len(operands)} input(s), but takes {needed}{' or more' if more or named > needed else ''}")
+    required = [*operands[:needed], *(() if converter.recurrent else operands[named:])]
+    require(None not in required, "it leaves out an input that it needs")

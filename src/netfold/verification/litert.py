@@ -1,0 +1,80 @@
+"""A TFLite file in LiteRT, or a circle file in onert, to be compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netfold.errors import UnsupportedError
+from netfold.formats.tflite import TFLITE
+from netfold.importers.sources import CheckedSource, kind_of
+from netfold.importers.tflite.interface import choose_interface
+from netfold.importers.tflite.reader import File, Signature, read_file
+from netfold.ir import Array, Graph
+from netfold.verification.peers import Peer
+
+
+def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference: bool = False) -> Peer:
+    """With XNNPACK, or with `reference` the reference kernels. It takes and gives the names that `graph` has."""
+    if not isinstance(source, Path | bytes) or kind_of(source) != "tflite":
+        raise UnsupportedError("LiteRT reads only TFLite; convert the model to .tflite first")
+    file = read_file(source)
+    interface = choose_interface(file, [output.name for output in graph.outputs])
+    if file.schema is not TFLITE:
+        raise UnsupportedError("LiteRT does not read circle")
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    name = f"LiteRT {metadata.version('ai-edge-litert')}" + "'s reference kernels" * reference
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    try:
+        content = _with_interface(file, interface)
+        interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
+    except (ValueError, RuntimeError) as error:
+        raise UnsupportedError(f"{name} cannot load this model: {error}") from error
+    stateful = any(tensor.is_variable for tensor in file.subgraphs[interface.subgraph].tensors)
+    allocated: list[tuple[int, ...]] | None = None
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        nonlocal allocated
+        arrays = {index: np.asarray(feeds[input_name]) for input_name, index in interface.inputs.items()}
+        try:
+            if allocated != (shapes := [array.shape for array in arrays.values()]):
+                allocated = None
+                _allocate(interpreter, arrays)
+                allocated = shapes
+            if stateful:
+                interpreter.reset_all_variables()
+            for index, array in arrays.items():
+                interpreter.set_tensor(index, array)
+            interpreter.invoke()
+            return {output: np.asarray(interpreter.get_tensor(index)) for output, index in interface.outputs.items()}
+        except (ValueError, RuntimeError) as error:
+            raise UnsupportedError(f"{name} cannot run this model on these inputs: {error}") from error
+
+    return Peer(name, run)
+
+
+def _allocate(interpreter: Any, arrays: Mapping[int, Array]) -> None:
+    for details in interpreter.get_input_details():
+        if tuple(details["shape"]) != (shape := arrays[details["index"]].shape):
+            interpreter.resize_tensor_input(details["index"], np.array(shape, np.int32))
+    interpreter.allocate_tensors()
+
+
+def _with_interface(file: File, interface: Signature) -> bytes:
+    """The file, with a first subgraph that gives these outputs and holds nothing that they do not need."""
+    graph, outputs = file.subgraphs[interface.subgraph], list(dict.fromkeys(interface.outputs.values()))
+    if interface.subgraph == 0 and set(outputs) == set(graph.outputs):
+        return file.data
+    model, needed = file.table, set(graph.needed(outputs))
+    main = model.subgraphs[0] = model.subgraphs[interface.subgraph]
+    main.operators = [table for table, operator in zip(main.operators or (), graph.operators) if operator in needed]
+    main.outputs, model.signatureDefs = outputs, None
+    for buffer in model.buffers or ():
+        if buffer.offset > 1:
+            buffer.data, buffer.offset = np.frombuffer(file.data, np.uint8, buffer.size, buffer.offset), 0
+    return TFLITE.serialise(model)
