@@ -108,7 +108,7 @@ def _as_dilation(b: GraphBuilder, y: Value, blocks: Sequence[int], removed: Padd
         if not y.operands or len(chain) == _LONGEST_CHAIN:
             return None
         chain.append(y)
-        y = next((operand for operand in y.operands if unbroadcast(operand).shape[:1] != (1,)), y.operands[0])
+        y = next((operand for operand in y.operands if unbroadcast(operand).shape[:1] not in ((), (1,))), y.operands[0])
     if not any(isinstance(value.op, Conv | Pool) for value in chain):
         return None
     axes = tuple(range(1, len(blocks) + 1))
@@ -145,7 +145,9 @@ def _replayed(
             else:
                 x = b.pad(x, state.padding())
             yield state.paid(b.emit(op, x, *result.operands[1:]))
-    elif isinstance(op, Elementwise | Quantize | Dequantize):
+    elif isinstance(op, Quantize | Dequantize) and result.operands[1].rank == 0:
+        yield state.paid(b.emit(op, b.pad(x, state.padding()), *result.operands[1:]))
+    elif isinstance(op, Elementwise):
         others = [unbroadcast(value) for value in result.operands if value is not operand]
         if all(value.rank == x.rank and value.shape[axis] == 1 for value in others for axis in (0, *state.axes)):
             x = b.pad(x, state.padding())

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from netfold.ir import Dim, Expr, Guard, Value, dims, require
+from netfold.ir import Dim, Expr, Guard, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
+from netfold.ops.constants import scalar_constant
 from netfold.ops.movement import Pad, Padding
 
 _FAR = 2**29  # exporters spell "to the end" as 10**9, or as the largest int32 or int64
@@ -52,6 +53,14 @@ def pad_then_crop(b: GraphBuilder, x: Value, amounts: Padding, number: float) ->
     if all(border == (0, 0) or dims.provably_at_most(sum(crop), size) for size, crop, border in axes):
         return b.pad(x, amounts, value=number)
     return b.pad(b.pad(x, whole.borders, value=number), ((-before, -after) for before, after in whole.crops))
+
+
+def pad_with(b: GraphBuilder, x: Value, amounts: Padding, value: Value) -> Value:
+    """`pad_then_crop` with a single element that need not be a constant."""
+    if (number := scalar_constant(value)) is not None:
+        return pad_then_crop(b, x, amounts, number)
+    inside = b.full((1 if pair == (0, 0) else size for size, pair in zip(x.shape, amounts)), True, dtypes.BOOL)
+    return b.select(pad_then_crop(b, inside, amounts, False), pad_then_crop(b, x, amounts, 0), b.reshape(value, ()))
 
 
 def triangle(b: GraphBuilder, x: Value, diagonal: Value | Dim, upper: bool) -> Value:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Dim, Value, dims, dtypes, require
+from netfold.ir import Dim, Value, dims, require
 from netfold.ops import GraphBuilder
 from netfold.ops.builder import positive_axis
-from netfold.ops.constants import scalar_constant
-from netfold.ops.slicing import clamped_range, pad_then_crop, split_axis, triangle
+from netfold.ops.slicing import clamped_range, pad_then_crop, pad_with, split_axis, triangle
 
 
 def listed_axes(layer: Layer, rank: int, default_count: int) -> list[int]:
@@ -65,10 +64,7 @@ def pad(b: GraphBuilder, layer: Layer, x: Value, value: Value | None = None) -> 
         return b.pad(x, amounts, mode)
     if value is None or value.type.size == 0:
         return pad_then_crop(b, x, amounts, layer.attribute("value", 0))
-    if (number := scalar_constant(value)) is not None:
-        return pad_then_crop(b, x, amounts, number)
-    inside = b.full((1 if pair == (0, 0) else size for size, pair in zip(x.shape, amounts)), True, dtypes.BOOL)
-    return b.select(pad_then_crop(b, inside, amounts, False), pad_then_crop(b, x, amounts, 0), b.reshape(value, ()))
+    return pad_with(b, x, amounts, value)
 
 
 @converts("Trilu")

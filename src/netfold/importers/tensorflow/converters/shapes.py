@@ -1,0 +1,111 @@
+"""Ops that read shapes, or give the same elements another shape or order."""
+
+from __future__ import annotations
+
+from netfold.importers.tensorflow.layer import Layer
+from netfold.importers.tensorflow.table import converts
+from netfold.ir import Value, dims, dtypes, format_shape, require
+from netfold.ops import (
+    GatherElements,
+    GraphBuilder,
+    ScatterND,
+)
+from netfold.ops.builder import positive_axes, positive_axis
+from netfold.ops.lookups import counting
+from netfold.ops.operands import placed
+from netfold.ops.rearranging import reshape_inferring, squeeze_ones, tiled
+from netfold.ops.slicing import split_axis
+
+
+@converts("Shape", "ShapeN")
+def shape(b: GraphBuilder, layer: Layer, *operands: Value) -> list[Value]:
+    return [b.sizes(x.shape, layer.dtype("out_type", dtypes.INT32)) for x in operands]
+
+
+@converts("Size")
+def size(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.sizes(x.type.size, layer.dtype("out_type", dtypes.INT32))
+
+
+@converts("Rank")
+def rank(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.constant(x.rank, dtypes.INT32)
+
+
+@converts("Reshape", structure={"shape": 1})
+def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    """Sizes of 0 take no part in finding the -1, as long as the input is empty too."""
+    asked = layer.measured("shape")
+    require(asked.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
+    if 0 in asked and -1 in asked:
+        held, others = (dims.product(size for size in sizes if size not in (0, -1)) for sizes in (x.shape, asked))
+        asked = tuple(held // others if size == -1 else size for size in asked)
+    return reshape_inferring(b, x, asked)
+
+
+@converts("Squeeze")
+def squeeze(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    axes = layer.integers("squeeze_dims", ())
+    return b.squeeze(x, axes) if axes else squeeze_ones(b, x, range(x.rank))
+
+
+@converts("ExpandDims", structure={"dim": 1})
+def expand_dims(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.unsqueeze(x, [layer.integer("dim")])
+
+
+@converts("Transpose", "ConjugateTranspose", structure={"perm": 1})
+def transpose(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.transpose(x, (positive_axis(axis, x.rank) for axis in layer.integers("perm")))
+
+
+@converts("InvertPermutation")
+def invert_permutation(b: GraphBuilder, layer: Layer, order: Value) -> Value:
+    require(order.rank == 1, f"{order.type} is no vector")
+    places = b.cast(b.iota(order.shape[0]), order.dtype)
+    return b.emit(ScatterND(), places, b.unsqueeze(order, [1]), places)
+
+
+@converts("BroadcastTo", structure={"shape": 1})
+def broadcast_to(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return b.broadcast(x, layer.measured("shape"))
+
+
+@converts("BroadcastArgs")
+def broadcast_args(b: GraphBuilder, layer: Layer, first: Value, second: Value) -> Value:
+    require(first.rank == second.rank == 1, "a shape must be a vector")
+    length = dims.maximum(first.shape[0], second.shape[0])
+    first, second = (b.concat([b.full([length - x.shape[0]], 1, x.dtype), x], 0) for x in (first, second))
+    return b.select(b.pointwise("equal", first, 1), second, first)
+
+
+@converts("Tile", structure={"multiples": 1})
+def tile(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    repeats = layer.measured("multiples")
+    require(len(repeats) == x.rank, f"{x.type} needs a multiple for each axis, not {list(repeats)}")
+    return tiled(b, x, repeats)
+
+
+@converts("ReverseV2", structure={"axis": 1})
+def reverse(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    for axis in positive_axes(layer.integers("axis"), x.rank):
+        x = b.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+@converts("ReverseSequence")
+def reverse_sequence(b: GraphBuilder, layer: Layer, x: Value, lengths: Value) -> Value:
+    time, batch = (positive_axis(axis, x.rank) for axis in (layer.integer("seq_dim"), layer.integer("batch_dim", 0)))
+    places, ends = counting(b, x.shape[time], time, x.rank), placed(b, b.cast(lengths, dtypes.INT64), batch, x)
+    sources = b.select(b.less(places, ends), b.sub(b.sub(ends, 1), places), places)
+    return b.emit(GatherElements(time), x, b.broadcast(sources, x.shape))
+
+
+@converts("Roll", structure={"shift": 1, "axis": 2})
+def roll(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    shifts, axes = layer.measured("shift", signed=True), layer.integers("axis")
+    require(len(shifts) == len(axes), "it needs a shift for each of its axes")
+    for shift, axis in zip(shifts, (positive_axis(axis, x.rank) for axis in axes)):
+        moved = shift % dims.maximum(x.shape[axis], 1)
+        x = b.concat(split_axis(b, x, axis, (x.shape[axis] - moved, moved))[::-1], axis)
+    return x
