@@ -19,6 +19,7 @@ _NO_RESULT = re.compile(
     r"NoOp|Assert|Print(V2)?|Switch|ControlTrigger|Placeholder.*|Assign.*|(Resource)?(Sparse)?Apply.*|Save.*|Restore.*"
     r"|MergeV2Checkpoints|.*Summary(V2)?|Variable(V2)?|VarHandleOp|VarIsInitializedOp|IsVariableInitialized"
     r"|MakeIterator|IteratorToStringHandle|Initialize.*|LookupTableImport.*|Queue(Enqueue|Close|Size).*"
+    r"|EmptyTensorList|TensorList(Reserve|FromTensor|SetItem)"
 )
 _GIVES_BOOL = re.compile(r"(Less|Greater|Not|Approximate)?(Equal)?|Logical.*|Is(Nan|Inf|Finite)|All|Any")
 _STRING = 7

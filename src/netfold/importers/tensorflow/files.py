@@ -50,7 +50,7 @@ def form_of(source: Path | bytes) -> Literal["GraphDef", "SavedModel", "Keras"]:
 def read_graph(source: Path | bytes) -> Frozen:
     """A GraphDef, binary or text. TensorBoard has the schema, and loads no TensorFlow."""
     require_extra("graphdef", "tensorboard", f"{name_of(source)}: reading a TensorFlow graph")
-    from google.protobuf import message, text_format
+    from google.protobuf import message, text_format  # type: ignore[import-untyped, unused-ignore]
     from tensorboard.compat.proto.graph_pb2 import GraphDef
 
     data, graph = _read(source), GraphDef()

@@ -16,6 +16,7 @@ from netfold.importers.tensorflow.quiet import quietly
 from netfold.importers.tensorflow.topology import Edge
 
 _DEFAULT_SIGNATURE = "serving_default"
+_WRITES = ("Assign", "ResourceApply", "ResourceScatter", "ResourceStridedSliceAssign")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def freeze(source: Path | bytes) -> Frozen:
 
         specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in served.inputs.values()]
         traced = tf.function(model).get_concrete_function(*specs)
+        _require_stateless(traced.graph.as_graph_def(), name_of(source))
         frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
         if len(frozen.outputs) != len(names):
             raise UnsupportedError(f"{name_of(source)} has a sparse or ragged output, which netfold cannot give")
@@ -57,6 +59,14 @@ def freeze(source: Path | bytes) -> Frozen:
         outputs = {name: Edge.parse(tensor.name) for name, tensor in zip(names, frozen.outputs)}
         data = frozen.graph.as_graph_def().SerializeToString()
     return Frozen(read_graph(data).graph, inputs, outputs)
+
+
+def _require_stateless(graph: Any, name: str) -> None:
+    """Freezing would drop the writes, and each run would then be the first."""
+    for node in (*graph.node, *(node for function in graph.library.function for node in function.node_def)):
+        if node.op.startswith(_WRITES):
+            mend = "make that state an input and an output"
+            raise UnsupportedError(f"{name} changes its variables as it runs, in {node.name!r} ({node.op}); {mend}")
 
 
 def _saved_model(path: Path) -> Served:

@@ -90,7 +90,9 @@ class Translation:
     def _item(self, edge: Edge) -> Item:
         if edge in self._given:
             return self._given[edge]
-        results = self._results.get(edge.node, ())
+        if edge.node not in self._results:
+            return Absent(f"another result of {edge.node!r} is an input, so give {str(edge)!r} a shape too")
+        results = self._results[edge.node]
         if results is None:
             return DEAD
         place = self._place(edge, len(results)) if results else 0
