@@ -41,7 +41,7 @@ class Schema:
         return int(getattr(self.TensorType, dtype.name.upper()))
 
     def op_name(self, code: Any) -> str:
-        """Of an OperatorCodeT. Old files have only its one-byte field, in which new ones put 127 for a larger number."""
+        """Of an OperatorCodeT. Old files have only its one-byte field, where new ones put 127 for a larger number."""
         old, new = code.deprecatedBuiltinCode, code.builtinCode
         number = old if new == 0 else new if new < 0 else max(old, new)  # circle's own ops are negative
         return self.names("BuiltinOperator").get(number, f"builtin op {number}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+import weakref
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -9,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from netfold.errors import UnsupportedError
+from netfold.errors import CompileError, UnsupportedError
+from netfold.exporters import Port
 from netfold.formats.tflite import TFLITE
 from netfold.importers.sources import CheckedSource, kind_of
 from netfold.importers.tflite.interface import choose_interface
 from netfold.importers.tflite.reader import File, Signature, read_file
 from netfold.ir import Array, Graph
+from netfold.verification.child import run_in_child
 from netfold.verification.peers import Peer
+from netfold.verification.runners import RUNNERS, onert
 
 
 def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference: bool = False) -> Peer:
@@ -25,7 +30,7 @@ def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference
     file = read_file(source)
     interface = choose_interface(file, [output.name for output in graph.outputs])
     if file.schema is not TFLITE:
-        raise UnsupportedError("LiteRT does not read circle")
+        return _open_onert(file, interface, threads)
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     name = f"LiteRT {metadata.version('ai-edge-litert')}" + "'s reference kernels" * reference
@@ -58,6 +63,32 @@ def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference
     return Peer(name, run)
 
 
+def _open_onert(file: File, interface: Signature, threads: int) -> Peer:
+    """onert may crash on a file that it cannot run, so a child process tries each set of sizes first."""
+    runner, tensors = RUNNERS[".circle"], file.subgraphs[interface.subgraph].tensors
+    if runner.absence:
+        raise UnsupportedError(runner.absence)
+    folder = tempfile.TemporaryDirectory(prefix="netfold-")
+    path = Path(folder.name, "model.circle")
+    path.write_bytes(_with_interface(file, interface))
+    ports = [Port(name, name, tensors[index].dtype, True) for name, index in interface.inputs.items()]
+    for index in dict.fromkeys(interface.outputs.values()):
+        ports.append(Port(str(index), "", tensors[index].dtype, False, f"unchanged {tensors[index].dtype.name}"))
+    here, tried = onert.load(path, ports, threads), set[object]()
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        shapes = tuple(np.shape(feeds[name]) for name in interface.inputs)
+        try:
+            results = here(feeds) if shapes in tried else run_in_child(runner, path, ports, feeds)
+        except CompileError as error:
+            raise UnsupportedError(str(error)) from None
+        tried.add(shapes)
+        return {name: results[str(index)] for name, index in interface.outputs.items()}
+
+    weakref.finalize(run, folder.cleanup)
+    return Peer(runner.name, run)
+
+
 def _allocate(interpreter: Any, arrays: Mapping[int, Array]) -> None:
     for details in interpreter.get_input_details():
         if tuple(details["shape"]) != (shape := arrays[details["index"]].shape):
@@ -68,7 +99,7 @@ def _allocate(interpreter: Any, arrays: Mapping[int, Array]) -> None:
 def _with_interface(file: File, interface: Signature) -> bytes:
     """The file, with a first subgraph that gives these outputs and holds nothing that they do not need."""
     graph, outputs = file.subgraphs[interface.subgraph], list(dict.fromkeys(interface.outputs.values()))
-    if interface.subgraph == 0 and set(outputs) == set(graph.outputs):
+    if interface.subgraph == 0 and tuple(outputs) == graph.outputs:
         return file.data
     model, needed = file.table, set(graph.needed(outputs))
     main = model.subgraphs[0] = model.subgraphs[interface.subgraph]
@@ -77,4 +108,4 @@ def _with_interface(file: File, interface: Signature) -> bytes:
     for buffer in model.buffers or ():
         if buffer.offset > 1:
             buffer.data, buffer.offset = np.frombuffer(file.data, np.uint8, buffer.size, buffer.offset), 0
-    return TFLITE.serialise(model)
+    return file.schema.serialise(model)

@@ -19,6 +19,7 @@ class Converter:
     convert: Convert
     moves: slice | None = None
     recurrent: bool = False
+    in_parts: bool = False
     limits: str = ""
 
 
@@ -26,7 +27,7 @@ CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(
-    *names: str, moves: slice | None = None, recurrent: bool = False, limits: str = ""
+    *names: str, moves: slice | None = None, recurrent: bool = False, in_parts: bool = False, limits: str = ""
 ) -> Callable[[ConvertT], ConvertT]:
     """Makes `convert(b, layer, *operands)` the importer of these ops. An operand that is left out is None.
 
@@ -35,11 +36,12 @@ def converts(
     moves:     the operands whose elements it only moves. They stay integers if they are quantised as its results
                are, and its other operands always do.
     recurrent: it may read variable tensors, which start each run as zeros.
+    in_parts:  it takes or gives a complex tensor, as two values: the real part and the imaginary one.
     limits:    what it refuses, for the page of supported ops.
     """
 
     def register(convert: ConvertT) -> ConvertT:
-        CONVERTERS.update(dict.fromkeys(names, Converter(convert, moves, recurrent, limits)))
+        CONVERTERS.update(dict.fromkeys(names, Converter(convert, moves, recurrent, in_parts, limits)))
         return convert
 
     return register

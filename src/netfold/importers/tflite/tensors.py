@@ -61,6 +61,10 @@ class Tensor:
         return tuple(None if size < 0 else size for size in sizes)
 
     @property
+    def is_complex(self) -> bool:
+        return self.type_name.startswith("COMPLEX")
+
+    @property
     def is_variable(self) -> bool:
         return bool(self.table.isVariable)
 

@@ -11,7 +11,7 @@ from netfold.importers.measuring import Measures
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.quantization import dequantized, quantized
 from netfold.importers.tflite.reader import ABSENT, File, Operator, Subgraph, prefixed
-from netfold.importers.tflite.table import CONVERTERS, Convert, Converter
+from netfold.importers.tflite.table import CONVERTERS, FIRST, Convert, Converter
 from netfold.importers.tflite.tensors import Tensor
 from netfold.ir import Value, dtypes, require
 from netfold.ops import GraphBuilder
@@ -20,9 +20,13 @@ from netfold.ops import GraphBuilder
 class Translation:
     """Holds each tensor as the file does, so a quantised one as integers."""
 
-    def __init__(self, file: File, graph: Subgraph, b: GraphBuilder, inputs: Mapping[int, Value]) -> None:
+    def __init__(
+        self, file: File, graph: Subgraph, b: GraphBuilder, inputs: Mapping[int, Value], called: bool = False
+    ) -> None:
         self.graph, self.measures = graph, Measures(b)
         self._file, self._b, self._values = file, b, dict(inputs)
+        self._called = called
+        self._parts: dict[int, Sequence[Value]] = {}  # of complex tensors
         self._written = {index for operator in graph.operators for index in operator.outputs}
 
     def results(self, outputs: Sequence[int]) -> list[Value]:
@@ -30,7 +34,9 @@ class Translation:
         for operator in self.graph.needed(outputs):
             self._b.origin = self.graph.tensors[operator.outputs[0]].name
             with prefixed(f"layer {self._b.origin!r} ({operator.name})"):
-                self._emit(operator, CONVERTERS[operator.name])
+                is_complex = any(self.graph.tensors[index].is_complex for index in operator.outputs)
+                in_parts = is_complex or CONVERTERS[operator.name].in_parts
+                (self._emit_in_parts if in_parts else self._emit)(operator, CONVERTERS[operator.name])
         self._b.origin = outside
         return [self._value(index) for index in outputs]
 
@@ -40,13 +46,15 @@ class Translation:
     def call(self, b: GraphBuilder, graph: Subgraph, operands: Sequence[Value]) -> list[Value]:
         takes, given = [graph.tensors[index].dtype.name for index in graph.inputs], [x.dtype.name for x in operands]
         require(takes == given, f"its subgraph takes ({', '.join(takes)}), but is given ({', '.join(given)})")
-        return Translation(self._file, graph, b, dict(zip(graph.inputs, operands))).results(graph.outputs)
+        return Translation(self._file, graph, b, dict(zip(graph.inputs, operands)), called=True).results(graph.outputs)
 
     def _value(self, index: int) -> Value:
         tensor = self.graph.tensors[index]
         if tensor.is_variable:
             mend = "make the state an input and an output of the model"
             raise UnsupportedError(f"the variable {tensor.name!r} keeps its state between uses or calls; {mend}")
+        if tensor.is_complex:
+            raise UnsupportedError(f"the complex tensor {tensor.name!r} can only be rearranged or taken apart")
         if index not in self._values:
             if index in self._written:
                 raise ModelError(f"{tensor.name!r} is read before it is computed: a cycle, or operators out of order")
@@ -65,9 +73,9 @@ class Translation:
         return dequantized(self._b, self._value(index), tensor.quantization if as_numbers else None)
 
     def _is_private(self, index: int) -> bool:
-        """Whether a variable has one reader, which then finds it as LiteRT resets it."""
+        """Whether a variable is read once in a run, and so is found as LiteRT resets it."""
         uses = sum(operator.inputs.count(index) for operator in self.graph.operators)
-        return uses == 1 and index not in self.graph.inputs
+        return uses == 1 and index not in self.graph.inputs and not self._called
 
     def _places_of_numbers(self, operator: Operator, converter: Converter) -> Sequence[int]:
         """The operands that are dequantised."""
@@ -83,14 +91,34 @@ class Translation:
     def _emit(self, operator: Operator, converter: Converter) -> None:
         numbers = self._places_of_numbers(operator, converter)
         operands = [self._operand(index, converter, place in numbers) for place, index in enumerate(operator.inputs)]
-        _require_operands(converter, operands)
-        given = converter.convert(self._b, Layer(operator, self), *operands)
-        results = [given] if isinstance(given, Value) else given
+        results = self._converted(operator, converter, operands)
         require(len(results) == len(operator.outputs), f"it gives {len(results)} result(s), but lists others")
         for index, result in zip(operator.outputs, results):
             tensor = self.graph.tensors[index]
             require(index not in self._values, f"it writes {tensor.name!r}, which already has a value")
             self._values[index] = self._stored(result, tensor)
+
+    def _emit_in_parts(self, operator: Operator, converter: Converter) -> None:
+        """An op that moves the elements of a complex tensor does so for each part."""
+        inputs, outputs = operator.inputs, operator.outputs
+        if not (converter.in_parts or converter.moves == FIRST) or len(outputs) != 1 or not inputs:
+            raise UnsupportedError("complex tensors can only be rearranged or taken apart")
+        parts = self._parts.get(inputs[0]) or [self._operand(inputs[0], converter, True)]
+        rest = [self._operand(index, converter, False) for index in inputs[1:]]
+        results: list[Value] = []
+        for first in [parts] if converter.in_parts else [[part] for part in parts]:
+            results += self._converted(operator, converter, [*first, *rest])
+        tensor = self.graph.tensors[outputs[0]]
+        require(len(results) == 1 + tensor.is_complex, f"its output {tensor.name!r} has the wrong type")
+        if tensor.is_complex:
+            self._parts[outputs[0]] = results
+        else:
+            self._values[outputs[0]] = self._stored(results[0], tensor)
+
+    def _converted(self, operator: Operator, converter: Converter, operands: Sequence[Value | None]) -> Sequence[Value]:
+        _require_operands(converter, operands)
+        given = converter.convert(self._b, Layer(operator, self), *operands)
+        return [given] if isinstance(given, Value) else given
 
     def _stored(self, result: Value, tensor: Tensor) -> Value:
         if tensor.quantization and dtypes.is_float(result.dtype):

@@ -99,7 +99,8 @@ def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.emit(BitCast(dtype), x)
 
 
-@converts("QUANTIZE", "DEQUANTIZE", "DENSIFY", moves=FIRST)
+@converts("DENSIFY", moves=NONE)
+@converts("QUANTIZE", "DEQUANTIZE", moves=FIRST)
 def change_storage(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """The tensors themselves say how they are stored."""
     return x
@@ -109,7 +110,7 @@ def change_storage(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 def fake_quantize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Rounds to a grid over the range, which is first shifted so that zero lies on the grid. Halves go up."""
     low, high, bits = np.float32(layer.option("min")), np.float32(layer.option("max")), layer.option("numBits")
-    require(-math.inf < low < high < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits is no grid")
+    require(0 < float(high) - float(low) < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits is no grid")
     steps = 2**bits - 1 - bool(layer.option("narrowRange"))
     scale = (high - low) / np.float32(steps)
     zero = min(max(math.floor(-low / scale + 0.5), 0), steps)

@@ -98,7 +98,7 @@ def _decoded(b: GraphBuilder, settings: _Settings, codes: Value, anchors: Value)
 
 @converts("custom op TFLite_Detection_PostProcess", limits="a batch of 1")
 def post_process(b: GraphBuilder, layer: Layer, codes: Value, scores: Value, anchors: Value) -> list[Value]:
-    """The regular way suppresses in each class. The fast one ranks a box by its best class, and reports its best few."""
+    """The regular way suppresses in each class. The fast one ranks a box by its best class and reports a few."""
     settings = _settings(layer)
     most, classes, each = settings.max_detections, settings.num_classes, settings.max_classes_per_detection
     require(min(classes, each, most + 1) > 0, "its numbers of classes and detections must be positive")

@@ -30,6 +30,8 @@ def strided(b: GraphBuilder, layer: Layer, x: Value, begin: Value, end: Value, s
     if layer.option("offset"):
         require(len(begins) == len(ends), "its begin and end differ in length")
         ends = tuple(first + length for first, length in zip(begins, ends))
+    # Unlike TensorFlow, LiteRT heeds the begin mask on an axis that shrinks.
+    begins = tuple(0 if (masks.begin & masks.shrink_axis) >> entry & 1 else at for entry, at in enumerate(begins))
     return strided_slice(b, x, begins, ends, layer.integers(strides, "strides"), masks)
 
 

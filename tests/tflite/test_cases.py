@@ -1,0 +1,81 @@
+"""Every op of the table, on cpu against LiteRT."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("ai_edge_litert")
+
+import netfold as nf
+from netfold import ops
+from netfold.importers.tflite.converters import CONVERTERS
+from netfold.importers.tflite.coverage import page
+from netfold.verification.litert import open_litert
+from tests.tflite import composed_cases as composed
+from tests.tflite.building import assert_alike, compare
+from tests.tflite.cases import CASES, RESPONSE
+
+pytestmark = pytest.mark.full
+
+EXACT = [*CASES, *composed.RECURRENT, *composed.DETECTION, *composed.CONTROL, *composed.SPARSE, *composed.MOVES]
+EXACT += composed.SPECTRA
+OPTIMISED = [*composed.DELEGATED, RESPONSE]
+
+
+def each(nets):
+    return pytest.mark.parametrize("net", nets, ids=lambda net: net.ops[-1])
+
+
+@each(EXACT)
+def test_op_matches_the_reference_kernels(net):
+    compare(net.bytes(), net.feeds, net.feeds)
+
+
+@each([net for net in CASES if any(array.ndim > 1 for array in net.feeds.values())])
+def test_op_takes_symbolic_sizes(net):
+    """All are free but those of weights and of the integers that give shapes and places."""
+    name, shape = next((name, array.shape) for name, array in net.feeds.items() if array.ndim > 1)
+    is_places = net.ops[0] in ("SCATTER_ND", "SPARSE_TO_DENSE")
+    free = [size if size < 2 or (axis and is_places) else f"size{axis}" for axis, size in enumerate(shape)]
+    graph = nf.load(net.bytes(), shapes={name: free})
+    assert_alike(
+        nf.compile(graph, "ref").run(net.feeds), open_litert(net.bytes(), graph, reference=True).run(net.feeds)
+    )
+
+
+@each(OPTIMISED)
+def test_op_matches_the_default_kernels(net):
+    compare(net.bytes(), net.feeds, reference=False)
+
+
+@each(composed.QUANTIZED)
+def test_quantised_op_is_within_a_step(net):
+    compare(net.bytes(), net.feeds, steps=int(net.ops != ["LESS"]))
+
+
+@each(composed.WEIGHTED)
+def test_weights_are_dequantised_last(net):
+    nodes = nf.load(net.bytes()).nodes
+    (product,) = (node for node in nodes if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul))
+    weights = product.inputs[1]
+    integers, scale, _ = weights.operands
+    assert isinstance(weights.op, ops.Dequantize) and isinstance(integers.op, ops.Constant)
+    assert integers.dtype.itemsize == 1
+    assert not scale.rank or weights.op.axis == (0 if isinstance(product.op, ops.Conv) else 1)
+    assert {node.origin for node in nodes} == {f"t{net.graph.outputs[0]}"}
+
+
+@each(composed.MOVES)
+def test_moves_stay_on_integers(net):
+    assert all(node.output.dtype != np.float32 for node in nf.load(net.bytes()).nodes)
+
+
+def test_cases_reach_every_converter():
+    reached = {name for net in (*EXACT, *OPTIMISED, *composed.QUANTIZED) for name in net.ops}
+    assert set(CONVERTERS) - reached == {name for name, row in CONVERTERS.items() if "circle only" in row.limits}
+    assert len(reached) >= 100
+
+
+def test_page_of_ops_is_current():
+    assert (Path(__file__).parents[2] / "docs/tflite-ops.md").read_text(encoding="utf-8") == page()
