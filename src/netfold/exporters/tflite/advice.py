@@ -12,11 +12,13 @@ from netfold.exporters.tflite.kernels import ONERT, Runtime
 
 
 def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
-    """A port's layout is `NHWC` or `unchanged`, and then the source's element type."""
+    """A port's layout is `NHWC`, `scalar` or `unchanged`, and then the source's element type."""
     for port in ports:
         role, (order, dtype) = "input" if port.is_input else "output", port.layout.split()
         if order == "NHWC":
             yield f"the {role} {port.name!r} is NHWC, where the source's is NCHW"
+        if order == "scalar":
+            yield f"the {role} {port.name!r} has the shape [1], where the source's is a scalar"
         if dtype != port.dtype.name:
             yield f"the {role} {port.name!r} is {port.dtype.name}, and not {dtype}"
     if channels_last and not any(map(_is_moved, ports)):
@@ -33,6 +35,7 @@ def usage(path: Path, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
     for port in ports:
         if port.is_input:
             array = f"feeds[{port.name!r}]" + f".transpose{TO_LAST}" * _is_moved(port)
+            array = f"[{array}]" if port.layout.startswith("scalar") else array
             arrays[port.name] = f"np.array({array}, {port.dtype.name!r}, order='C')"
     names = [port.name for port in ports if not port.is_input]
     if runtime is ONERT:
@@ -47,3 +50,5 @@ def usage(path: Path, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
     for port in ports:
         if not port.is_input and _is_moved(port):
             yield f"outputs[{port.name!r}] = outputs[{port.name!r}].transpose{TO_FIRST}"
+        elif not port.is_input and port.layout.startswith("scalar"):
+            yield f"outputs[{port.name!r}] = outputs[{port.name!r}].reshape(())"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from netfold.exporters.preparation import as_float16
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
+from netfold.exporters.tflite.kernels import ONERT
 from netfold.exporters.tflite.rules.movement import reshaped
 from netfold.exporters.tflite.rules.pointwise import plain_cast
 from netfold.exporters.tflite.sizes import SizeTensors, shape_of
@@ -46,20 +48,27 @@ class Completion:
             copies.update(zip(node.outputs, results))
         given = [Output(output.name, copies[output.value]) for output in graph.outputs]
         given += [Output(value.name, value) for value in extra if passes_on]
+        taken: set[Value] = set()
+        if b.runtime is ONERT:  # it answers wrongly where an op reads an output
+            taken.update(value for node in b.nodes for value in node.inputs)
+            taken.update(value for value, count in Counter(output.value for output in given).items() if count > 1)
         outputs: dict[Value, str] = {}
         for output in given:
             b.origin, value = output.name, output.value
-            while not isinstance(value.op, Builtin) or value in outputs:
-                value = _moved(b, value)
-            outputs[value] = output.name
+            is_own = isinstance(value.op, Builtin) and value not in outputs and value not in taken
+            outputs[value if is_own else _moved(b, value)] = output.name
         named = tuple(Output(name, value) for value, name in outputs.items())
         return Graph(tuple(b.inputs), named, schedule(b.nodes, outputs), graph.guards)
 
     def _copy(self, b: BuiltinBuilder, sizes: SizeTensors, node: Node, operands: list[Value]) -> tuple[Value, ...]:
+        if b.runtime is ONERT and any(0 in value.shape for value in node.outputs):
+            raise Inexpressible("onert has no empty tensors")
         match op := node.op:
             case ops.Assume():
                 return (operands[0],)
             case ops.ReadSizes():
+                if b.runtime is ONERT:
+                    raise Inexpressible("onert takes no sizes that depend on data")
                 sizes.bind_elements(operands[0], op.defined_symbols)
                 return (operands[0],)
             case ops.Sizes():
@@ -94,7 +103,7 @@ class Completion:
 
 
 def _moved(b: BuiltinBuilder, x: Value) -> Value:
-    """A copy, by a reshape to the same shape."""
-    if dims.static(x.shape) is not None:
-        return reshaped(b, x, list(x.shape))
-    return b.builtin("RESHAPE", [x, shape_of(b, x)], x.shape)
+    """A copy, by a reshape to the same shape, which the builder would share with another copy."""
+    shape = shape_of(b, x) if dims.static(x.shape) is None else b.integers(x.shape or b.runtime.scalar_shape)
+    b.nodes.append(Node(Builtin("RESHAPE", (), (x.type,)), [x, shape], [x.type], b.origin))
+    return b.nodes[-1].output

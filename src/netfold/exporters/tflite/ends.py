@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from netfold import ops
 from netfold.exporters.refusal import end_node
-from netfold.exporters.tflite.kernels import Runtime
-from netfold.ir import Graph, Node, Output, Value
+from netfold.exporters.tflite.kernels import ONERT, Runtime
+from netfold.ir import Graph, Node, Output, Value, dtypes
 from netfold.ops.windows import Windowed
 from netfold.passes.permuting import following_operands
 
@@ -25,6 +25,10 @@ def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
     for name, value, is_input in ends_of(graph):
         if not value.type.ranked:
             yield end_node(name, is_input), "its rank is unknown; fixed input sizes (--shape) may mend that"
+        elif runtime is ONERT and 0 in value.shape:
+            yield end_node(name, is_input), "onert has no empty tensors"
+        elif runtime is ONERT and is_input and value.dtype == dtypes.UINT8:
+            yield end_node(name, is_input), "onert cannot be fed uint8 that has no scale"
         elif value.dtype.name not in runtime.types("RESHAPE"):
             yield end_node(name, is_input), f"{runtime.name} has no kernels for {value.dtype.name}"
 

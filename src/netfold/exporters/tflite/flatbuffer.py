@@ -11,9 +11,8 @@ import numpy as np
 
 from netfold.errors import UnsupportedError
 from netfold.exporters.tflite.builtin import Builtin, Member, Option, Quantization
-from netfold.exporters.tflite.kernels import KERNELS
+from netfold.exporters.tflite.kernels import KERNELS, Runtime
 from netfold.exporters.tflite.versions import version
-from netfold.formats.tflite import Schema
 from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ops import Constant
 
@@ -37,11 +36,11 @@ class _AlignedBuffer:
 
 
 class ModelTables:
-    def __init__(self, graph: Graph, schema: Schema) -> None:
-        self.schema = schema
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        self.runtime, self.schema = runtime, runtime.schema
         self.counts: Counter[str] = Counter()
         self._codes: dict[tuple[str, int], int] = {}
-        self._buffers: list[Any] = [schema.BufferT()]  # the first is that of all tensors without data
+        self._buffers: list[Any] = [self.schema.BufferT()]  # the first is that of all tensors without data
         self._buffer_numbers: dict[bytes, int] = {}
         self._subgraphs: list[Any] = []
         self._subgraph(graph)
@@ -87,7 +86,7 @@ class ModelTables:
 
     def _tensor(self, value: Value, name: str) -> Any:
         tensor = self._table("Tensor", name=name, type=self.schema.tensor_type(value.dtype), hasRank=True)
-        tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape]
+        tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape or self.runtime.scalar_shape]
         if dims.static(value.shape) is None:
             tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in value.shape]
         if isinstance(value.op, Constant) and value.op.tensor.array.size:

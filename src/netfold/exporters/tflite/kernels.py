@@ -68,14 +68,15 @@ KERNELS = {
     "LOG_SOFTMAX": Kernel("", _FLOAT, (), 4),
     "MEAN": Kernel("ReducerOptions", _FLOAT, _FLOAT, onert_rank=4),
     **dict.fromkeys(("SUM", "REDUCE_PROD"), Kernel("ReducerOptions", _WIDE, _NARROW, onert_rank=4)),
-    **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), Kernel("ReducerOptions", _WIDE, _NARROW, onert_rank=4)),
+    "REDUCE_MAX": Kernel("ReducerOptions", _WIDE, _NARROW, onert_rank=4),
+    "REDUCE_MIN": Kernel("ReducerOptions", _WIDE),
     "ARG_MAX": Kernel("ArgMaxOptions", _NARROW, _NARROW),
     "ARG_MIN": Kernel("ArgMinOptions", _NARROW, _NARROW),
     "TOPK_V2": Kernel("", _SMALL),
     "CUMSUM": Kernel("CumsumOptions", _WIDE),
     **{f"UNSORTED_SEGMENT_{kind}": Kernel("", _NARROW) for kind in ("SUM", "PROD", "MAX", "MIN")},
     "WHERE": Kernel("", _BOOL),
-    "GATHER": Kernel("GatherOptions", _MOVED, (*_WIDE, "bool"), onert_rank=4),
+    "GATHER": Kernel("GatherOptions", _MOVED, _NARROW, onert_rank=4),
     "RESHAPE": Kernel("", _ALL, (*_WIDE, "uint8", "bool")),
     "TRANSPOSE": Kernel("", _MOVED, _NARROW, 6, 4),
     "BROADCAST_TO": Kernel("", _MOVED, _NARROW, onert_rank=4),
@@ -97,6 +98,11 @@ class Runtime:
 
     name: str
     schema: Schema
+
+    @property
+    def scalar_shape(self) -> tuple[int, ...]:
+        """onert cannot be fed a tensor without axes, and crashes on a reshape to one."""
+        return (1,) if self is ONERT else ()
 
     def types(self, kind: str) -> tuple[str, ...]:
         return KERNELS[kind].onert if self is ONERT else KERNELS[kind].litert

@@ -18,7 +18,7 @@ from netfold.exporters.tflite.ends import channels_first_ends, end_problems, end
 from netfold.exporters.tflite.flatbuffer import ModelTables
 from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
 from netfold.exporters.tflite.rules import LATE, LAYOUT, STAGES
-from netfold.ir import Graph, Node, dims
+from netfold.ir import Graph, Node, Value, dims
 from netfold.passes import optimise
 from netfold.passes.transposes import cancel_transposes
 
@@ -49,7 +49,7 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
         raise OptionError(
             f"{runtime.name} cannot read float16 weights; write the {runtime.schema.name} file without fp16"
         )
-    wide = adapted(graph)
+    wide = adapted(graph, float_pictures=runtime is ONERT)
     moved = channels_first_ends(wide) if options.channels_last else [False] * len(ends_of(wide))
     prepared = optimise(with_channels_last(wide, moved))
     lowerer, completion = _Lowerer(prepared, runtime), Completion(options.fp16)
@@ -58,17 +58,21 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
     complete = completion.run(lowerer.builder(), lowered)
     refuse(runtime.schema.name, completion.problems)
     ports = tuple(
-        Port(name, name, value.dtype, is_input, f"{'NHWC' if moves else 'unchanged'} {given.dtype.name}")
+        Port(name, name, value.dtype, is_input, f"{_layout(value, moves, runtime)} {given.dtype.name}")
         for (name, value, is_input), (_, given, _), moves in zip(ends_of(wide), ends_of(graph), moved)
     )
     return complete, ports
+
+
+def _layout(value: Value, moves: bool, runtime: Runtime) -> str:
+    return "NHWC" if moves else "scalar" if not value.rank and runtime.scalar_shape else "unchanged"
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     """Writes circle or TFLite, as the suffix says, or refuses before it writes anything."""
     runtime = ONERT if path.suffix.lower() == ".circle" else LITERT
     lowered, ports = lower(graph, runtime, options)
-    tables = ModelTables(lowered, runtime.schema)
+    tables = ModelTables(lowered, runtime)
     path.write_bytes(tables.serialise())
     notes = (
         *advice.port_notes(ports, options.channels_last),

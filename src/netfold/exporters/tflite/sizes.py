@@ -14,6 +14,9 @@ from netfold.ir import Dim, Expr, Value, dims, dtypes
 from netfold.ir.dims import Atom, Call, Symbol
 
 
+_FAR = 2**30  # stands for any number beyond it, such as the end of an open slice, and leaves room for sums
+
+
 def shape_of(b: BuiltinBuilder, x: Value) -> Value:
     return b.builtin("SHAPE", [x], [x.rank], dtypes.INT32, outType=dtypes.INT32)
 
@@ -55,6 +58,9 @@ class SizeTensors:
         return self.b.builtin(kind, [left, right], [1])
 
     def _element(self, x: Value, place: int) -> Value:
+        if x.dtype == dtypes.INT64:
+            for kind, limit in (("MINIMUM", _FAR), ("MAXIMUM", -_FAR)):
+                x = self.b.builtin(kind, [x, self.b.constant(limit, x.dtype)], x.shape)
         x = x if x.dtype == dtypes.INT32 else plain_cast(self.b, x, dtypes.INT32)
         x = x if x.rank == 1 else reshaped(self.b, x, [x.type.size])
         return self.b.builtin("STRIDED_SLICE", [x, *map(self.one, (place, place + 1, 1))], [1])

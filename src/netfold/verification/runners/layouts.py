@@ -1,6 +1,6 @@
 """Arrays between the source's terms and those of a TFLite or circle file.
 
-A port's layout is `NHWC` or `unchanged`, and then the source's element type.
+A port's layout is `NHWC`, `scalar` (held as one element) or `unchanged`, and then the source's element type.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ def stored_inputs(path: Path, ports: Sequence[Port], feeds: Mapping[str, Array])
     arrays = []
     for port in inputs:
         array = np.asarray(feeds[port.name])
+        array = array.reshape(1) if port.layout.startswith("scalar") else array
         moved = np.moveaxis(array, 1, -1) if port.layout.startswith("NHWC") else array
         arrays.append(np.asarray(moved, port.dtype, order="C"))
     return arrays
@@ -31,5 +32,6 @@ def source_outputs(ports: Sequence[Port], arrays: Sequence[Array]) -> dict[str, 
     outputs = {}
     for port, array in zip((port for port in ports if not port.is_input), arrays, strict=True):
         order, dtype = port.layout.split()
+        array = array.reshape(()) if order == "scalar" else array
         outputs[port.name] = np.array(np.moveaxis(array, -1, 1) if order == "NHWC" else array, dtype)
     return outputs

@@ -5,6 +5,9 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from netfold.exporters import Port
 from netfold.ir import Array
@@ -16,7 +19,6 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
     module = importlib.import_module("ai_edge_litert.interpreter")
     interpreter = module.Interpreter(model_content=path.read_bytes(), num_threads=threads)
     inputs = [details["index"] for details in interpreter.get_input_details()]
-    outputs = [details["index"] for details in interpreter.get_output_details()]
     allocated: list[list[tuple[int, ...]]] = []
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -32,6 +34,12 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
         for index, array in zip(inputs, arrays):
             interpreter.set_tensor(index, array)
         interpreter.invoke()
-        return source_outputs(ports, [interpreter.get_tensor(index) for index in outputs])
+        return source_outputs(ports, [_output(interpreter, each) for each in interpreter.get_output_details()])
 
     return run
+
+
+def _output(interpreter: Any, details: Mapping[str, Any]) -> Array:
+    """`get_tensor` fails on an empty tensor whose size was found during the run."""
+    is_empty = 0 in details["shape"]
+    return np.asarray(np.zeros(details["shape"], details["dtype"]) if is_empty else interpreter.get_tensor(details["index"]))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from netfold.errors import InputError
 from netfold.exporters import Port
 from netfold.ir import Array
 from netfold.verification.runners.layouts import source_outputs, stored_inputs
@@ -21,6 +22,8 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
         arrays = stored_inputs(path, ports, feeds)
+        if not all(array.size for array in arrays):
+            raise InputError("an input is empty, and onert has no empty tensors")
         shapes = tuple(array.shape for array in arrays)
         if shapes not in sessions:
             sessions.clear()

@@ -46,11 +46,11 @@ _OPS = (
 )
 
 LAYOUT = (
-    Stage((compute_constant,), (Op,)),
+    Stage((compute_constant, fallbacks.expand_layer), (Op,)),
     Stage((*moves.RULES, *broadcasts.RULES, constants.fold_constants, *_LAYERS), (Op,)),
 )
 STAGES = (
     Stage((*_SIMPLIFY, compute_constant, *_LAYERS, *_OPS), LATE),
-    Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen, pointwise.cast), (Reshape, *KEPT)),
+    Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen_late, pointwise.cast), (Reshape, *KEPT)),
     Stage((movement.reshape,), KEPT),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.ir import Op, Value, dims, dtypes
+from netfold.ops.recurrent import Recurrent
 from netfold.rewrite import Apply, Outcome, decline, rule
 
 # The wider type holds every value, and its low bits are those of the narrow result.
@@ -12,7 +13,7 @@ _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), dtypes.INT32),
     "uint32": dtypes.INT64,
 }
-_MOVES = (ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather, ops.ScatterND)
+_MOVES = (ops.Slice, ops.Concat, ops.Pad, ops.Gather, ops.ScatterND)
 _WIDENED = (*_MOVES, ops.Pointwise, ops.Reduce, ops.Cumulative, ops.TopK, ops.MatMul)
 
 
@@ -25,8 +26,7 @@ def empty_result(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     return tuple(b.reshape(b.constant([], value.dtype), value.shape) for value in root.node.outputs)
 
 
-@rule(Apply(_WIDENED).bind("op"), priority=-7)
-def widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
+def _widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     assert root.node
     flags = int(op == ops.Pointwise("select"))
     narrow = root.operands[flags].dtype
@@ -37,8 +37,19 @@ def widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     return tuple(b.cast(new, old.dtype) for new, old in zip(results, root.node.outputs))
 
 
+widen = rule(Apply(_WIDENED).bind("op"), priority=-7)(_widen)
+# For the stage that lowers these two: the rules of earlier ones would move the casts back.
+widen_late = rule(Apply((ops.Transpose, ops.Broadcast)).bind("op"), priority=-7)(_widen)
+
+
 @rule(Apply(ops.Composite).bind("op"), priority=-10)
 def expand_composite(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outcome:
+    return op.expand(b, *root.operands)
+
+
+@rule(Apply((ops.Attention, ops.Rotary, ops.GridSample, ops.RoiAlign, Recurrent)).bind("op"), priority=-10)
+def expand_layer(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outcome:
+    """These never have a kernel, and their transposes may cancel with others."""
     return op.expand(b, *root.operands)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
-from netfold.exporters.tflite.rules.pointwise import broadcasting, safe_divisor
+from netfold.exporters.tflite.rules.pointwise import broadcasting, plain_cast, safe_divisor
 from netfold.ir import Value, dtypes
 from netfold.rewrite import Apply, Outcome, decline, rule
 
@@ -91,11 +92,31 @@ def _remainder(b: BuiltinBuilder, x: Value, y: Value) -> Value:
     return b.select(moves, b.sub(floored, y), floored)
 
 
+def _exact_quotient(b: BuiltinBuilder, x: Value, y: Value) -> Value:
+    """For a multiple of y. No kernel divides int64, so each float32 estimate takes some 20 bits off what is left.
+
+    The first is a little low, which keeps it in range.
+    """
+    if b.has("FLOOR_DIV", x.dtype):
+        return broadcasting(b, "FLOOR_DIV", [x, y], x.dtype)
+    divisor, parts = b.cast(y, dtypes.FLOAT32), []
+    for share in (1 - 2**-20, 1, 1, 1):
+        estimate = b.div(b.cast(x, dtypes.FLOAT32), divisor)
+        parts.append(plain_cast(b, b.pointwise("round", estimate if share == 1 else b.mul(estimate, share)), x.dtype))
+        x = b.sub(x, b.mul(parts[-1], y))
+    return functools.reduce(b.add, parts)
+
+
 def _quotient(b: BuiltinBuilder, x: Value, y: Value) -> Value:
     """Toward zero. Once the remainder is taken off, rounding down does no harm."""
     whole = b.sub(x, b.pointwise("rem", x, y))
-    floored = broadcasting(b, "FLOOR_DIV", [whole, safe_divisor(b, y)], x.dtype)
+    floored = _exact_quotient(b, whole, safe_divisor(b, y))
     return b.mul(floored, b.select(b.pointwise("equal", safe_divisor(b, y), y), 1, y))
+
+
+def _modulo(b: BuiltinBuilder, x: Value, y: Value) -> Value:
+    y = safe_divisor(b, y)
+    return b.sub(x, b.mul(broadcasting(b, "FLOOR_DIV", [x, y], x.dtype), y))
 
 
 _ON_NUMBERS: dict[str, Callable[..., Value]] = {"sign": _sign, "rem": _remainder}
@@ -120,6 +141,7 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
 _ON_INTEGERS: dict[str, Callable[..., Value]] = {
     **_ON_NUMBERS,
     "div": _quotient,
+    "mod": _modulo,
     "neg": lambda b, x: b.sub(0, x),
     "abs": lambda b, x: b.max(x, b.sub(0, x)),
     "not": lambda b, x: b.sub(-1, x),

@@ -7,6 +7,7 @@ import numpy as np
 from netfold import ops
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder, around
+from netfold.exporters.tflite.builtin import Builtin
 from netfold.ir import Dim, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array
 from netfold.rewrite import Apply, Outcome, rule
@@ -26,9 +27,18 @@ def _from_the_front(b: BuiltinBuilder, indices: Value, size: Dim) -> Value:
     return b.add(indices, b.mul(b.cast(b.less(indices, 0), indices.dtype), size))
 
 
+def _fits_int32(x: Value) -> bool:
+    """A constant that does, or what a cast has widened from int32."""
+    if (known := constant_array(x)) is not None:
+        return bool((known == known.astype(np.int32)).all())
+    return isinstance(x.op, Builtin) and x.op.kind == "CAST" and x.operands[0].dtype == dtypes.INT32
+
+
 @rule(Apply(ops.Gather).bind("op"))
 def gather(b: BuiltinBuilder, root: Value, op: ops.Gather) -> Outcome:
     x, indices = root.operands
+    if x.dtype == dtypes.INT64 and not b.has("GATHER", x.dtype) and _fits_int32(x):
+        return b.cast(b.emit(op, b.cast(x, dtypes.INT32), indices), x.dtype)
     places = _from_the_front(b, indices, x.shape[op.axis])
     if max(x.rank, root.rank) <= b.runtime.most_axes("GATHER") and places.rank:
         return b.builtin("GATHER", [x, places], root.shape, axis=op.axis)

@@ -56,4 +56,4 @@ def reshaped(b: BuiltinBuilder, x: Value, shape: list[Dim]) -> Value:
     """One symbolic size is left to the kernel, as -1."""
     free = [size for size in shape if not isinstance(size, int)]
     spelt = [-1 if size in free else size for size in shape] if len(free) == 1 and 0 not in shape else shape
-    return b.builtin("RESHAPE", [x, b.integers(spelt)], shape)
+    return b.builtin("RESHAPE", [x, b.integers(spelt or b.runtime.scalar_shape)], shape)

@@ -10,6 +10,11 @@ from netfold.rewrite import Apply, Outcome, decline, rule
 REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "prod": "REDUCE_PROD", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 
 
+def _reversed(b: BuiltinBuilder, x: Value) -> Value:
+    """Numbers in the opposite order. It is its own inverse, and cannot overflow."""
+    return b.pointwise("neg" if dtypes.is_float(x.dtype) else "not", x)
+
+
 @rule(Apply(ops.Reduce).bind("op"))
 def reduction(b: BuiltinBuilder, root: Value, op: ops.Reduce) -> Outcome:
     (x,) = root.operands
@@ -22,6 +27,8 @@ def reduction(b: BuiltinBuilder, root: Value, op: ops.Reduce) -> Outcome:
     if op.kind == "mean" and dtypes.is_integer(x.dtype):
         total = b.cast(b.reduce("sum", x, op.axes), dtypes.INT32 if x.dtype.itemsize < 4 else x.dtype)
         return b.cast(b.div(total, count), x.dtype)
+    if op.kind == "min" and not b.has(kind) and b.has("REDUCE_MAX", x.dtype):
+        return _reversed(b, b.reduce("max", _reversed(b, x), op.axes))
     grouping = b.grouping(kind, [axis in op.axes for axis in range(x.rank)])
     if len(grouping.runs) > b.runtime.most_axes(kind):
         return b.reduce(op.kind, b.reduce(op.kind, x, op.axes[:1]), op.axes[1:])
@@ -64,7 +71,7 @@ def top_k(b: BuiltinBuilder, root: Value, op: ops.TopK) -> Outcome:
     order = [*(axis for axis in range(x.rank) if axis != op.axis), op.axis]
 
     def ordered(keys: Value) -> Value:
-        return keys if op.largest else b.pointwise("neg" if dtypes.is_float(x.dtype) else "not", keys)
+        return keys if op.largest else _reversed(b, keys)
 
     shape = tuple(root.shape[axis] for axis in order)
     types = TensorType(x.dtype, shape), TensorType(dtypes.INT32, shape)
