@@ -1,6 +1,6 @@
 """Networks of `keras.applications`, untrained and seeded, in TensorFlow's formats. They are made once and cached.
 
-    python -m benchmarks.tensorflow_zoo
+python -m benchmarks.tensorflow_zoo
 """
 
 from __future__ import annotations

@@ -143,6 +143,7 @@ def test_an_index_outside_a_list_fails(index):
         netfold.compile(source).run({"x": X, "n": np.int32(index)})
 
 
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 def test_keras_recurrent_layers(tmp_path):
     keras.utils.set_random_seed(0)
     layers = keras.layers

@@ -93,14 +93,17 @@ def test_the_oracle_feeds_inner_nodes():
     np.testing.assert_allclose(results["Tanh"], np.tanh(X), atol=1e-6)
 
 
-def test_a_saved_model_of_tensorflow_1(tmp_path):
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_saved_model_of_tensorflow_1(tmp_path, resource):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, (None, 3))
-        y = x * v1.get_variable("scale", initializer=[1.0, -2.0, 3.0], use_resource=False)
+        y = x * v1.get_variable("scale", initializer=[1.0, -2.0, 3.0], use_resource=resource)
         session.run(v1.global_variables_initializer())
-        v1.saved_model.simple_save(session, str(tmp_path / "old"), {"in": x}, {"out": y})
-    np.testing.assert_allclose(assert_like_tensorflow(tmp_path / "old", {"in": X})["out"], X * [1, -2, 3], rtol=1e-6)
+        v1.saved_model.simple_save(session, str(tmp_path / "old"), {"features": x}, {"out": y})
+    np.testing.assert_allclose(
+        assert_like_tensorflow(tmp_path / "old", {"features": X})["out"], X * [1, -2, 3], rtol=1e-6
+    )
 
 
 def test_several_signatures_need_a_default(tmp_path):
@@ -110,13 +113,34 @@ def test_several_signatures_need_a_default(tmp_path):
         netfold.load(tmp_path)
 
 
-def test_a_model_that_changes_its_variables_is_refused(tmp_path):
+def test_variables_in_a_branch_in_a_loop(tmp_path):
+    module = tf.Module()
+    module.rows = tf.Variable(np.arange(12, dtype=np.float32).reshape(4, 3) / 9)
+
+    def turn(i, y):
+        return i + 1, tf.cond(tf.reduce_sum(y) > 0, lambda: y - tf.gather(module.rows, i), lambda: y + module.rows[i])
+
+    serve = tf.function(lambda x: tf.while_loop(lambda i, y: i < 4, turn, (0, x))[1], autograph=False)
+    tf.saved_model.save(module, str(tmp_path), serve.get_concrete_function(tf.TensorSpec((None, 3), name="x")))
+    assert_like_tensorflow(tmp_path, {"x": X})
+
+
+def test_the_seed_of_an_idle_dropout_is_no_state(tmp_path):
+    model = keras.Sequential([keras.Input((None, 3), name="x"), keras.layers.LSTM(4, dropout=0.5)])
+    model.export(str(tmp_path), verbose=False)
+    assert_like_tensorflow(tmp_path, {"x": X[None]})
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_model_that_changes_its_variables_is_refused(tmp_path, nested):
     module = tf.Module()
     module.total = tf.Variable([0.0, 0.0, 0.0])
 
     @tf.function(input_signature=[tf.TensorSpec((3,))])
     def serve(x):
-        module.total.assign_add(x)
+        for _ in tf.range(2) if nested else [0]:
+            if x[0] > 0 if nested else True:
+                module.total.assign_add(x)
         return module.total * 2
 
     tf.saved_model.save(module, str(tmp_path), serve)

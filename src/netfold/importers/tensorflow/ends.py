@@ -15,6 +15,7 @@ from netfold.importers.tensorflow.topology import Edge, Nodes, control_sources, 
 from netfold.ir import DType, dtypes
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NO_RESULT = re.compile(
     r"NoOp|Assert|Print(V2)?|Switch|ControlTrigger|Placeholder.*|Assign.*|(Resource)?(Sparse)?Apply.*|Save.*|Restore.*"
     r"|MergeV2Checkpoints|.*Summary(V2)?|Variable(V2)?|VarHandleOp|VarIsInitializedOp|IsVariableInitialized"
@@ -80,7 +81,7 @@ def input_edges(frozen: Frozen, wanted: Iterable[Edge], named: Collection[str]) 
     chosen = {name: Edge.parse(name) for name in named if name not in frozen.inputs and _is_edge(name, nodes)}
     if frozen.inputs and not chosen:
         return dict(frozen.inputs)
-    order = ordered(nodes, (edge.node for edge in wanted), {edge.node for edge in chosen.values()})
+    order = ordered(nodes, (edge.node for edge in wanted), {*frozen.held, *(edge.node for edge in chosen.values())})
     names = {edge: name for name, edge in frozen.inputs.items()}
     chosen |= {names.get(Edge(node.name), node.name): Edge(node.name) for node in order if node.op in PLACEHOLDERS}
     chosen |= {name: edge for name, edge in frozen.inputs.items() if name in named}

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 from netfold.errors import ModelError
 from netfold.extras import require_extra
+from netfold.importers.tensorflow.items import Absent
 from netfold.importers.tensorflow.topology import Edge, Nodes, by_name
+from netfold.ir import Array
 
 _SAVED_MODEL_HEADS = (b"\x08\x01\x12", b"saved_model", b"meta_graphs")
 _TEXT_HEAD = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*[{<]"
@@ -19,11 +21,15 @@ _TEXT_HEAD = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*[{<
 
 @dataclass(frozen=True)
 class Frozen:
-    """A GraphDef. `inputs` and `outputs` are those of the signature that it was frozen from, if any."""
+    """A GraphDef. `inputs` and `outputs` are those of the signature that it was frozen from, if any.
+
+    `held` has the values of the nodes that stand for variables.
+    """
 
     graph: Any
     inputs: Mapping[str, Edge] = field(default_factory=dict)
     outputs: Mapping[str, Edge] = field(default_factory=dict)
+    held: Mapping[str, Array | Absent] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> Nodes:

@@ -9,14 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from netfold.errors import ModelError, UnsupportedError
 from netfold.extras import require_extra
+from netfold.importers.tensorflow.ends import VARIABLES
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
+from netfold.importers.tensorflow.items import Absent
 from netfold.importers.tensorflow.quiet import quietly
+from netfold.importers.tensorflow.tensors import element_type
 from netfold.importers.tensorflow.topology import Edge
+from netfold.importers.tensorflow.writes import Writes
+from netfold.ir import Array
 
 _DEFAULT_SIGNATURE = "serving_default"
-_WRITES = ("Assign", "ResourceApply", "ResourceScatter", "ResourceStridedSliceAssign")
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Served:
 
     inputs: Mapping[str, Any]
     call: Callable[[Mapping[str, Any]], dict[str, Any]]
-    owner: object  # the variables live as long as this does
+    owner: Any  # what TensorFlow loaded, without which the variables are freed
 
 
 def open_served(source: Path | bytes) -> Served:
@@ -36,11 +42,14 @@ def open_served(source: Path | bytes) -> Served:
 
 
 def freeze(source: Path | bytes) -> Frozen:
-    """Variables become constants, and If and While stay as they are."""
+    """Calls are inlined, so that their nodes have names to be chosen by. If and While stay as they are.
+
+    TensorFlow's own freezing fails on a variable that is written to, or gathered from in a nested function.
+    """
     served = open_served(source)
     with quietly(f"TensorFlow cannot freeze {name_of(source)}"):
         import tensorflow as tf
-        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+        from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization as inlined
 
         names: list[str] = []
 
@@ -51,22 +60,33 @@ def freeze(source: Path | bytes) -> Frozen:
 
         specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in served.inputs.values()]
         traced = tf.function(model).get_concrete_function(*specs)
-        _require_stateless(traced.graph.as_graph_def(), name_of(source))
-        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
-        if len(frozen.outputs) != len(names):
+        if len(traced.outputs) != len(names):
             raise UnsupportedError(f"{name_of(source)} has a sparse or ragged output, which netfold cannot give")
-        inputs = {name: Edge.parse(tensor.name) for name, tensor in zip(served.inputs, frozen.inputs)}
-        outputs = {name: Edge.parse(tensor.name) for name, tensor in zip(names, frozen.outputs)}
-        data = frozen.graph.as_graph_def().SerializeToString()
-    return Frozen(read_graph(data).graph, inputs, outputs)
+        inputs = {name: Edge.parse(tensor.name) for name, tensor in zip(served.inputs, traced.inputs)}
+        outputs = {name: Edge.parse(tensor.name) for name, tensor in zip(names, traced.outputs)}
+        frozen = read_graph(inlined(traced, lower_control_flow=False, aggressive_inlining=True).SerializeToString())
+        return Frozen(frozen.graph, inputs, outputs, _held(frozen, traced, served))
 
 
-def _require_stateless(graph: Any, name: str) -> None:
-    """Freezing would drop the writes, and each run would then be the first."""
-    for node in (*graph.node, *(node for function in graph.library.function for node in function.node_def)):
-        if node.op.startswith(_WRITES):
-            mend = "make that state an input and an output"
-            raise UnsupportedError(f"{name} changes its variables as it runs, in {node.name!r} ({node.op}); {mend}")
+def _held(frozen: Frozen, traced: Any, served: Served) -> dict[str, Array | Absent]:
+    """A variable that is written to is an error only if a result needs it: a dropout's seed moves on even in vain."""
+    variables = {id(variable.handle): variable for variable in traced.variables}
+    tensors = {inner.op.name: variables.get(id(outer), outer) for outer, inner in traced.graph.captures}
+    for node in frozen.nodes.values():
+        if node.op in VARIABLES:  # one of TensorFlow 1, which lies inside the one call that was inlined
+            tensors[node.name] = served.owner.prune([], f"{node.name.partition('/')[2]}/read:0")()
+    written = Writes(frozen.library).sources(frozen.graph.node)
+
+    def value(name: str, tensor: Any) -> Array | Absent:
+        if name in written:
+            return Absent("the model changes its variables as it runs; make that state an input and an output")
+        try:
+            element_type(tensor.dtype.as_datatype_enum)
+        except UnsupportedError as error:
+            return Absent(str(error))
+        return np.asarray(tensor.numpy())
+
+    return {name: value(name, tensor) for name, tensor in tensors.items()}
 
 
 def _saved_model(path: Path) -> Served:

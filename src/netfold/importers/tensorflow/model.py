@@ -11,7 +11,7 @@ from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tensorflow import ends, refusals
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
 from netfold.importers.tensorflow.freezing import freeze, open_served
-from netfold.importers.tensorflow.items import Item, tensor_of
+from netfold.importers.tensorflow.items import Absent, Item, tensor_of
 from netfold.importers.tensorflow.topology import Edge, ordered
 from netfold.importers.tensorflow.translation import Translation, UnknownOpError
 from netfold.ir import Graph, Value
@@ -48,6 +48,9 @@ def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Gr
     refusals.require_frozen(frozen.nodes[edge.node] for name, edge in inputs.items() if name not in shapes)
     declared = {name: ends.input_sizes(frozen, edge) for name, edge in inputs.items()}
     b, given = GraphBuilder(), dict[Edge, Item]()
+    for name, held in frozen.held.items():
+        b.origin = name
+        given[Edge(name)] = held if isinstance(held, Absent) else b.constant(held)
     for name, shape in input_shapes(declared, shapes).items():
         with _blaming(f"input {name!r}"):
             dtype = ends.input_type(frozen.nodes[inputs[name].node], inputs[name], shapes.get(name))

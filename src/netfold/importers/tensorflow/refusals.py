@@ -8,10 +8,9 @@ from typing import Any
 
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.tensorflow.converters import CONVERTERS
-from netfold.importers.tensorflow.ends import PLACEHOLDERS, type_number
-from netfold.importers.tensorflow.topology import Edge, Nodes, by_name, ordered
+from netfold.importers.tensorflow.ends import PLACEHOLDERS, VARIABLES, type_number
+from netfold.importers.tensorflow.topology import Edge, Nodes, by_name, called, ordered
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _FEEDERS = ("IteratorGetNext", "QueueDequeue")
 _RESOURCE = 20
 _MOST_NAMED = 3
@@ -19,8 +18,8 @@ _MOST_NAMED = 3
 
 def require_frozen(nodes: Iterable[Any]) -> None:
     """A traced function takes each variable through a placeholder."""
-    held = (node for node in nodes if node.op in _VARIABLES or node.op in PLACEHOLDERS)
-    if names := [node.name for node in held if node.op in _VARIABLES or type_number(node) == _RESOURCE]:
+    held = (node for node in nodes if node.op in VARIABLES or node.op in PLACEHOLDERS)
+    if names := [node.name for node in held if node.op in VARIABLES or type_number(node) == _RESOURCE]:
         raise ModelError(
             f"the graph is not frozen: it lacks the values of {_some(names)}; give netfold the SavedModel "
             "folder, or freeze it with tf.compat.v1.graph_util.convert_variables_to_constants"
@@ -43,8 +42,7 @@ def _with_called(nodes: Iterable[Any], library: Nodes) -> Iterator[Any]:
     pending, seen = list(nodes), set[str]()
     for node in pending:
         yield node
-        named = (function.name for value in node.attr.values() for function in (value.func, *value.list.func))
-        for name in sorted({node.op, *named}.intersection(library) - seen):
+        for name in (name for name in called(node, library) if name not in seen):
             seen.add(name)
             body = library[name]
             arguments = [formal.name for formal in body.signature.input_arg]

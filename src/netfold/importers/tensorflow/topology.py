@@ -45,6 +45,12 @@ def control_sources(node: Any) -> list[str]:
     return [text[1:] for text in node.input if text.startswith("^")]
 
 
+def called(node: Any, library: Nodes) -> list[str]:
+    """The functions that a node runs."""
+    named = (function.name for value in node.attr.values() for function in (value.func, *value.list.func))
+    return sorted(name for name in {node.op, *named} if name in library)
+
+
 def ordered(nodes: Nodes, wanted: Iterable[str], given: Collection[str], control: bool = False) -> list[Any]:
     """The nodes that `wanted` need, short of the `given` ones, each after its inputs."""
 

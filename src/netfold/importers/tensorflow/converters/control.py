@@ -1,4 +1,4 @@
-"""Constants, identities, calls, branches and loops."""
+"""Constants, variables, identities, calls, branches and loops."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.nesting import Body, branch, repeat, truth
 from netfold.importers.tensorflow.table import converts
 from netfold.importers.tensorflow.topology import FUNCTIONAL_MEND, Edge, by_name, data_edges, ordered
-from netfold.ir import dtypes, require
+from netfold.ir import Value, dtypes, require
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import scalar_constant
 
@@ -30,6 +30,19 @@ def const(b: GraphBuilder, layer: Layer) -> Item:
 )
 def identity(b: GraphBuilder, layer: Layer, first: Item, *others: Item) -> Sequence[Item]:
     return first, *others
+
+
+@converts("ReadVariableOp", limits="in a SavedModel or a Keras file")
+def read_variable(b: GraphBuilder, layer: Layer, variable: Value) -> Value:
+    """A variable's handle is its value."""
+    return variable
+
+
+@converts("ResourceGather", limits="in a SavedModel or a Keras file; no batch axes")
+def gather_variable(b: GraphBuilder, layer: Layer, variable: Value, indices: Value) -> Value:
+    if layer.integer("batch_dims", 0):
+        raise UnsupportedError("it has batch axes; gather from tf.convert_to_tensor(variable) instead")
+    return b.gather(variable, indices, 0)
 
 
 def _body(layer: Layer, function: str) -> Body:
