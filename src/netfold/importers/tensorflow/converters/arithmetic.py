@@ -158,6 +158,11 @@ def infinite(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.pointwise("equal" if layer.op_type == "IsInf" else "less", b.pointwise("abs", x), math.inf)
 
 
+@converts("CheckNumerics", "CheckNumericsV2", limits="nothing is checked")
+def check_numerics(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    return x
+
+
 @converts("ClipByValue")
 def clip_by_value(b: GraphBuilder, layer: Layer, x: Value, low: Value, high: Value) -> Value:
     return b.max(b.min(x, high), low)
@@ -172,9 +177,9 @@ def select(b: GraphBuilder, layer: Layer, condition: Value, chosen: Value, other
 @converts("Cast", limits="no `Truncate` to a narrower float")
 def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     dtype = layer.dtype("DstT")
-    if layer.flag("Truncate") and dtypes.is_float(x.dtype) and dtypes.is_float(dtype):
-        if dtype.itemsize < x.dtype.itemsize:
-            raise UnsupportedError(f"it truncates to {dtype.name}, and netfold only rounds")
+    narrows = dtypes.is_float(x.dtype) and dtypes.is_float(dtype) and dtype.itemsize < x.dtype.itemsize
+    if narrows and layer.flag("Truncate"):
+        raise UnsupportedError(f"it truncates to {dtype.name}, and netfold only rounds")
     return b.cast(x, dtype)
 
 

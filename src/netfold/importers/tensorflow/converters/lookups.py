@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import ml_dtypes
+from typing import Any
+
 import numpy as np
 
 from netfold.importers.tensorflow.layer import Layer
@@ -67,11 +68,11 @@ def tensor_scatter(b: GraphBuilder, layer: Layer, x: Value, indices: Value, upda
     return _scattered(b, _SCATTERS[layer.op_type], x, indices, signed)
 
 
-@converts(*(f"UnsortedSegment{name}" for name in _SEGMENTS), structure={"num_segments": 2})
+@converts(*(f"UnsortedSegment{name}" for name in _SEGMENTS), structure={"num_segments": 2}, limits="no bfloat16")
 def unsorted_segments(b: GraphBuilder, layer: Layer, x: Value, segments: Value) -> Value:
     """An empty segment has the finite identity. Rows with a negative number go to a spare segment, which is cut off."""
     kind, (count,) = _SEGMENTS[layer.op_type.removeprefix("UnsortedSegment")], layer.measured("num_segments")
-    limits = ml_dtypes.finfo(x.dtype) if dtypes.is_float(x.dtype) else np.iinfo(x.dtype)
+    limits: Any = np.finfo(x.dtype) if dtypes.is_float(x.dtype) else np.iinfo(x.dtype)
     identity = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[kind]
     totals = b.full((count + 1, *x.shape[segments.rank :]), identity, x.dtype)
     places = b.unsqueeze(b.max(segments, -1), [-1])

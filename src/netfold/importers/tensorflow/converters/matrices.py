@@ -1,13 +1,15 @@
-"""Products of matrices, and their bands."""
+"""Products of matrices, and their bands and diagonals."""
 
 from __future__ import annotations
 
+from netfold.errors import UnsupportedError
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Value, dtypes, require
 from netfold.ops import (
     GraphBuilder,
 )
+from netfold.ops.builder import positive_axis
 from netfold.ops.einsum import einsum
 from netfold.ops.lookups import counting
 
@@ -44,3 +46,18 @@ def band_part(b: GraphBuilder, layer: Layer, x: Value, lower: Value, upper: Valu
         for count, distance in ((lower, b.sub(rows, columns)), (upper, b.sub(columns, rows)))
     )
     return b.select(b.pointwise("and", *sides), x, 0)
+
+
+@converts(
+    "MatrixDiag",
+    "MatrixDiagV2",
+    "MatrixDiagV3",
+    structure={"k": 1, "num_rows": 2, "num_cols": 3},
+    limits="the main diagonal of a square matrix",
+)
+def diagonal_matrix(b: GraphBuilder, layer: Layer, x: Value, filler: Value | None = None) -> Value:
+    side = x.shape[positive_axis(-1, x.rank)]
+    if any(layer.integers("k", ())) or {*layer.sizes("num_rows", ()), *layer.sizes("num_cols", ())} - {-1, side}:
+        raise UnsupportedError("netfold builds only square matrices, from their main diagonal")
+    on_diagonal = b.pointwise("equal", counting(b, side, 0, 2), counting(b, side, 1, 2))
+    return b.select(on_diagonal, b.unsqueeze(x, [-1]), 0 if filler is None else filler)

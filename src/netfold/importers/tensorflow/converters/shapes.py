@@ -32,6 +32,14 @@ def rank(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.constant(x.rank, dtypes.INT32)
 
 
+@converts("EnsureShape")
+def ensure_shape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
+    if (stated := layer.shape("shape")) is None:
+        return x
+    require(len(stated) == x.rank, f"{x.type} must have {len(stated)} axes")
+    return b.assume(x, (own if size is None else size for own, size in zip(x.shape, stated)))
+
+
 @converts("Reshape", structure={"shape": 1})
 def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Sizes of 0 take no part in finding the -1, as long as the input is empty too."""

@@ -1,0 +1,58 @@
+"""Identities, calls, branches, loops and tensor lists."""
+
+import numpy as np
+import tensorflow as tf
+
+from tests.tensorflow_cases.building import Case, each, floats, given, raw
+
+_ROWS = floats(4, 3)
+
+
+def _identities(x):
+    return (
+        each("Identity PreventGradient Snapshot StopGradient", "input")(x),
+        raw.IdentityN(input=[x, -x]),
+        raw.PlaceholderWithDefault(input=x + 1, shape=x.shape),
+    )
+
+
+def _traced(function, *operands):
+    traced = tf.function(function, autograph=False).get_concrete_function(*operands)
+    traced.add_to_graph(tf.compat.v1.get_default_graph())
+    return traced
+
+
+def _calls(x, index):
+    sine, cosine = _traced(tf.sin, x), _traced(tf.cos, x)
+    goes_on, turn = _traced(lambda n, y: n < 3, index, x), _traced(lambda n, y: (n + 1, y * 2), index, x)
+    return (
+        each("PartitionedCall StatefulPartitionedCall", "args", Tout=[x.dtype], f=sine)([x]),
+        each("If StatelessIf", "cond", "input", Tout=[x.dtype], then_branch=sine, else_branch=cosine)(index > 1, [x]),
+        each("Case StatelessCase", "branch_index", "input", Tout=[x.dtype], branches=[sine, cosine])(index, [x]),
+        each("While StatelessWhile", "input", cond=goes_on, body=turn)([index, x]),
+    )
+
+
+def _switch(x):
+    off, on = raw.Switch(data=x, pred=True)
+    return raw.Merge(inputs=[off + 1, on * 2])[0]
+
+
+def _lists(x):
+    typed = {"element_shape": [3], "element_dtype": x.dtype}
+    rows = raw.TensorListFromTensor(tensor=x, element_shape=[3])
+    second = raw.TensorListGetItem(input_handle=rows, index=1, **typed)
+    filled = raw.TensorListSetItem(input_handle=raw.TensorListReserve(num_elements=2, **typed), index=1, item=second)
+    return (
+        raw.TensorListStack(input_handle=filled, **typed),
+        raw.TensorListGather(input_handle=rows, indices=[3, 0], **typed),
+        raw.TensorListLength(input_handle=rows),
+    )
+
+
+CASES = {
+    "identities": Case(_identities, _ROWS),
+    "calls": Case(_calls, _ROWS, given(1, np.int32)),
+    "Switch": Case(_switch, _ROWS),
+    "lists": Case(_lists, _ROWS),
+}
