@@ -1,5 +1,6 @@
 """Every op of the table, on cpu against LiteRT."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +35,14 @@ def test_op_matches_the_reference_kernels(net):
 
 @each([net for net in CASES if any(array.ndim > 1 for array in net.feeds.values())])
 def test_op_takes_symbolic_sizes(net):
-    """All are free but those of weights and of the integers that give shapes and places."""
-    name, shape = next((name, array.shape) for name, array in net.feeds.items() if array.ndim > 1)
-    is_places = net.ops[0] in ("SCATTER_ND", "SPARSE_TO_DENSE")
-    free = [size if size < 2 or (axis and is_places) else f"size{axis}" for axis, size in enumerate(shape)]
-    graph = nf.load(net.bytes(), shapes={name: free})
+    """In the first matrix that is fed, but for sizes of 1, the channels of a convolution and the length of a place."""
+    net = copy.copy(net)
+    net.model = copy.deepcopy(net.model)
+    tensor = next(x for x in net.model.subgraphs[0].tensors if x.name in net.feeds and len(x.shape) > 1)
+    tensor.shapeSignature = [-1 if size > 1 else size for size in tensor.shape]
+    if "CONV" in net.ops[0] or net.ops[0] == "SPARSE_TO_DENSE":
+        tensor.shapeSignature[-1] = tensor.shape[-1]
+    graph = nf.load(net.bytes())
     assert_alike(
         nf.compile(graph, "ref").run(net.feeds), open_litert(net.bytes(), graph, reference=True).run(net.feeds)
     )

@@ -59,7 +59,7 @@ def test_every_truncation_is_a_model_error():
 def test_damaged_bytes_raise_only_netfold_errors():
     random = np.random.default_rng(0)
     others = *composed.RECURRENT, *composed.DETECTION, *composed.CONTROL, *composed.SPARSE, *composed.QUANTIZED
-    for net in (*CASES, *others):
+    for net in (*CASES, *others, *composed.SPECTRA):
         data = np.frombuffer(net.bytes(), np.uint8)
         for _ in range(8):
             damaged = data.copy()
@@ -87,6 +87,20 @@ def test_a_subgraph_cannot_call_itself():
 def test_state_between_calls_is_refused(net):
     with pytest.raises(UnsupportedError, match="make the state an input and an output"):
         nf.load(net.bytes())
+
+
+def test_state_in_a_called_subgraph_is_refused():
+    net = composed.lstm()
+    outer = net.nested()
+    outer.op("IF", fed([True], bool), floats(2, 6, 3), options="If", thenSubgraphIndex=1, elseSubgraphIndex=1)
+    net.model.subgraphs.reverse()
+    with pytest.raises(UnsupportedError, match="keeps its state"):
+        nf.load(net.bytes())
+
+
+def test_a_complex_output_is_refused():
+    with pytest.raises(UnsupportedError, match="complex tensor 't2'"):
+        nf.load(composed.SPECTRA[0].bytes(), outputs=["t2"])
 
 
 def test_strings_are_refused():

@@ -103,7 +103,7 @@ class Translation:
         inputs, outputs = operator.inputs, operator.outputs
         if not (converter.in_parts or converter.moves == FIRST) or len(outputs) != 1 or not inputs:
             raise UnsupportedError("complex tensors can only be rearranged or taken apart")
-        parts = self._parts.get(inputs[0]) or [self._operand(inputs[0], converter, True)]
+        parts: Sequence[Value | None] = self._parts.get(inputs[0]) or [self._operand(inputs[0], converter, True)]
         rest = [self._operand(index, converter, False) for index in inputs[1:]]
         results: list[Value] = []
         for first in [parts] if converter.in_parts else [[part] for part in parts]:

@@ -9,7 +9,7 @@ from netfold.importers.tflite.table import FIRST, converts
 from netfold.ir import Dim, Value, dims, dtypes, require
 from netfold.ops import GatherElements, GatherND, GraphBuilder, ScatterND
 from netfold.ops.builder import positive_axis
-from netfold.ops.lookups import ScatterKind, counting
+from netfold.ops.lookups import ScatterKind, coordinate_length, counting
 from netfold.ops.measuring import measured_size
 from netfold.ops.progressions import pick
 
@@ -54,6 +54,7 @@ def reverse_sequence(b: GraphBuilder, layer: Layer, x: Value, lengths: Value) ->
 @converts("SCATTER_ND")
 def scatter_nd(b: GraphBuilder, layer: Layer, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = b.full(layer.sizes(shape, "shape"), 0, updates.dtype)
+    updates = b.assume(updates, indices.shape[:-1] + zeros.shape[coordinate_length(indices.type) :])
     return b.emit(ScatterND("max" if updates.dtype == dtypes.BOOL else "add"), zeros, indices, updates)
 
 

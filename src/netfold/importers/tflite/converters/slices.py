@@ -10,8 +10,7 @@ from netfold.importers.tflite.table import EVERY, FIRST, converts
 from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
 from netfold.ops.builder import positive_axis
-from netfold.ops.constants import scalar_constant
-from netfold.ops.slicing import split_axis
+from netfold.ops.slicing import pad_with, split_axis
 
 
 @converts("SLICE", moves=FIRST)
@@ -73,9 +72,7 @@ def pad(b: GraphBuilder, layer: Layer, x: Value, amounts: Value, filler: Value |
         quantization = layer.input(0).quantization if dtypes.is_integer(x.dtype) else None
         return b.pad(x, pairs, value=quantization.zero.flat[0] if quantization else 0)
     require(filler.dtype == x.dtype, f"it cannot pad {x.type} with {filler.type}")
-    if (number := scalar_constant(filler)) is not None:
-        return b.pad(x, pairs, value=number)
-    return b.select(b.pad(b.full(x.shape, True, dtypes.BOOL), pairs), b.pad(x, pairs), b.reshape(filler, ()))
+    return pad_with(b, x, pairs, b.reshape(filler, ()))
 
 
 @converts("MIRROR_PAD", moves=FIRST)
