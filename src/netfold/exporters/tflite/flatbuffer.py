@@ -11,7 +11,7 @@ import numpy as np
 
 from netfold.errors import UnsupportedError
 from netfold.exporters.tflite.builtin import Builtin, Member, Option, Quantization
-from netfold.exporters.tflite.kernels import KERNELS, Runtime
+from netfold.exporters.tflite.kernels import KERNELS, ONERT, Runtime
 from netfold.exporters.tflite.versions import version
 from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ops import Constant
@@ -87,7 +87,8 @@ class ModelTables:
     def _tensor(self, value: Value, name: str) -> Any:
         tensor = self._table("Tensor", name=name, type=self.schema.tensor_type(value.dtype), hasRank=True)
         tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape or self.runtime.scalar_shape]
-        if dims.static(value.shape) is None:
+        # onert infers the other shapes, and fails where it finds one that is open.
+        if dims.static(value.shape) is None and (self.runtime is not ONERT or value.node is None):
             tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in value.shape]
         if isinstance(value.op, Constant) and value.op.tensor.array.size:
             data = np.ascontiguousarray(value.op.tensor.array).reshape(-1).view(np.uint8)

@@ -14,7 +14,7 @@ _MOVED = (*_SMALL, "bool")
 _BOOL = ("bool",)
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 _ALL = (*_FLOAT, *_INTEGERS, "int64", "bool")
-_ANY_RANK = 8
+_DELEGATED_RANK = 6  # XNNPACK claims some ops with more axes, and then fails on them
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Kernel:
     options: str
     litert: tuple[str, ...]
     onert: tuple[str, ...] = ()
-    litert_rank: int = _ANY_RANK
+    litert_rank: int = _DELEGATED_RANK
     onert_rank: int = 6
     data: int = 0
 
@@ -52,7 +52,7 @@ KERNELS = {
     "LOGICAL_NOT": Kernel("", _BOOL, _BOOL),
     "BITWISE_XOR": Kernel("", _INTEGERS, (), 4),
     "SELECT_V2": Kernel("", _WIDE, _FLOAT, 5, 4, data=1),
-    "CAST": Kernel("CastOptions", _ALL, (*_WIDE, "uint8", "bool")),
+    "CAST": Kernel("CastOptions", _ALL, (*_WIDE, "uint8", "bool"), 8),
     "BITCAST": Kernel("", (*_FLOAT, *_INTEGERS)),
     "DEQUANTIZE": Kernel("", ("float16",)),
     "CONV_2D": Kernel("Conv2DOptions", _FLOAT, _FLOAT),
@@ -77,7 +77,7 @@ KERNELS = {
     **{f"UNSORTED_SEGMENT_{kind}": Kernel("", _NARROW) for kind in ("SUM", "PROD", "MAX", "MIN")},
     "WHERE": Kernel("", _BOOL),
     "GATHER": Kernel("GatherOptions", _MOVED, _NARROW, onert_rank=4),
-    "RESHAPE": Kernel("", _ALL, (*_WIDE, "uint8", "bool")),
+    "RESHAPE": Kernel("", _ALL, (*_WIDE, "uint8", "bool"), 8),
     "TRANSPOSE": Kernel("", _MOVED, _NARROW, 6, 4),
     "BROADCAST_TO": Kernel("", _MOVED, _NARROW, onert_rank=4),
     "SLICE": Kernel("", _MOVED, _FLOAT, 5, 4),
@@ -85,7 +85,7 @@ KERNELS = {
     "CONCATENATION": Kernel("ConcatenationOptions", (*_WIDE, "int8", "bool"), _WIDE, 6),
     **dict.fromkeys(("PAD", "PADV2"), Kernel("", _WIDE, _FLOAT, 5, 4)),
     "MIRROR_PAD": Kernel("MirrorPadOptions", _WIDE, (), 5),
-    "SHAPE": Kernel("ShapeOptions", _ALL, _ALL),
+    "SHAPE": Kernel("ShapeOptions", _ALL, _ALL, 8),
     "RANGE": Kernel("", ("int32",), ("int32",)),
     "IF": Kernel("IfOptions", _BOOL),
     "WHILE": Kernel("WhileOptions", _ALL),

@@ -42,4 +42,6 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
 def _output(interpreter: Any, details: Mapping[str, Any]) -> Array:
     """`get_tensor` fails on an empty tensor whose size was found during the run."""
     is_empty = 0 in details["shape"]
-    return np.asarray(np.zeros(details["shape"], details["dtype"]) if is_empty else interpreter.get_tensor(details["index"]))
+    return np.asarray(
+        np.zeros(details["shape"], details["dtype"]) if is_empty else interpreter.get_tensor(details["index"])
+    )

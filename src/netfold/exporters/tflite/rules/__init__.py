@@ -33,7 +33,7 @@ LATE = (Reshape, Transpose, Broadcast, *KEPT)
 
 _TIDY = (moves.drop_idle_move, moves.merge_reshapes)
 _SIMPLIFY = (*_TIDY, moves.merge_transposes, moves.transpose_as_reshape, *broadcasts.RULES, constants.fold_constants)
-_LAYERS = (*convolutions.RULES, *pools.RULES, *resizes.RULES, products.fully_connected, *fusions.RULES)
+_LAYERS = (*convolutions.RULES, *pools.RULES, products.fully_connected, *fusions.RULES)
 _OPS = (
     *pointwise.RULES,
     *formulas.RULES,
@@ -46,11 +46,11 @@ _OPS = (
 )
 
 LAYOUT = (
-    Stage((compute_constant, fallbacks.expand_layer), (Op,)),
+    Stage((compute_constant, *resizes.RULES, fallbacks.expand_layer), (Op,)),
     Stage((*moves.RULES, *broadcasts.RULES, constants.fold_constants, *_LAYERS), (Op,)),
 )
 STAGES = (
     Stage((*_SIMPLIFY, compute_constant, *_LAYERS, *_OPS), LATE),
-    Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen_late, pointwise.cast), (Reshape, *KEPT)),
+    Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen_move), (Reshape, *KEPT)),
     Stage((movement.reshape,), KEPT),
 )

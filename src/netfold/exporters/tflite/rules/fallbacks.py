@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
+from netfold.exporters.tflite.rules.pointwise import plain_cast
 from netfold.ir import Op, Value, dims, dtypes
 from netfold.ops.recurrent import Recurrent
 from netfold.rewrite import Apply, Outcome, decline, rule
@@ -26,7 +27,8 @@ def empty_result(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     return tuple(b.reshape(b.constant([], value.dtype), value.shape) for value in root.node.outputs)
 
 
-def _widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
+@rule(Apply(_WIDENED).bind("op"), priority=-7)
+def widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     assert root.node
     flags = int(op == ops.Pointwise("select"))
     narrow = root.operands[flags].dtype
@@ -37,9 +39,12 @@ def _widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     return tuple(b.cast(new, old.dtype) for new, old in zip(results, root.node.outputs))
 
 
-widen = rule(Apply(_WIDENED).bind("op"), priority=-7)(_widen)
-# For the stage that lowers these two: the rules of earlier ones would move the casts back.
-widen_late = rule(Apply((ops.Transpose, ops.Broadcast)).bind("op"), priority=-7)(_widen)
+@rule(Apply((ops.Transpose, ops.Broadcast)).bind("op"), priority=-7)
+def widen_move(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
+    """Its casts are builtin ops at once, since the general rules would move canonical ones back."""
+    if root.dtype.name not in _WIDER:
+        return decline("the type is wide")
+    return plain_cast(b, b.emit(op, plain_cast(b, root.operands[0], _WIDER[root.dtype.name])), root.dtype)
 
 
 @rule(Apply(ops.Composite).bind("op"), priority=-10)
@@ -47,9 +52,9 @@ def expand_composite(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outco
     return op.expand(b, *root.operands)
 
 
-@rule(Apply((ops.Attention, ops.Rotary, ops.GridSample, ops.RoiAlign, Recurrent)).bind("op"), priority=-10)
+@rule(Apply((ops.Attention, ops.Rotary, ops.GridSample, ops.RoiAlign, ops.Resize, Recurrent)).bind("op"), priority=-10)
 def expand_layer(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outcome:
-    """These never have a kernel, and their transposes may cancel with others."""
+    """Early, so that the transposes in and around these can cancel."""
     return op.expand(b, *root.operands)
 
 

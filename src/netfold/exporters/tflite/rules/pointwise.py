@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfold import ops
-from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.rules.fusions import CLAMPS
 from netfold.ir import DType, Value, dtypes
@@ -99,8 +98,6 @@ def prelu(b: BuiltinBuilder, root: Value) -> Outcome:
 def cast(b: BuiltinBuilder, root: Value) -> Outcome:
     """What the kernel makes of NaN, and of a float beyond an integer's range, is not defined."""
     (x,) = root.operands
-    if not b.has("CAST", root.dtype):
-        raise Inexpressible(f"{b.runtime.name} has no CAST to {root.dtype.name}")
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(root.dtype)):
         return plain_cast(b, x, root.dtype)
     limits = np.iinfo(root.dtype)
@@ -114,6 +111,7 @@ def cast(b: BuiltinBuilder, root: Value) -> Outcome:
 
 
 def plain_cast(b: BuiltinBuilder, x: Value, dtype: DType) -> Value:
+    b.require("CAST", dtype)
     return b.builtin("CAST", [x], x.shape, dtype, inDataType=x.dtype, outDataType=dtype)
 
 

@@ -7,7 +7,8 @@ import dataclasses
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder, around, with_size
 from netfold.exporters.tflite.builtin import Member
-from netfold.ir import Value, dims
+from netfold.exporters.tflite.kernels import ONERT
+from netfold.ir import Dim, Value, dims
 from netfold.lowering.expand import expand_pad
 from netfold.rewrite import Apply, Outcome, decline, rule
 
@@ -21,15 +22,29 @@ def slice_(b: BuiltinBuilder, root: Value, op: ops.Slice) -> Outcome:
             part = b.slice_axis(b.reshape(x, around(x.shape, axis)), 1, start, count, step)
             x = b.reshape(part, with_size(x.shape, axis, count))
         return x
-    if set(op.steps) == {1} and b.has("SLICE", x.dtype):
-        return b.builtin("SLICE", [x, b.integers(op.starts), b.integers(op.shape)], root.shape)
-    # Going backwards, the end is counted from the far side, since -1 would mean the last element.
-    ends = [
-        dims.minimum(start + count * step, size) if step > 0 else dims.maximum(start + count * step, -1) - size
+    # A symbolic range that runs to the end is spelt without its size, which then need not be computed.
+    is_open = [
+        step > 0 and not isinstance(count, int) and count == dims.ceil_divide(size - start, step)
         for size, (start, count, step) in zip(x.shape, ranges)
     ]
+    if set(op.steps) == {1} and b.has("SLICE", x.dtype):
+        counts = [-1 if to_end else count for count, to_end in zip(op.shape, is_open)]
+        return b.builtin("SLICE", [x, b.integers(op.starts), b.integers(counts)], root.shape)
+    ends = [
+        dims.LARGEST_SIZE if to_end else _end(size, *taken) for size, taken, to_end in zip(x.shape, ranges, is_open)
+    ]
+    if b.runtime is ONERT and dims.static((*op.starts, *ends)) is None:  # it crashes on a computed range
+        for axis, (start, count, step) in enumerate(ranges):
+            if (start, count, step) != (0, x.shape[axis], 1):
+                x = b.gather(x, b.add(b.mul(b.iota(count), step), start), axis)
+        return x
     steps = [max(min(step, dims.LARGEST_SIZE), -dims.LARGEST_SIZE) for step in op.steps]
     return b.builtin("STRIDED_SLICE", [x, *map(b.integers, (op.starts, ends, steps))], root.shape)
+
+
+def _end(size: Dim, start: Dim, count: Dim, step: int) -> Dim:
+    """Going backwards it is counted from the far side, since -1 would mean the last element."""
+    return dims.minimum(start + count * step, size) if step > 0 else dims.maximum(start + count * step, -1) - size
 
 
 @rule(Apply(ops.Concat).bind("op"))
