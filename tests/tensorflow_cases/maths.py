@@ -109,7 +109,7 @@ CASES = {
     "TopK": Case(
         lambda x, k: (tf.math.top_k(x, 3), tf.math.top_k(x, k)), integers(4, 9, low=0, high=5), given(4, np.int32)
     ),
-    "TopK-attribute": Case(_top_of_old, floats(4, 9, free=())),
+    "TopK-attribute": Case(_top_of_old, floats(4, 9), twin=lambda x: tf.math.top_k(x, 2)),  # its kernel is gone
     "CheckNumerics": Case(each("CheckNumerics CheckNumericsV2", "tensor", message="x"), floats(3)),
     "bounds": Case(
         each("LowerBound UpperBound", "sorted_inputs", "values"), given([[0, 3, 3, 9]]), given([[-1, 3, 4, 9, 10]])

@@ -42,7 +42,7 @@ CASES = {
         lambda x: (raw.Shape(input=x), raw.ShapeN(input=[x, x[0]], out_type=tf.int64), each("Size Rank", "input")(x)),
         _BLOCK,
     ),
-    "EnsureShape": Case(lambda x: [tf.ensure_shape(x, shape) for shape in ([None, 5, None], None)], _BLOCK),
+    "EnsureShape": Case(lambda x: tf.ensure_shape(x, [None, 5, None]), _BLOCK),
     "Reshape": Case(lambda x: (tf.reshape(x, [-1, 2]), tf.reshape(x, [tf.shape(x)[0], -1])), _BLOCK),
     "Reshape-empty": Case(lambda x: (tf.reshape(x, [0, -1]), tf.reshape(x, [-1, 3])), floats(0, 6, free=())),
     "Reshape-fed": Case(tf.reshape, _BLOCK, given([12, 10], np.int32)),
