@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from netfold.ir import Graph, Value
-from netfold.ops import Broadcast, Constant, GraphBuilder, Iota, Reshape, Sizes
+from netfold.errors import UnsupportedError
+from netfold.ir import Graph, Value, dims, require
+from netfold.ops import Broadcast, Constant, GraphBuilder, If, Iota, Reshape, Sizes
 
 
 class OuterValues:
@@ -28,6 +29,17 @@ class OuterValues:
 
 def finish(inner: GraphBuilder, results: Sequence[Value]) -> Graph:
     return inner.finish({str(place): value for place, value in enumerate(results)})
+
+
+def joined(first: GraphBuilder, chosen: list[Value], second: GraphBuilder, others: list[Value], known: set[str]) -> If:
+    """The branches as one op. `known` names the sizes that there were before they were built."""
+    require(len(chosen) == len(others), "its branches give different numbers of results")
+    for one, other in zip(chosen, others):
+        late = {symbol.name for size in one.shape + other.shape for symbol in dims.symbols_of(size)} - known
+        if late or one.rank != other.rank or any(map(dims.provably_different, one.shape, other.shape)):
+            raise UnsupportedError(f"its branches must give the same shape, but give {one.type} and {other.type}")
+    alike = [second.assume(other, one.shape) for one, other in zip(chosen, others)]
+    return If(finish(first, chosen), finish(second, alike))
 
 
 def _is_known(value: Value) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from netfold.errors import UnsupportedError
-from netfold.importers.capturing import OuterValues, finish
+from netfold.importers.capturing import OuterValues, finish, joined
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.reader import Subgraph
 from netfold.importers.tflite.table import NONE, converts
-from netfold.ir import Dim, Graph, Shape, Value, dims, dtypes, require
-from netfold.ops import GraphBuilder, If, Loop
+from netfold.ir import Dim, Graph, Shape, Value, dtypes, require
+from netfold.ops import GraphBuilder, Loop
 from netfold.ops.constants import scalar_constant
 
 
@@ -36,13 +36,7 @@ def branch(b: GraphBuilder, layer: Layer, condition: Value, *operands: Value) ->
         layer.scope.call(inner, graph, list(map(outer.pass_into(inner), operands)))
         for inner, graph in zip((first, second), graphs)
     )
-    require(len(chosen) == len(others), "its branches give different numbers of results")
-    for one, other in zip(chosen, others):
-        late = {symbol.name for size in one.shape + other.shape for symbol in dims.symbols_of(size)} - outer_symbols
-        if late or one.rank != other.rank or any(map(dims.provably_different, one.shape, other.shape)):
-            raise UnsupportedError(f"its branches must give the same shape, but give {one.type} and {other.type}")
-    others = [second.assume(other, one.shape) for one, other in zip(chosen, others)]
-    return b.emit_all(If(finish(first, chosen), finish(second, others)), flag, *outer.operands)
+    return b.emit_all(joined(first, chosen, second, others, outer_symbols), flag, *outer.operands)
 
 
 @converts("WHILE", moves=NONE, limits="a carried value keeps its rank")

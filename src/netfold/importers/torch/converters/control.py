@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from netfold.errors import UnsupportedError
-from netfold.importers.capturing import OuterValues, finish
+from netfold.importers.capturing import OuterValues, finish, joined
 from netfold.importers.torch.conditions import Condition
 from netfold.importers.torch.converters.sizes import as_value, read_integer
 from netfold.importers.torch.table import Call, converts
 from netfold.importers.torch.translation import Body
-from netfold.ir import Value, dims, dtypes
-from netfold.ops import GraphBuilder, If, Loop
+from netfold.ir import Value, dtypes
+from netfold.ops import GraphBuilder, Loop
 from netfold.ops.constants import scalar_constant
 
 
@@ -45,12 +44,7 @@ def branch(b: GraphBuilder, call: Call, truth: Any, then: Body, otherwise: Body,
     outer, outer_symbols, first, second = _outer_values(operands), set(b.symbol_names), b.nested(), b.nested()
     chosen = [as_value(first, item) for item in then(first, _passed(outer, first, operands))]
     others = [as_value(second, item) for item in otherwise(second, _passed(outer, second, operands))]
-    for one, other in zip(chosen, others):
-        inner = {symbol.name for size in one.shape + other.shape for symbol in dims.symbols_of(size)} - outer_symbols
-        if inner or any(map(dims.provably_different, one.shape, other.shape)):
-            raise UnsupportedError(f"its branches must give the same shape, but give {one.type} and {other.type}")
-    others = [second.assume(other, one.shape) for one, other in zip(chosen, others)]
-    op = If(finish(first, chosen), finish(second, others))
+    op = joined(first, chosen, second, others, outer_symbols)
     return _as_recorded(b, call, b.emit_all(op, flag, *outer.operands))
 
 
