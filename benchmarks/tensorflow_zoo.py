@@ -47,7 +47,7 @@ def network(name: str) -> Any:
             layer.beta.assign(random.uniform(0.2, 0.8, layer.beta.shape))
         elif isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0
-    model(pictures(name, 8, seed=1), training=True)
+    model([pictures(name, 8, seed=1)], training=True)
     return model
 
 
@@ -56,7 +56,7 @@ def _write_frozen(name: str, path: Path) -> None:
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     model = network(name)
-    traced = tf.function(lambda image: model(image), autograph=False).get_concrete_function(
+    traced = tf.function(lambda image: model([image]), autograph=False).get_concrete_function(
         tf.TensorSpec(model.input_shape, name=INPUT)
     )
     path.write_bytes(convert_variables_to_constants_v2(traced).graph.as_graph_def().SerializeToString())
