@@ -47,7 +47,8 @@ class BuiltinBuilder(GraphBuilder):
     ) -> tuple[Value, ...]:
         op = Builtin(kind, tuple(sorted(options.items())), tuple(results), defines)
         self.require(kind, operands[KERNELS[kind].data].dtype)
-        if max(each.rank for each in (*operands, *op.results)) > (most := self.runtime.most_axes(kind)):
+        types = (*(x.type for x in operands), *op.results)
+        if max(type.rank for type in types) > (most := self.runtime.most_axes(kind)):
             raise Inexpressible(f"{self.runtime.name}'s {kind} takes at most {most} axes")
         return self.emit_all(op, *operands)
 

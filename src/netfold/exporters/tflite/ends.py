@@ -34,7 +34,7 @@ def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
 
 
 def channels_first_ends(graph: Graph) -> list[bool]:
-    """For each end. One that no convolution or pool tells about is taken to be like the ends that they do tell about."""
+    """For each end. One that no convolution or pool tells about is taken to be like the known ones."""
     axes, ends = _channel_axes(graph), [value for _, value, _ in ends_of(graph)]
     usual = 1 if {axes[value] for value in ends if value in axes} == {1} else None
     return [value.type.ranked and value.rank == 4 and axes.get(value, usual) == 1 for value in ends]

@@ -87,7 +87,7 @@ KERNELS = {
     "MIRROR_PAD": Kernel("MirrorPadOptions", _WIDE, (), 5),
     "SHAPE": Kernel("ShapeOptions", _ALL, _ALL, 8),
     "RANGE": Kernel("", ("int32",), ("int32",)),
-    "IF": Kernel("IfOptions", _BOOL),
+    "IF": Kernel("IfOptions", _BOOL, _BOOL),
     "WHILE": Kernel("WhileOptions", _ALL),
 }
 

@@ -13,7 +13,6 @@ from netfold.exporters.tflite.rules.pointwise import plain_cast
 from netfold.ir import Dim, Expr, Value, dims, dtypes
 from netfold.ir.dims import Atom, Call, Symbol
 
-
 _FAR = 2**30  # stands for any number beyond it, such as the end of an open slice, and leaves room for sums
 
 
@@ -42,11 +41,14 @@ class SizeTensors:
     def vector(self, sizes: tuple[Dim, ...]) -> Value:
         parts: list[Value] = []
         for symbolic, run in itertools.groupby(sizes, lambda size: isinstance(size, Expr)):
-            parts += map(self.one, run) if symbolic else [self.b.integers(list(run))]
+            elements = list(run)
+            parts += map(self.one, elements) if symbolic else [self.b.integers(elements)]
         return parts[0] if len(parts) == 1 else self.b.builtin("CONCATENATION", parts, [len(sizes)], axis=0)
 
     def one(self, size: Dim) -> Value:
         if not isinstance(size, Expr):
+            if abs(size) > _FAR:
+                raise Inexpressible(f"a size is computed from {size}, which may overflow int32; --shape mends that")
             return self.b.integers([size])
         terms = []
         for monomial, factor in size.terms.items():

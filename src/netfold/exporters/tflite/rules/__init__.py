@@ -47,10 +47,10 @@ _OPS = (
 
 LAYOUT = (
     Stage((compute_constant, *resizes.RULES, fallbacks.expand_layer), (Op,)),
-    Stage((*moves.RULES, *broadcasts.RULES, constants.fold_constants, *_LAYERS), (Op,)),
+    Stage((*_SIMPLIFY, moves.sink_move_below_elementwise, *_LAYERS), (Op,)),
 )
 STAGES = (
-    Stage((*_SIMPLIFY, compute_constant, *_LAYERS, *_OPS), LATE),
+    Stage((*_SIMPLIFY, moves.transpose_before_reshape, compute_constant, *_LAYERS, *_OPS), LATE),
     Stage((*_TIDY, movement.transpose, movement.broadcast, fallbacks.widen_move), (Reshape, *KEPT)),
     Stage((movement.reshape,), KEPT),
 )

@@ -15,7 +15,6 @@ from netfold.rewrite import Apply, Outcome, rule
 @rule(Apply(ops.If).bind("op"))
 def branch(b: BuiltinBuilder, root: Value, op: ops.If) -> Outcome:
     assert root.node
-    b.require("IF", dtypes.BOOL)
     then, otherwise = map(b.lower, op.graphs)
     results = [value.type for value in root.node.outputs]
     return b.builtins("IF", root.operands, results, (), thenSubgraphIndex=then, elseSubgraphIndex=otherwise)
@@ -27,7 +26,8 @@ def loop(b: BuiltinBuilder, root: Value, op: ops.Loop) -> Outcome:
 
     A stack starts with a layer that is dropped afterwards, so that it is never empty.
     """
-    b.require("WHILE", dtypes.INT64)
+    if not b.has("WHILE"):
+        raise Inexpressible(f"{b.runtime.name} has no WHILE that can be trusted: some loops answer wrongly")
     count, flag, *given = root.operands
     stacked = op.results[op.carried :]
     layers = [output.value.type for output in op.body.outputs[1 + op.carried :]]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
-from netfold.exporters.tflite.builtin import ACTIVATION, VALID, Builtin, Member, fused
+from netfold.exporters.tflite.builtin import ACTIVATION, VALID, Builtin, Member, Option, fused
 from netfold.exporters.tflite.rules.convolutions import (
     by_axis,
     channels_first,
@@ -66,7 +66,7 @@ def _average(b: BuiltinBuilder, op: ops.Pool, x: Value, shape: Shape) -> Value:
 def _slide(b: BuiltinBuilder, op: ops.Pool, x: Value, shape: Shape, mode: Member = VALID) -> Value:
     if not _has_kernel(op, x):
         return _by_slices(b, op, x, shape)
-    options = {"padding": mode, "filterHeight": op.window[0], "filterWidth": op.window[1]}
+    options: dict[str, Option] = {"padding": mode, "filterHeight": op.window[0], "filterWidth": op.window[1]}
     return b.builtin(f"{op.kind.upper()}_POOL_2D", [x], shape, None, **options, **by_axis("stride{}", op.strides))
 
 
