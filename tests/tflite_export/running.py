@@ -56,7 +56,10 @@ def check(graph, path, feeds=None, tolerance=1e-4, sizes=None, **options):
     assert list(found) == list(expected)
     for name, array in expected.items():
         assert (found[name].shape, found[name].dtype) == (array.shape, array.dtype), name
-        np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
+        if array.dtype.kind == "f":
+            np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], array, err_msg=name)
     return written
 
 
