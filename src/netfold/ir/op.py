@@ -78,6 +78,10 @@ class Op:
         """False for an op that must wait for the run even where its operands are constants."""
         return not self.defined_symbols
 
+    def folds(self, *operands: TensorType) -> bool:
+        """Whether a `foldable` op should be computed at compile time on constants of these types."""
+        return True
+
     def measure(self, results: Sequence[Array]) -> Mapping[str, int]:
         """The values of those `defined_symbols` that are not simply sizes of the results."""
         return {}

@@ -29,7 +29,7 @@ def fold_constants(op: Op, operands: Sequence[Value], results: Sequence[TensorTy
     if isinstance(op, Constant | Broadcast) or not op.foldable or op.symbols:
         return None
     compact = [array for array in map(compact_constant, operands) if array is not None]
-    if len(compact) < len(operands):
+    if len(compact) < len(operands) or not op.folds(*(operand.type for operand in operands)):
         return None
     if isinstance(op, Elementwise):
         arrays = list(np.broadcast_arrays(*compact))

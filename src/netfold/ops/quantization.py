@@ -74,6 +74,10 @@ class Dequantize(_Linear):
 
     name = "dequantize"
 
+    def folds(self, *operands: TensorType) -> bool:
+        """Quantised weights stay so, however small, so that every layer of a model has one spelling."""
+        return operands[0].dtype.itemsize > 1 or operands[0].rank < 2
+
     def infer(self, *operands: TensorType) -> TensorType:
         x, scale, zero = operands
         self._check(x, scale, zero)
