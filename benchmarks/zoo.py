@@ -207,6 +207,16 @@ def phonemes(random: np.random.Generator, length: int = 40) -> Feeds:
     return {"input": random.integers(3, 130, (1, length)), "input_lengths": np.array([length]), "scales": scales}
 
 
+MINILM_INT8 = Model(
+    "minilm-int8",
+    from_hub(
+        "Xenova/all-MiniLM-L6-v2",
+        "751bff37182d3f1213fa05d7196b954e230abad9",
+        "onnx/model_quantized.onnx",
+        "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
+    ),
+    _sentence,
+)
 SILERO = Model(
     "silero-vad",
     from_wheel(

@@ -21,7 +21,6 @@ from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
-from netfold.verification.comparison import TOLERANCE
 from netfold.verification.report import ExportReport, Report
 
 
@@ -68,7 +67,7 @@ def verify(
     *,
     feeds: Feeds | None = None,
     seed: int = 0,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     threads: int | None = None,
     fast_math: bool = True,
     shapes: Shapes | None = None,
@@ -80,6 +79,7 @@ def verify(
 
     Where that is not installed, or `source` is a graph, the unoptimised graph on `ref` takes its place.
     Inputs that `feeds` lacks are drawn from `seed`. `tolerance` is a share of each output's largest value.
+    Without it, 1e-4 is allowed, and after quantised activations whatever their rounding explains.
     """
     from netfold.verification.oracles import choose_oracle, verify_program
 

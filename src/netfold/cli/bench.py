@@ -20,8 +20,8 @@ from netfold.importers.sources import checked_source
 from netfold.ir import Array, format_shape
 from netfold.runtime.feeds import check_feeds
 from netfold.runtime.program import Program
-from netfold.verification.comparison import compare_outputs
 from netfold.verification.peers import Peer, open_onnxruntime
+from netfold.verification.rounding import compare_results
 from netfold.verification.samples import complete_feeds
 from netfold.verification.timing import FEWEST_ROUNDS, Timing, time_in_turns
 
@@ -87,7 +87,7 @@ def _agreeing_rival(
     rival = open_onnxruntime(
         checked_source(source.model), program.options.threads, shapes=shapes, outputs=source.tensor
     )
-    for comparison in compare_outputs(results, rival.run(feeds)):
+    for comparison in compare_results(program.graph, feeds, results, rival.run(feeds)):
         if not comparison.ok:
             raise CompileError(f"netfold and {rival.name} disagree, so their times mean nothing: output {comparison}")
     return rival

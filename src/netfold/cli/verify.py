@@ -23,8 +23,14 @@ def verify(
     compilation: CompileOptions,
     pictures: PictureOptions,
     tolerance: Annotated[
-        float, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each output's largest value.")
-    ] = TOLERANCE,
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SHARE",
+            help="The error allowed, over each output's largest value.",
+            show_default=f"{TOLERANCE:g}, or what a quantised model's rounding explains",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check a compiled model against the source's own runtime.

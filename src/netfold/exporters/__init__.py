@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -36,6 +36,9 @@ class Written:
     """`format` is in words. `data_files` lie beside the file, and `notes` tell its user what has changed.
 
     A format whose interface may differ from the source's has `ports`, and `usage`: lines of Python that call the file.
+
+    Two fields guide the check. `requantised` says that the file rounds to other steps than the graph does. Where the
+    format's runtime cannot run the file, `stand_in` writes its twin at a given .tflite path, to be run in its place.
     """
 
     format: str
@@ -44,6 +47,8 @@ class Written:
     notes: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
     usage: tuple[str, ...] = ()
+    requantised: bool = False
+    stand_in: Callable[[Path], Written] | None = None
 
 
 # The options that each format has.

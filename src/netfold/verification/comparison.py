@@ -1,4 +1,4 @@
-"""The one rule for when two sets of outputs agree."""
+"""The rule for when two sets of outputs agree."""
 
 from __future__ import annotations
 
@@ -15,11 +15,15 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
-    """`error` is the largest difference over the largest expected magnitude. `problem` is empty where they agree."""
+    """`error` is the largest difference over the largest expected magnitude. `problem` is empty where they agree.
+
+    `rounding` describes a difference that was allowed because the model's own quantisation explains it.
+    """
 
     name: str
     error: float
     problem: str = ""
+    rounding: str = ""
 
     @property
     def ok(self) -> bool:
@@ -27,7 +31,7 @@ class Comparison:
 
     def __str__(self) -> str:
         agreement = f"agrees within {self.error:.1e} of its largest value" if self.error else "is identical"
-        return f"{self.name!r} {self.problem or agreement}"
+        return f"{self.name!r} {self.problem or self.rounding or agreement}"
 
 
 def compare(actual: Array, expected: Array, tolerance: float = TOLERANCE, name: str = "output") -> Comparison:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,10 +21,11 @@ from netfold.ops import Random
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.verification.child import run_in_child
-from netfold.verification.comparison import TOLERANCE, compare_outputs
+from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import Oracle, choose_oracle, describe_inputs, flat_outputs
 from netfold.verification.peers import open_onnxruntime
 from netfold.verification.report import ExportReport, Report
+from netfold.verification.rounding import compare_results, quantises_activations
 from netfold.verification.runners import RUNNERS
 from netfold.verification.samples import complete_feeds
 
@@ -115,6 +117,13 @@ def _check(
     graph: Graph, source: CheckedSource | None, draft: Path, written: Written, options: ExportOptions, check: Check
 ) -> Report | str:
     """The comparison, or why the source gives no answer to compare with."""
+    if written.stand_in:
+        with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+            twin = Path(folder, draft.name).with_suffix(".tflite")
+            stand_in = replace(written.stand_in(twin), stand_in=None)
+            outcome = _check(graph, source, twin, stand_in, options, check)
+        note = f"{draft.name} itself was not run, since its runtime lacks some of its ops: its TFLite twin stood in"
+        return replace(outcome, notes=(*outcome.notes, note)) if isinstance(outcome, Report) else outcome
     runner = RUNNERS.get(draft.suffix.lower())
     if runner and runner.absence:
         return runner.absence
@@ -143,11 +152,17 @@ def _check(
     if len(drawn) == len(graph.outputs):
         return f"{subject} runs, but every output depends on random numbers"
     inputs = describe_inputs(arrays, check.feeds or {}, check.seed)
-    comparisons = tuple(each for each in compare_outputs(actual, expected, tolerance) if each.name not in drawn)
+    ours, theirs = ({name: array for name, array in side.items() if name not in drawn} for side in (actual, expected))
+    comparisons = compare_results(
+        graph, arrays, ours, theirs, check.tolerance, usual=usual, requantised=written.requantised
+    )
+    rounds = check.tolerance is None and quantises_activations(graph)
+    if rounds and written.requantised:
+        notes += ("the file has its own quantisation steps, so rounding to steps twice as wide was allowed for",)
     notes += oracle.notes + flat_outputs(expected)
     notes += tuple(f"{name!r} depends on random numbers, and was not compared" for name in drawn)
     against = oracle.peer.name if oracle.notes else f"the source in {oracle.peer.name}"
-    return Report(subject, against, inputs, tolerance, comparisons, notes)
+    return Report(subject, against, inputs, tolerance, comparisons, notes, rounds)
 
 
 def _drawn_outputs(graph: Graph) -> list[str]:

@@ -12,9 +12,10 @@ from netfold.ir import Array, Graph, TensorType
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
-from netfold.verification.comparison import TOLERANCE, compare_outputs
+from netfold.verification.comparison import TOLERANCE
 from netfold.verification.peers import Peer, has_onnxruntime, open_onnxruntime
 from netfold.verification.report import Report
+from netfold.verification.rounding import compare_results, quantises_activations
 from netfold.verification.samples import complete_feeds
 
 
@@ -65,10 +66,10 @@ def _own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Pe
 
 
 def verify_program(
-    program: Program, oracle: Oracle, feeds: Feeds | None = None, seed: int = 0, tolerance: float = TOLERANCE
+    program: Program, oracle: Oracle, feeds: Feeds | None = None, seed: int = 0, tolerance: float | None = None
 ) -> Report:
     """Runs both on `feeds`, with random values for the inputs that it lacks."""
-    if not tolerance >= 0:
+    if tolerance is not None and not tolerance >= 0:
         raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
     given = {} if feeds is None else feeds
     arrays = complete_feeds(program.graph, given, seed)
@@ -78,8 +79,10 @@ def verify_program(
     subject = f"netfold on {program.target}"
     if program.target != "ref":
         subject += f" with {threads} thread{'s' * (threads > 1)}"
-    comparisons = compare_outputs(actual, expected, tolerance)
-    return Report(subject, oracle.peer.name, inputs, tolerance, comparisons, oracle.notes + flat)
+    comparisons = compare_results(program.graph, arrays, actual, expected, tolerance)
+    rounds = tolerance is None and quantises_activations(program.graph)
+    share = TOLERANCE if tolerance is None else tolerance
+    return Report(subject, oracle.peer.name, inputs, share, comparisons, oracle.notes + flat, rounds)
 
 
 def describe_inputs(arrays: Mapping[str, Array], given: Collection[str], seed: int) -> tuple[str, ...]:

@@ -51,6 +51,7 @@ def open_onnxruntime(
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4  # failures come back as exceptions
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or, without VNNI, its int8 sums saturate
     if isinstance(source, Path):
         folder = str(source.absolute().parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)

@@ -10,7 +10,10 @@ from netfold.verification.comparison import Comparison
 
 @dataclass(frozen=True)
 class Report:
-    """`subject` was compared with `oracle` on `inputs`, each described in words. `notes` qualify the verdict."""
+    """`subject` was compared with `oracle` on `inputs`, each described in words. `notes` qualify the verdict.
+
+    `allows_rounding` says that outputs could also differ by what the rounding of quantised activations explains.
+    """
 
     subject: str
     oracle: str
@@ -18,6 +21,7 @@ class Report:
     tolerance: float
     outputs: tuple[Comparison, ...]
     notes: tuple[str, ...] = ()
+    allows_rounding: bool = False
 
     @property
     def ok(self) -> bool:
@@ -28,12 +32,13 @@ class Report:
 
     def __str__(self) -> str:
         verdict = "OK: {} matches {}" if self.ok else "MISMATCH: {} differs from {}"
+        rounding = "; or, after quantised layers, what other rounding explains on these inputs" * self.allows_rounding
         return "\n".join(
             [
                 verdict.format(self.subject, self.oracle),
                 *(f"  input {description}" for description in self.inputs),
                 *(f"  output {output}" for output in self.outputs),
-                f"  allowed: floats within {self.tolerance:g} of each output's largest value, integers exact",
+                f"  allowed: floats within {self.tolerance:g} of each output's largest value, integers exact{rounding}",
                 *(f"  note: {note}" for note in self.notes),
             ]
         )
