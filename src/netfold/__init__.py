@@ -1,6 +1,6 @@
 """netfold: an inference compiler. `load` a model, `compile` it, run the `Program`, `verify` it and `export` it."""
 
-from netfold.api import compile, export, load, verify
+from netfold.api import compile, export, load, quantize, verify
 from netfold.errors import (
     CompileError,
     GraphError,
@@ -11,6 +11,7 @@ from netfold.errors import (
     UnsupportedError,
 )
 from netfold.ir import Graph
+from netfold.quantization.report import QuantizeReport
 from netfold.runtime.program import Program
 from netfold.verification.report import ExportReport, Report
 
@@ -24,10 +25,12 @@ __all__ = [
     "NetfoldError",
     "OptionError",
     "Program",
+    "QuantizeReport",
     "Report",
     "UnsupportedError",
     "compile",
     "export",
     "load",
+    "quantize",
     "verify",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from netfold.exporters import ExportOptions, format_of
 from netfold.importers.signature import Shapes
 from netfold.importers.sources import CheckedSource, Source, checked_source, import_source
 from netfold.ir import Graph
+from netfold.quantization.report import QuantizeReport
+from netfold.quantization.samples import Calibration, Stream
+from netfold.quantization.settings import Settings
 from netfold.runtime import progress
 from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
@@ -124,6 +127,44 @@ def export(
 
     trial = Check(feeds, seed, tolerance, model.edited) if check else None
     return convert(model.load(), model.original, target, options, trial)
+
+
+def quantize(
+    source: Graph | Source,
+    mode: str,
+    *,
+    calibration: Calibration | Stream | None = None,
+    method: str = "min-max",
+    max_error: float | None = None,
+    symmetric: bool = False,
+    report: Callable[[QuantizeReport], object] | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+) -> Graph:
+    """A smaller graph with the same inputs and outputs. The mode is "int8", "int8-weights" or "fp16".
+
+    `calibration` is an iterable of feed dicts, a .npz file or a folder of pictures, and is read once. `method` finds
+    the activations' ranges: "min-max", "percentile" or "least-error". `symmetric` makes every zero point 0.
+    `max_error` keeps the worst layers in float until |output - float output| / |float output|, in Euclidean norms
+    over the calibration data, is at most that for every output.
+    `report` is called with a `QuantizeReport`, which ranks the layers: try `report=print`.
+    """
+    settings = Settings(mode, method, max_error, bool(symmetric))
+    if calibration is None:
+        settings.refuse_without_calibration()
+    if report is not None and not callable(report):
+        raise OptionError(f"report must be a function that takes the report, such as print, not {report!r}")
+    model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
+
+    from netfold.quantization.quantiser import quantize_graph
+
+    with progress.shown_if_slow():
+        graph, findings = quantize_graph(model.load(), settings, calibration, report is not None)
+    if report is not None and findings is not None:
+        report(findings)
+    return graph
 
 
 @dataclass(frozen=True)

@@ -5,39 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from netfold.ir import Array, Graph, Node, Tensor, Value, dtypes
+from netfold.ir import Graph, Node
 from netfold.ir.interpreter import ControlFlow
-from netfold.ops import Cast, Constant, GraphBuilder
+from netfold.ops import Constant
 from netfold.passes import apply_rules, optimise
-from netfold.rewrite import Apply, Outcome, decline, rule
-
-_LARGEST_KEPT_WHOLE = 16384  # bytes
+from netfold.passes.halves import store_as_float16
 
 
 def prepare(graph: Graph, fp16: bool) -> Graph:
     graph = optimise(graph)
     return apply_rules(graph, [store_as_float16]) if fp16 else graph
-
-
-@rule(Apply(Constant).bind("constant"))
-def store_as_float16(b: GraphBuilder, constant: Constant, root: Value) -> Outcome:
-    """The weight is widened as it is read, so the arithmetic stays float32."""
-    array = constant.tensor.array
-    if array.dtype != dtypes.FLOAT32 or array.nbytes <= _LARGEST_KEPT_WHOLE:
-        return decline("it is no large float32 weight")
-    narrow = as_float16(array)
-    if narrow is None:
-        return decline("it exceeds the range of float16")
-    return b.emit(Cast(root.dtype), b.emit(Constant(Tensor(narrow))))
-
-
-def as_float16(array: Array) -> Array | None:
-    """None where an element would overflow."""
-    with np.errstate(over="ignore"):
-        narrow = array.astype(np.float16)
-    return None if (np.isinf(narrow) != np.isinf(array)).any() else narrow
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netfold import ops
-from netfold.exporters.preparation import as_float16
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
@@ -18,15 +17,19 @@ from netfold.exporters.tflite.sizes import SizeTensors, shape_of
 from netfold.ir import Graph, Node, Output, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ir.graph import schedule
+from netfold.passes.halves import as_float16
 
 _MOST_KEPT_WHOLE = 1024  # elements; the op that widens a smaller constant would take much of what is saved
 
 
 class Completion:
-    """Computes sizes, narrows weights, and gives each output a tensor of its own. `problems` are for a refusal."""
+    """Computes sizes, narrows weights, and gives each output a tensor of its own. `problems` are for a refusal.
 
-    def __init__(self, fp16: bool) -> None:
-        self.fp16 = fp16
+    `fp16` rounds the weights to float16. `halves` stores so only those that lose nothing by it.
+    """
+
+    def __init__(self, fp16: bool, halves: bool = False) -> None:
+        self.fp16, self.halves = fp16, halves
         self.problems: list[tuple[Node, str]] = []
 
     def run(self, b: BuiltinBuilder, graph: Graph, passed: Sequence[Symbol] = (), passes_on: bool = False) -> Graph:
@@ -77,8 +80,8 @@ class Completion:
                 return (tensor if op.dtype == tensor.dtype else plain_cast(b, tensor, op.dtype),)
             case ops.Constant():
                 array = op.tensor.array
-                large = self.fp16 and array.dtype == dtypes.FLOAT32 and array.size > _MOST_KEPT_WHOLE
-                if large and (narrow := as_float16(array)) is not None:
+                large = (self.fp16 or self.halves) and array.dtype == dtypes.FLOAT32 and array.size > _MOST_KEPT_WHOLE
+                if large and (narrow := as_float16(array)) is not None and (self.fp16 or (narrow == array).all()):
                     return (b.builtin("DEQUANTIZE", [b.constant(narrow)], array.shape, dtypes.FLOAT32),)
                 return (b.emit(op),)
         assert isinstance(op, Builtin)
@@ -105,5 +108,7 @@ class Completion:
 def _moved(b: BuiltinBuilder, x: Value) -> Value:
     """A copy, by a reshape to the same shape, which the builder would share with another copy."""
     shape = shape_of(b, x) if dims.static(x.shape) is None else b.integers(x.shape or b.runtime.scalar_shape)
-    b.nodes.append(Node(Builtin("RESHAPE", (), (x.type,)), [x, shape], [x.type], b.origin))
+    grid = x.op.quantization[-1] if isinstance(x.op, Builtin) and x.op.quantization else None
+    op = Builtin("RESHAPE", (), (x.type,), quantization=(grid, None, grid) if grid else ())
+    b.nodes.append(Node(op, [x, shape], [x.type], b.origin))
     return b.nodes[-1].output

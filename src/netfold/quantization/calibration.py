@@ -1,0 +1,61 @@
+"""One pass over the calibration data, in which the float model shows the activations that will be int8."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from netfold import targets
+from netfold.errors import InputError
+from netfold.ir import Array, Graph, Output, Value
+from netfold.ir.graph import schedule
+from netfold.quantization.ranges import Observer, Range
+from netfold.quantization.samples import Reservoir, Sample, Stream
+from netfold.quantization.settings import Settings
+from netfold.runtime import progress
+from netfold.runtime.cores import usable_cores
+from netfold.runtime.executable import Options
+from netfold.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class Observations:
+    ranges: Mapping[Value, Range]
+    samples: Reservoir
+
+
+def compile_for_cpu(graph: Graph) -> Program:
+    return targets.compile_graph(graph, "cpu", Options(usable_cores()))
+
+
+def run_sample(program: Program, sample: Sample, more: Mapping[str, Array] | None = None) -> list[Array]:
+    try:
+        return list(program.run({**sample.feeds, **(more or {})}).values())
+    except InputError as error:
+        raise InputError(f"calibration {sample.name}: {error}") from None
+
+
+def calibrate(graph: Graph, watched: Collection[Value], stream: Stream, settings: Settings) -> Observations:
+    in_order = chain(graph.inputs, (value for node in graph.nodes for value in node.outputs))
+    observers = {value: Observer(settings.method) for value in in_order if value in watched}
+    reservoir, program = Reservoir(), None
+    for sample in stream.checked(graph):
+        reservoir.offer(sample)
+        if observers:
+            program = program or compile_for_cpu(_showing(graph, observers))  # bad data is refused without this wait
+            for (value, observer), array in zip(observers.items(), run_sample(program, sample)):
+                if not observer.add(array):
+                    raise InputError(
+                        f"calibration {sample.name}: the result of layer {value.node and value.node.origin!r} holds"
+                        f" {array[~np.isfinite(array)][0]} in float32 already; check how the sample is scaled"
+                    )
+        progress.report("Calibrating", reservoir.seen, stream.count)
+    return Observations({value: each.range(settings.symmetric) for value, each in observers.items()}, reservoir)
+
+
+def _showing(graph: Graph, values: Iterable[Value]) -> Graph:
+    outputs = tuple(Output(str(index), value) for index, value in enumerate(values))
+    return replace(graph, outputs=outputs, nodes=schedule(graph.nodes, (each.value for each in outputs), graph.guards))

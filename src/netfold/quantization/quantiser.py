@@ -1,0 +1,145 @@
+"""From a float graph to a quantised one, and its report."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netfold import ops
+from netfold.errors import OptionError
+from netfold.ir import Graph, Node, Tensor
+from netfold.ir.interpreter import ControlFlow
+from netfold.passes import optimise
+from netfold.passes.control import map_nested
+from netfold.passes.specialise import fix_defaults
+from netfold.quantization.calibration import Observations, calibrate
+from netfold.quantization.layers import Layer, Tails, find_layers
+from netfold.quantization.placement import place
+from netfold.quantization.recipe import Recipe
+from netfold.quantization.report import LayerReport, QuantizeReport
+from netfold.quantization.samples import Calibration, Reservoir, Stream, open_stream
+from netfold.quantization.settings import Settings
+from netfold.quantization.trials import Trials
+from netfold.quantization.weights import Narrowed, Narrower, rounding_error
+from netfold.runtime import progress
+
+_LARGEST_BIAS = 2.0**30  # in steps of a sum; integer runtimes hold both in int32
+
+
+def quantize_graph(
+    graph: Graph,
+    settings: Settings,
+    calibration: Calibration | Stream | None,
+    reported: bool,
+) -> tuple[Graph, QuantizeReport | None]:
+    """Layers are ranked, and errors measured, only for `max_error` or a report."""
+    # Without its source: a program that went back there for unusual shapes would run in float.
+    graph = replace(fix_defaults(graph), source=None)
+    stream = None if calibration is None else open_stream(calibration, graph)
+    progress.report("Optimising")
+    original = graph = optimise(graph)
+    if settings.max_error is None:
+        graph = _narrow_nested(graph, "fp16" if settings.mode == "fp16" else "int8-weights")
+    layers, narrower = find_layers(graph, settings.mode), Narrower(settings.mode)
+    outcomes = {layer: narrower.narrow(layer) for layer in layers}
+    weights = {layer: outcome for layer, outcome in outcomes.items() if isinstance(outcome, Narrowed)}
+    watched = place(graph, weights).sources if settings.mode == "int8" else {}
+    seen = Observations({}, Reservoir()) if stream is None else calibrate(graph, watched, stream, settings)
+    recipe = _with_room_for_biases(Recipe(graph, settings, weights, seen.ranges), narrower)
+    if not reported and settings.max_error is None:
+        return recipe.build(weights), None
+
+    trials = None if stream is None else Trials(recipe, original, seen.samples.kept)
+    if trials:
+        added = trials.added_errors()
+    else:
+        added = {layer: rounding_error(layer.weights, narrowed) for layer, narrowed in weights.items()}
+    ranked = sorted(weights, key=lambda layer: -added[layer])
+    count, result, errors = _search(recipe, trials, ranked) if trials else (0, recipe.build(ranked), {})
+    kept = {layer: outcome for layer, outcome in outcomes.items() if isinstance(outcome, str)}
+    kept.update(dict.fromkeys(ranked[:count], "to meet max_error"))
+    rows = tuple(
+        LayerReport(layer.name, layer.node.op.label, layer.weights.size, added.get(layer), kept.get(layer, ""))
+        for layer in (*ranked, *(layer for layer in layers if layer not in weights))
+    )
+    sizes = _constant_bytes(original), _constant_bytes(result)
+    counts = seen.samples.seen, len(trials.cases) if trials else 0
+    notes = tuple(_notes(original, settings, len(ranked), count, stream is not None))
+    return result, QuantizeReport(settings.mode, *sizes, *counts, errors, settings.max_error, rows, notes)
+
+
+def _search(recipe: Recipe, trials: Trials, ranked: Sequence[Layer]) -> tuple[int, Graph, dict[str, float]]:
+    """How many of the worst layers stay float, with that graph and its measured errors."""
+    limit, count, step = recipe.settings.max_error, 0, 1
+    if limit is not None and ranked and trials.predict(ranked) > limit:
+        progress.report("Choosing the layers that stay float")
+        count = bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: trials.predict(ranked[n:]) <= limit)
+    while True:  # the real kernels round a little differently, so they have the last word
+        graph = recipe.build(ranked[count:])
+        errors = trials.measure(graph)
+        worst = max(errors.values(), default=0.0)
+        if limit is None or worst <= limit:
+            return count, graph, errors
+        if count == len(ranked):
+            raise OptionError(
+                f"max_error {limit:g} cannot be met: with every layer in float, two runs differ by {worst:.3g}"
+            )
+        count, step = min(count + step, len(ranked)), 2 * step
+
+
+def _with_room_for_biases(recipe: Recipe, narrower: Narrower) -> Recipe:
+    """Coarsens a channel whose weights are so small that its bias, counted in steps of its sum, would overflow."""
+    tails, grids, weights = Tails(recipe.graph), recipe.grids(recipe.weights), dict(recipe.weights)
+    for layer in recipe.weights:
+        grid, bias = grids.get((layer.node.inputs[0], layer.node)), tails.bias(layer.node)
+        if grid and bias and np.isfinite(bias[1]).all():
+            narrowed = narrower.narrow(layer, np.abs(bias[1]) / (grid.scale * _LARGEST_BIAS))
+            assert isinstance(narrowed, Narrowed)
+            weights[layer] = narrowed
+    return replace(recipe, weights=weights)
+
+
+def _narrow_nested(graph: Graph, mode: str) -> Graph:
+    """Calibration cannot see into branches and loops, so only their weights are narrowed."""
+    narrower = Narrower(mode)
+
+    def narrow(inner: Graph) -> Graph:
+        inner = map_nested(inner, narrow)
+        outcomes = {layer: narrower.narrow(layer) for layer in find_layers(inner, mode)}
+        weights = {layer: outcome for layer, outcome in outcomes.items() if isinstance(outcome, Narrowed)}
+        return Recipe(inner, Settings(mode), weights, {}).build(weights) if weights else inner
+
+    return map_nested(graph, narrow)
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for inner in node.op.graphs if isinstance(node.op, ControlFlow) else ():
+            yield from _nodes(inner)
+
+
+def _constant_bytes(graph: Graph) -> int:
+    """An array and its transposes count once."""
+    arrays = (node.op.tensor.array for node in _nodes(graph) if isinstance(node.op, ops.Constant))
+    return sum(each.array.nbytes for each in {Tensor(array.transpose(np.argsort(array.strides))) for array in arrays})
+
+
+def _notes(graph: Graph, settings: Settings, candidates: int, kept: int, calibrated: bool) -> Iterator[str]:
+    if not calibrated:
+        yield "without calibration data the outputs are not measured, and a layer's error is that of its weights"
+    if candidates and kept == candidates:
+        yield "max_error cannot be met with any layer quantised, so all stay float"
+    if any(isinstance(node.op, ControlFlow) for node in graph.nodes):
+        fate = "have narrow weights only, and are not ranked" if settings.max_error is None else "stay float"
+        yield f"layers inside branches and loops {fate}"
+    elif not candidates:
+        yield "the model has no float32 weights that this mode can narrow"
+    others = {
+        node.op.label for node in _nodes(graph) if isinstance(node.op, ops.ConvTranspose | ops.Lstm | ops.Gru | ops.Rnn)
+    }
+    if others and settings.mode != "fp16":
+        yield f"these ops have no int8 form, and stay float: {', '.join(sorted(others))}"

@@ -1,0 +1,128 @@
+"""Measures what a choice of narrow layers does to the outputs, with one compile for all choices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from netfold.ir import Array, Graph, Node, Value, dtypes
+from netfold.ops import GraphBuilder
+from netfold.quantization.calibration import compile_for_cpu, run_sample
+from netfold.quantization.layers import Layer, Tails
+from netfold.quantization.placement import Edge
+from netfold.quantization.ranges import Grid
+from netfold.quantization.recipe import Recipe, rebuilt
+from netfold.quantization.samples import Sample
+from netfold.runtime import progress
+from netfold.runtime.program import Program
+
+_RANKING_SAMPLES = 4
+_MOST_EXPECTED_BYTES = 256 << 20
+
+
+def output_error(pairs: Iterable[tuple[Array, Array]]) -> float:
+    """|actual - expected| / |expected|, as Euclidean norms over all pairs.
+
+    For integers it is the share of elements that differ. A result of the wrong shape counts as wholly wrong.
+    """
+    wrong = whole = 0.0
+    floats = True
+    for actual, expected in pairs:
+        floats = dtypes.is_float(expected.dtype)
+        exact = expected.astype(np.float64)
+        size = float(np.square(exact[np.isfinite(exact)]).sum()) if floats else max(expected.size, actual.size)
+        whole += size
+        if actual.shape != expected.shape:
+            wrong += size or float(np.square(actual.astype(np.float64)).sum())
+        elif floats:
+            differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+            wrong += float(np.square(actual[differs].astype(np.float64) - exact[differs]).sum())
+        else:
+            wrong += int(np.count_nonzero(actual != expected))
+    share = wrong / whole if whole else math.inf if wrong else 0.0
+    return math.inf if math.isnan(share) else math.sqrt(share) if floats else share
+
+
+class Trials:
+    """Its program is the float graph with the weights as inputs, and a switch and a grid as inputs on each edge."""
+
+    def __init__(self, recipe: Recipe, float_graph: Graph, samples: Sequence[Sample]) -> None:
+        self._recipe = recipe
+        self._all_grids = recipe.grids(recipe.weights)
+        self._prefix = "_" * max((len(value.name) for value in recipe.graph.inputs), default=0)
+        self._output_names = [output.name for output in recipe.graph.outputs]
+        self.cases: list[tuple[Sample, list[Array]]] = []
+        program, size = compile_for_cpu(float_graph), 0
+        for sample in samples:
+            progress.report("Running in float", len(self.cases), len(samples))
+            self.cases.append((sample, run_sample(program, sample)))
+            size += sum(array.nbytes for array in self.cases[-1][1])
+            if size > _MOST_EXPECTED_BYTES:
+                break
+
+    def measure(self, graph: Graph) -> dict[str, float]:
+        """The error of each output of a finished graph."""
+        program = compile_for_cpu(graph)
+        progress.report("Measuring the error")
+        return self._errors([run_sample(program, sample) for sample, _ in self.cases])
+
+    def predict(self, layers: Collection[Layer]) -> float:
+        """The worst output's error, were just these layers narrow."""
+        return self._simulate(layers, self._recipe.grids(layers), len(self.cases))
+
+    def added_errors(self) -> dict[Layer, float]:
+        """The worst output's error when only one layer's weights, input and result are rounded."""
+        tails, errors = Tails(self._recipe.graph), dict[Layer, float]()
+        for layer in self._recipe.weights:
+            own = (layer.node.inputs[0], tails.result(layer.node)) if layer.multiplies else ()
+            grids = {edge: grid for edge, grid in self._all_grids.items() if edge[0] in own}
+            errors[layer] = self._simulate([layer], grids, _RANKING_SAMPLES)
+            progress.report("Ranking the layers", len(errors), len(self._recipe.weights))
+        return errors
+
+    def _errors(self, results: Sequence[Sequence[Array]]) -> dict[str, float]:
+        return {
+            name: output_error((actual[index], expected[index]) for actual, (_, expected) in zip(results, self.cases))
+            for index, name in enumerate(self._output_names)
+        }
+
+    def _simulate(self, layers: Collection[Layer], grids: Mapping[Edge, Grid], count: int) -> float:
+        feeds = dict(self._float_weights)
+        feeds.update((self._names[layer], self._recipe.weights[layer].widened()) for layer in layers)
+        for edge in self._all_grids:
+            grid = grids.get(edge)
+            row = (1, grid.scale, -128 - grid.zero, 127 - grid.zero) if grid else (0, 1, 0, 0)
+            feeds[self._names[edge]] = np.array(row, np.float32)
+        feeds = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
+        results = [run_sample(self._program, sample, feeds) for sample, _ in self.cases[:count]]
+        return max(self._errors(results).values(), default=0.0)
+
+    @cached_property
+    def _names(self) -> dict[Layer | Edge, str]:
+        """Longer than the name of any input of the model."""
+        keys: list[Layer | Edge] = [*self._recipe.weights, *self._all_grids]
+        return {key: f"{self._prefix}{index}" for index, key in enumerate(keys)}
+
+    @cached_property
+    def _float_weights(self) -> dict[str, Array]:
+        return {self._names[layer]: np.array(layer.weights, np.float32, order="C") for layer in self._recipe.weights}
+
+    @cached_property
+    def _program(self) -> Program:
+        b = GraphBuilder()
+        layers = {(layer.node, layer.operand): layer for layer in self._recipe.weights}
+        rows = {edge: b.input(self._names[edge], dtypes.FLOAT32, (4,)) for edge in self._all_grids}
+
+        def read(node: Node, operand: int, x: Value) -> Value:
+            if layer := layers.get((node, operand)):
+                return b.input(self._names[layer], x.dtype, x.shape)
+            if row := rows.get((node.inputs[operand], node)):
+                on, scale, low, high = (b.reshape(b.slice_axis(row, 0, index, 1), ()) for index in range(4))
+                steps = b.min(b.max(b.pointwise("round", b.div(x, scale)), low), high)
+                return b.select(b.less(0, on), b.mul(steps, scale), x)
+            return x
+
+        return compile_for_cpu(rebuilt(self._recipe.graph, b, read))

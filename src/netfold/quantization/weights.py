@@ -1,0 +1,89 @@
+"""Rounding weights to int8 for each output channel, or to float16."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold import ops
+from netfold.ir import Array, Builder, Tensor, Value, dtypes
+from netfold.passes.halves import as_float16
+from netfold.quantization.layers import Layer
+
+_SCALE_OF_ZEROS = 2.0**-40
+_FLOAT16_ERROR = 2.0**-10  # twice what rounding does to normal numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed:
+    """int8 elements with a scale for each place along `axis`, or float16 elements without any."""
+
+    elements: Array
+    scales: Array | None = None
+    axis: int = 0
+
+    def widened(self) -> Array:
+        wide = self.elements.astype(np.float32)
+        if self.scales is not None:
+            wide *= self.scales.reshape(-1, *(1,) * (wide.ndim - self.axis - 1))
+        return wide
+
+    def emit(self, b: Builder) -> Value:
+        elements = constant(b, self.elements)
+        if self.scales is None:
+            return b.emit(ops.Cast(dtypes.FLOAT32), elements)
+        zeros = np.zeros(self.scales.shape, np.int8)
+        return b.emit(ops.Dequantize(self.axis), elements, constant(b, self.scales), constant(b, zeros))
+
+
+def constant(b: Builder, array: Array) -> Value:
+    return b.emit(ops.Constant(Tensor(array)))
+
+
+def rounding_error(weights: Array, narrowed: Narrowed) -> float:
+    """The norm of the change over the norm of the weights, of those that are finite."""
+    finite = np.isfinite(weights)
+    exact = weights[finite].astype(np.float64)
+    return float(np.linalg.norm(narrowed.widened()[finite] - exact) / (np.linalg.norm(exact) or 1))
+
+
+class Narrower:
+    """Rounds each array once, so that tied weights stay one array, even where one is the other's transpose."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._done: dict[Tensor, Narrowed | str] = {}
+
+    def narrow(self, layer: Layer, least_scales: Array | float = 0) -> Narrowed | str:
+        """The narrow weights, or the reason why there are none."""
+        rows = np.moveaxis(layer.weights, layer.axis, 0)
+        key = Tensor(rows)
+        if key not in self._done:
+            self._done[key] = _to_float16(rows) if self._mode == "fp16" else _to_int8(rows, 0)
+        done = self._done[key]
+        if isinstance(done, Narrowed) and done.scales is not None and (done.scales < least_scales).any():
+            done = _to_int8(rows, least_scales)
+        if isinstance(done, str):
+            return done
+        return Narrowed(np.moveaxis(done.elements, 0, layer.axis), done.scales, layer.axis)
+
+
+def _to_int8(rows: Array, least_scales: Array | float) -> Narrowed | str:
+    rows, others = rows.astype(np.float32, copy=False), tuple(range(1, rows.ndim))
+    largest = np.maximum(rows.max(others, keepdims=True), -rows.min(others, keepdims=True))
+    if not np.isfinite(largest).all():
+        return "its weights are not all finite"
+    scales = np.maximum(largest.ravel() / 127, least_scales).astype(np.float32)
+    scales[scales < np.finfo(np.float32).smallest_normal] = _SCALE_OF_ZEROS
+    return Narrowed(np.rint(rows / scales.reshape(largest.shape)).astype(np.int8), scales)
+
+
+def _to_float16(weights: Array) -> Narrowed | str:
+    narrow = as_float16(weights)
+    if narrow is None:
+        return f"its weights reach {np.abs(weights[np.isfinite(weights)]).max():.3g}, which overflows float16"
+    most_vanish = 2 * np.count_nonzero(narrow) < np.count_nonzero(weights)
+    if most_vanish or rounding_error(weights, Narrowed(narrow)) > _FLOAT16_ERROR:
+        return "most of its weights underflow float16"
+    return Narrowed(narrow)
