@@ -3,8 +3,9 @@ import pytest
 from PIL import ExifTags, Image
 
 import netfold as nf
-from netfold.cli.pictures import IMAGENET_DEVIATION, IMAGENET_MEAN, Fit, Layout, PictureOptions, read_picture
+from netfold.cli.pictures import PictureOptions, read_picture
 from netfold.ir import TensorType, Value, symbol
+from netfold.runtime.pictures import IMAGENET_DEVIATION, IMAGENET_MEAN, Fit, Layout
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
 GREY = COLOUR[..., 0]

@@ -1,0 +1,88 @@
+"""`netfold quantize`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import netfold as nf
+from netfold.cli import console
+from netfold.cli.options import Json, ModelOptions
+from netfold.cli.pictures import PictureOptions, read_picture
+from netfold.errors import OptionError
+from netfold.exporters import FORMATS, ExportOptions, format_of
+from netfold.ir import Array, Value
+from netfold.quantization.files import open_path
+from netfold.quantization.samples import Stream
+from netfold.quantization.settings import METHODS, MODES, Settings
+
+
+def quantize(
+    source: ModelOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help=f"The file to write: {', '.join(FORMATS)}.")
+    ],
+    pictures: PictureOptions,
+    calibration: Annotated[
+        Path | None,
+        typer.Argument(metavar="[CALIBRATION]", help="Real inputs: a .npz or .npy file, or a folder of pictures."),
+    ] = None,
+    mode: Annotated[str, typer.Option(metavar="|".join(MODES), help="What becomes narrow.")] = "int8",
+    method: Annotated[
+        str, typer.Option(metavar="|".join(METHODS), help="How the range of an activation is chosen.")
+    ] = Settings.method,
+    max_error: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SHARE", help="Keep the worst layers in float until the outputs are this close."),
+    ] = None,
+    symmetric: Annotated[bool, typer.Option("--symmetric", help="Make every zero point 0, as ncnn needs.")] = False,
+    check: Annotated[bool, typer.Option(help="Run the new file against the quantised model first.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Make a model smaller with int8 or float16, and rank its layers by the error that they add."""
+    settings = Settings(mode, method, max_error, symmetric)
+    if calibration is None:
+        settings.refuse_without_calibration()
+    format_of(output, ExportOptions())
+    if not output.expanduser().parent.is_dir():
+        raise OptionError(f"the folder {output.parent} does not exist")
+    graph = source.load()
+    stories: list[str] = []
+
+    def picture(path: Path, value: Value) -> Array:
+        array, story = read_picture(path, value, pictures)
+        stories[:] = stories or [story]
+        return array
+
+    def stream() -> Stream | None:
+        return None if calibration is None else open_path(calibration.expanduser(), graph, picture)
+
+    reports: list[nf.QuantizeReport] = []
+    small = nf.quantize(graph, calibration=stream(), report=reports.append, **asdict(settings))
+    for story in stories:
+        console.note(story)
+    samples = stream()
+    feeds = None if samples is None else next(samples.checked(graph)).feeds
+    written = nf.export(small, output, check=check, feeds=feeds)
+    _show(reports[0], written, as_json)
+
+
+def _show(report: nf.QuantizeReport, written: nf.ExportReport, as_json: bool) -> None:
+    if as_json:
+        fields = {"files": written.files, "bytes": written.bytes_after, "error": written.error, "notes": written.notes}
+        console.show_json({**asdict(report), "error": report.error, "export": fields})
+        return
+    rows = [
+        (layer.name, layer.op, f"{layer.weights:,}", "" if layer.error is None else f"{layer.error:.2e}", layer.kept)
+        for layer in report.leading_layers()
+    ]
+    if rows:
+        console.show_table(["layer", "op", ">weights", ">error added", "stays float"], rows)
+        if len(rows) < len(report.layers):
+            console.show(f"... and {len(report.layers) - len(rows)} that add less; --json lists all")
+        console.show()
+    console.show(report.summary())
+    console.show(str(written))

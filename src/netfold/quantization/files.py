@@ -1,0 +1,118 @@
+"""Calibration data in a .npz file, a .npy file, or a folder of pictures or of such files."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from netfold.errors import InputError
+from netfold.ir import Array, Graph, Value, format_shape
+from netfold.quantization.samples import Stream
+from netfold.runtime.feeds import Feeds, list_inputs, refuse_missing, refuse_unknown
+from netfold.runtime.pictures import Preparation, picture_as_input
+
+PictureReader: TypeAlias = Callable[[Path, Value], Array]
+
+_ARRAY_SUFFIXES = (".npz", ".npy")
+
+
+def _usual_picture(path: Path, value: Value) -> Array:
+    return picture_as_input(path, value, Preparation())[0]
+
+
+def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
+    if not path.exists():
+        raise InputError(f"the calibration data {path} does not exist")
+    pictures = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    files = [path]
+    if path.is_dir():
+        visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
+        files = sorted(file for file in visible if file.suffix.lower() in (*pictures, *_ARRAY_SUFFIXES))
+
+    def items() -> Iterator[tuple[str, Feeds]]:
+        for file in files:
+            if file.suffix.lower() in _ARRAY_SUFFIXES:
+                yield from _array_samples(file, graph)
+            else:
+                value = _only_input(graph, file)
+                yield f"picture {file}", {value.name: read_picture(file, value)}
+
+    counted = all(file.suffix.lower() not in _ARRAY_SUFFIXES for file in files)
+    return Stream(items(), len(files) if counted else None, f"the calibration data {path}")
+
+
+def _only_input(graph: Graph, file: Path) -> Value:
+    if len(graph.inputs) != 1:
+        mend = "give a .npz file with an array named after each"
+        raise InputError(f"{file} fills one input, but the model takes {list_inputs(graph.inputs)}; {mend}")
+    return graph.inputs[0]
+
+
+class _Rows:
+    """The samples of one input in a .npy stream, which is read no further than the sample that is asked for.
+
+    They lie along an axis of their own, or along the input's first axis.
+    """
+
+    def __init__(self, file: IO[bytes], value: Value) -> None:
+        major, _ = np.lib.format.read_magic(file)
+        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, by_columns, self._dtype = read_header(file)
+        if self._dtype.hasobject:
+            raise ValueError(f"{value.name!r} holds Python objects; put samples of unequal shapes in a folder of files")
+        self._file = file
+        self.count, self._shape = 1, shape
+        if shape and len(shape) == value.rank + 1:
+            self.count, self._shape = shape[0], shape[1:]
+        elif shape and len(shape) == value.rank:
+            # A free first axis is a batch, except in a vector, where it is the length.
+            batch = value.shape[0] if isinstance(value.shape[0], int) else 1 if value.rank > 1 else shape[0]
+            if batch and shape[0] % batch == 0:
+                self.count, self._shape = shape[0] // batch, (batch, *shape[1:])
+        self.description = f"{value.name!r} {format_shape(shape)} has {self.count}"
+        self._whole = self._read(shape[::-1]).T.reshape(self.count, *self._shape) if by_columns else None
+
+    def __iter__(self) -> Iterator[Array]:
+        for index in range(self.count):
+            yield self._read(self._shape) if self._whole is None else self._whole[index]
+
+    def _read(self, shape: tuple[int, ...]) -> Array:
+        data = self._file.read(math.prod(shape) * self._dtype.itemsize)
+        return np.frombuffer(data, self._dtype).reshape(shape)
+
+
+def _array_samples(path: Path, graph: Graph) -> Iterator[tuple[str, Feeds]]:
+    try:
+        with ExitStack() as stack:
+            members = _members(path, graph, stack)
+            rows = {value.name: _Rows(members[value.name], value) for value in graph.inputs}
+            if len({each.count for each in rows.values()}) > 1:
+                counts = ", ".join(each.description for each in rows.values())
+                raise InputError(f"the arrays of {path} hold unequal numbers of samples: {counts}")
+            for index, arrays in enumerate(zip(*rows.values())):
+                yield f"sample {index} of {path}", dict(zip(rows, arrays))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"the calibration data {path} cannot be read as NumPy arrays: {error}") from None
+
+
+def _members(path: Path, graph: Graph, stack: ExitStack) -> dict[str, IO[bytes]]:
+    if path.suffix.lower() == ".npy":
+        return {_only_input(graph, path).name: stack.enter_context(path.open("rb"))}
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    names = {member.removesuffix(".npy"): member for member in archive.namelist()}
+    if list(names) == [f"arr_{index}" for index in range(len(graph.inputs))]:  # np.savez's names for unnamed arrays
+        names = dict(zip((value.name for value in graph.inputs), names.values()))
+    try:
+        refuse_unknown(names, graph.inputs)
+        refuse_missing(names, graph.inputs)
+    except InputError as error:
+        raise InputError(f"the calibration data {path}: {error}") from None
+    return {name: stack.enter_context(archive.open(member)) for name, member in names.items()}
