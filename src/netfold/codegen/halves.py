@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from netfold.codegen.machine import Machine
 from netfold.codegen.numbers import Number, built_in, select
 from netfold.ir import DType
 from netfold.ir.dtypes import FLOAT16, FLOAT32
@@ -21,6 +22,13 @@ def widen(bits: Number, dtype: DType) -> Number:
     normal = ((size << 13) + select(size >= 0x7C00, wide.like(2 * _REBIAS), _REBIAS)).bits_as(FLOAT32)
     subnormal = size.to(FLOAT32) * 2.0**-24
     return built_in("copysign", select(size < 0x400, subnormal, normal), (wide << 16).bits_as(FLOAT32))
+
+
+def widen_quickly(bits: Number, dtype: DType, machine: Machine) -> Number:
+    """As `widen`, with the processor's own instruction if it has one."""
+    if dtype == FLOAT16 and machine.widens_float16:
+        return Number(bits.text, bits.text.widen_float16(bits.ref))
+    return widen(bits, dtype)
 
 
 def narrow(x: Number, dtype: DType) -> Number:

@@ -9,7 +9,7 @@ from pathlib import Path
 from netfold import settings
 from netfold.codegen.llvm.objects import Processor, host_processor
 from netfold.errors import OptionError, UnsupportedError
-from netfold.ir import DType
+from netfold.ir import DType, dtypes
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,23 @@ class Machine:
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
+
+    @property
+    def product_bytes(self) -> DType | None:
+        """The type of which one instruction multiplies four by int8 and adds them to an int32, if there is one."""
+        return next((dtype for feature, dtype in self._byte_products() if self.processor.has(feature)), None)
+
+    @property
+    def integer_products(self) -> str:
+        """The processor's name for the way in which it multiplies quantised numbers."""
+        return next((name for name, _ in self._byte_products() if self.processor.has(name)), "widening multiplies")
+
+    def _byte_products(self) -> tuple[tuple[str, DType], ...]:
+        return _BYTE_PRODUCTS.get(self.name, ())
+
+    @property
+    def widens_float16(self) -> bool:
+        return self.name != "sse4"
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,11 @@ _INSTRUCTION_SETS = {  # the best first
     "avx2": _InstructionSet(_X86, _AVX2, "x86-64-v3", 32, 16, True),
     "sse4": _InstructionSet(_X86, ("sse4.2", "popcnt"), "x86-64-v2", 16, 16, False),
     "neon": _InstructionSet(("aarch64", "arm64"), (), "generic", 16, 32, True),
+}
+_BYTE_PRODUCTS = {
+    "avx512": (("avx512vnni", dtypes.UINT8),),
+    "avx2": (("avxvnni", dtypes.UINT8),),
+    "neon": (("dotprod", dtypes.INT8),),
 }
 
 

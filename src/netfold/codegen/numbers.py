@@ -42,6 +42,10 @@ class Number:
     def to(self, dtype: DType) -> Number:
         if dtype == self.dtype:
             return self
+        if self.dtype.kind == "f" and dtypes.is_integer(dtype) and dtype.itemsize <= 2:
+            # LLVM's own saturating conversion takes one lane at a time.
+            held = minimum(maximum(select(self.equal(self), self, 0), dtypes.lowest(dtype)), dtypes.highest(dtype))
+            return Number(self.text, self.text.truncate(held.ref)).to(dtype)
         return self.unequal(0) if dtype == dtypes.BOOL else Number(self.text, self.text.convert(self.ref, dtype))
 
     def bits_as(self, dtype: DType) -> Number:

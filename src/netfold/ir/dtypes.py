@@ -11,6 +11,8 @@ Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)

@@ -83,6 +83,9 @@ class Conv(Windowed):
     name = "conv"
     groups: int = 1
 
+    def is_depthwise(self, weights: Shape) -> bool:
+        return self.groups > 1 and weights[:2] == (self.groups, 1)
+
     def infer(self, *operands: TensorType) -> TensorType:
         x, weights = operands
         self._check(x, _window_of(weights))

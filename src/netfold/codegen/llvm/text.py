@@ -52,6 +52,7 @@ _BUILT_IN = {
     "round": "roundeven",
     "multiply_add": "fmuladd",
 }
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by the lanes
 _SPIN_HINTS = {"x86_64": "call void @llvm.x86.sse2.pause()"}
 _ARM_SPIN_HINT = "call void @llvm.aarch64.hint(i32 1)"
 
@@ -184,6 +185,32 @@ class FunctionText:
 
     def reinterpret(self, x: Ref, dtype: DType) -> Ref:
         return self._value(f"bitcast {x} to {_type(dtype, x.lanes)}", dtype, x.lanes)
+
+    def truncate(self, x: Ref) -> Ref:
+        """To int32, of floats that are in its range."""
+        return self._value(f"fptosi {x} to {_type(dtypes.INT32, x.lanes)}", dtypes.INT32, x.lanes)
+
+    def widen_float16(self, bits: Ref) -> Ref:
+        """Only for a processor that has the instruction."""
+        halves = "half" if bits.lanes == 1 else f"<{bits.lanes} x half>"
+        narrow = self._value(f"bitcast {bits} to {halves}", None).text
+        return self._value(
+            f"fpext {halves} {narrow} to {_type(dtypes.FLOAT32, bits.lanes)}", dtypes.FLOAT32, bits.lanes
+        )
+
+    def add_byte_products(self, architecture: str, total: Ref, left: Ref, right: Ref) -> Ref:
+        callee = f"x86.avx512.vpdpbusd.{32 * total.lanes}" if architecture == "x86_64" else "aarch64.neon.sdot"
+        parts = [self._split(words, dtypes.INT8) for words in (left, right)]
+        return self._call("@llvm." + callee, [total, *parts], dtypes.INT32, total.lanes)
+
+    def pair_products(self, left: Ref, right: Ref) -> Ref:
+        """x86's pmaddwd."""
+        parts = [self._split(words, dtypes.INT16) for words in (left, right)]
+        return self._call("@llvm.x86." + _PAIR_PRODUCTS[left.lanes], parts, dtypes.INT32, left.lanes)
+
+    def _split(self, words: Ref, part: DType) -> Ref:
+        lanes = words.lanes * 4 // part.itemsize
+        return self._value(f"bitcast {words} to {_type(part, lanes)}", part, lanes)
 
     # Lanes
 

@@ -10,10 +10,10 @@ from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tflite.converters import CONVERTERS
 from netfold.importers.tflite.interface import choose_interface
-from netfold.importers.tflite.quantization import WeightKeepingBuilder
 from netfold.importers.tflite.reader import File, Operator, Signature, prefixed, read_file
 from netfold.importers.tflite.translation import Translation
 from netfold.ir import Graph
+from netfold.ops import GraphBuilder
 
 _DEEPEST = 32  # subgraphs inside one another
 
@@ -30,7 +30,7 @@ def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[s
             name: tensor.declared if tensor.shape or tensor.table.hasRank or name not in shapes else None
             for name, tensor in tensors.items()
         }
-        b = WeightKeepingBuilder()
+        b = GraphBuilder()
         sizes = input_shapes(declared, shapes)
         inputs = {interface.inputs[name]: b.input(name, tensor.dtype, sizes[name]) for name, tensor in tensors.items()}
         results = Translation(file, graph, b, inputs).results(list(interface.outputs.values()))

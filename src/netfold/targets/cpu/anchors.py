@@ -7,8 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from netfold.ir import Dim, Op, Shape, dims
+from netfold.ir.dims import estimate
 from netfold.lowering.formula import Literal, Term
+from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul, IntegerPool
 from netfold.lowering.placement import channels_last, scratch
 from netfold.lowering.views import View
 from netfold.ops import Conv, ConvTranspose, MatMul, Pool
@@ -17,9 +21,10 @@ from netfold.ops.windows import extent
 from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.sliding import Sliding, WindowAxis, tile_width
 from netfold.targets.cpu.kernels.tail import TailViews
-from netfold.targets.cpu.products import contract
+from netfold.targets.cpu.products import Compact, Integers, contract
 from netfold.targets.cpu.steps import StepList
 from netfold.targets.cpu.winograd import lower_winograd
+from netfold.targets.cpu.words import fills_words, with_slack
 
 _MOST_PLANES = 15
 
@@ -50,7 +55,7 @@ class AnchorLowering:
 
     def lower(self, op: Op, operands: Sequence[View], tail: TailViews) -> None:
         if isinstance(op, MatMul):
-            self._matmul(operands[0], operands[1], tail)
+            self._matmul(op, tail, *operands)
         elif isinstance(op, Pool):
             window = _window(op, op.window, operands[0], tail.shape)
             counted = tuple(replace(axis, counted=part) for axis, part in zip(window, op.counted))
@@ -61,32 +66,47 @@ class AnchorLowering:
             assert isinstance(op, ConvTranspose)
             self._conv_transpose(op, operands[0], operands[1], tail)
 
-    def _matmul(self, left: View, right: View, tail: TailViews) -> None:
-        batch_rank = right.rank - 2
-        contract(self.steps, self.label, self.steps.strided(left), right, batch_rank, (), tail)
+    def _matmul(self, op: MatMul, tail: TailViews, left: View, right: View, *by_block: View) -> None:
+        narrow: Integers | Compact | None = Compact(op.block, by_block) if isinstance(op, CompactMatMul) else None
+        if isinstance(op, IntegerMatMul):
+            left, narrow = self._in_words(left, tuple(range(left.rank)), right.shape[0]), Integers(op.zero)
+        contract(self.steps, self.label, self.steps.strided(left), right, right.rank - 2, (), tail, narrow=narrow)
+
+    def _in_words(self, x: View, order: tuple[int, ...], depth: Dim) -> View:
+        """`x` where the last word of a run of `depth` elements along the last axis of `order` can be read whole."""
+        if fills_words(dims.evaluate(depth, {}), x.dtype):
+            return self.steps.contiguous_along(x, order)
+        copy = with_slack(x.dtype, x.shape, order)
+        self.steps.copy(x, copy)
+        return copy
 
     def _conv(self, conv: Conv, x: View, weights: View, tail: TailViews) -> None:
         window = _window(conv, weights.shape[2:], x, tail.shape)
-        if weights.shape[:2] == (conv.groups, 1) and conv.groups > 1:
+        if conv.is_depthwise(weights.shape):
             self._slide(conv, window, x, weights.transpose((*conv.spatial_axes, 0)), tail)
             return
         if conv.groups == 1 and lower_winograd(self.steps, self.label, x, weights, window, tail):
             return
-        if any(axis.padded for axis in window) and not x.is_contiguous_along(1):
-            if dims.provably_at_most(x.shape[1], _MOST_PLANES):
-                x = self._with_border(x, conv.padding)
-                window = tuple(replace(axis, before=0, padded=False) for axis in window)
-            else:
-                x = self.steps.dense_copy(x, channels_last(x.rank))
+        narrow, order = Integers(conv.zero) if isinstance(conv, IntegerConv) else None, channels_last(x.rank)
+        is_padded, is_picture = any(axis.padded for axis in window), dims.provably_at_most(x.shape[1], _MOST_PLANES)
+        must_copy = not x.is_contiguous_along(1) or (narrow and not fills_words(estimate(weights.shape[1]), x.dtype))
+        if is_padded and is_picture and must_copy:
+            x = self._with_border(x, conv.padding, narrow)
+            window = tuple(replace(axis, before=0, padded=False) for axis in window)
+        elif narrow:
+            x = self._in_words(x, order, weights.shape[1])
+        elif is_padded and must_copy:
+            x = self.steps.dense_copy(x, order)
         grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
         by_tap = grouped.transpose((0, *range(3, grouped.rank), 2, 1))
-        self._convolve(self.steps.strided(x), by_tap, window, tail)
+        self._convolve(self.steps.strided(x), by_tap, window, tail, narrow)
 
-    def _with_border(self, x: View, padding: Padding) -> View:
-        """A picture with few channels keeps its planes, and gains real zeros: that costs less than testing each tap."""
+    def _with_border(self, x: View, padding: Padding, narrow: Integers | None) -> View:
+        """A picture with few channels gains real zeros, which costs less than testing each tap. Floats keep planes."""
         spatial = (before + size + after for size, (before, after) in zip(x.shape[2:], padding))
-        whole = scratch(x.dtype, (*x.shape[:2], *spatial))
-        self.steps.map(TailViews((Term(Literal(0), x.dtype),), (whole,)), "fill")
+        shape = (*x.shape[:2], *spatial)
+        whole = with_slack(x.dtype, shape, channels_last(x.rank)) if narrow else scratch(x.dtype, shape)
+        self.steps.map(TailViews((Term(Literal(narrow.zero if narrow else 0), x.dtype),), (whole,)), "fill")
         self.steps.copy(x, whole.slice((0, 0, *(before for before, _ in padding)), x.shape, (1,) * x.rank))
         return whole
 
@@ -138,7 +158,9 @@ class AnchorLowering:
         contract(self.steps, "conv_transpose", left, right, len(phases), (), TailViews.storing(result))
         self.steps.map(tail.reading(sums), self.label)
 
-    def _convolve(self, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews) -> None:
+    def _convolve(
+        self, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews, narrow: Integers | None = None
+    ) -> None:
         """`weights` are [group, *taps, in channel, out channel]."""
         groups = dims.evaluate(weights.shape[0], {})
 
@@ -150,13 +172,16 @@ class AnchorLowering:
             for place, (axis, outputs) in enumerate(zip(window, tail.shape[2:])):
                 left = left.slice_axis(2 + place, -axis.before, outputs, axis.stride)
             weights, window = weights.transpose((0, weights.rank - 2, weights.rank - 1)), ()
-        contract(self.steps, self.label, left, weights, 1, window, tail.map(by_group))
+        contract(self.steps, self.label, left, weights, 1, window, tail.map(by_group), narrow=narrow)
 
     def _slide(
         self, op: Conv | Pool, window: tuple[WindowAxis, ...], x: View, weights: View | None, tail: TailViews
     ) -> None:
         steps, order, slots = self.steps, channels_last(x.rank), Slots()
         tail = tail.map(lambda view: view.transpose(order))
+        zero = op.zero if isinstance(op, IntegerConv | IntegerPool) else None
+        if zero is not None and weights and (integers := weights.array()) is not None:
+            weights = View.of_array(integers.astype(np.int32, order="C") & 0xFFFF)
         kernel = Sliding(
             op.kind if isinstance(op, Pool) else "depthwise",
             tail.shape,
@@ -165,5 +190,6 @@ class AnchorLowering:
             slots.operand(steps.contiguous_along(x, order).transpose(order)),
             slots.operand(steps.contiguous_along(weights, range(weights.rank))) if weights else None,
             tail.bind(slots),
+            zero,
         )
         steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)

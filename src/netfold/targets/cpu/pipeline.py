@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from netfold.codegen.machine import current_machine
-from netfold.ir import Graph, Node, Op, Value, dims
+from netfold.ir import Graph, Node, Op, Value, dims, dtypes
 from netfold.ir.collector import collector_paused
+from netfold.lowering import integers, staying_narrow, weights
 from netfold.lowering.batches import independent_batch
-from netfold.lowering.expand import expansions
+from netfold.lowering.expand import expansions, widen_halves
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
-from netfold.lowering.weights import unpack_weights
 from netfold.ops import Activation, GraphBuilder
 from netfold.passes import optimise
 from netfold.rewrite import rewrite
@@ -31,8 +32,20 @@ def lower(graph: Graph, options: Options) -> Graph:
     def is_native(op: Op, result: Value) -> bool:
         return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
 
-    graph = rewrite(graph, [unpack_weights], GraphBuilder)
-    return fuse(rewrite(graph, expansions(is_native), GraphBuilder))
+    if any(value.dtype.itemsize <= 2 and value.dtype != dtypes.BOOL for value in _values(graph)):
+        graph = _with_narrow_ops(graph, options)
+    return fuse(rewrite(graph, [*expansions(is_native), *weights.TABLE_RULES], GraphBuilder))
+
+
+def _values(graph: Graph) -> Iterator[Value]:
+    return (value for node in graph.nodes for value in (*node.inputs, *node.outputs))
+
+
+def _with_narrow_ops(graph: Graph, options: Options) -> Graph:
+    byte = current_machine().product_bytes
+    graph = rewrite(graph, [*staying_narrow.rules(byte), widen_halves], GraphBuilder)
+    products = [*integers.rules(byte), weights.keep_matrix_narrow, weights.unpack_weights]
+    return rewrite(graph, [*products, integers.requantize] if options.fast_math else products, GraphBuilder)
 
 
 @collector_paused()

@@ -6,9 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 
 from netfold.codegen import halves, maths
-from netfold.codegen.numbers import Number, built_in, call_by_lane, maximum, minimum, select
+from netfold.codegen.numbers import Number, built_in, call_by_lane, maximum, minimum, multiply_add, select
 from netfold.ir import DType, Op, dtypes
 from netfold.lowering.formula import Anchor, Formula, Literal, Load, Term
+from netfold.lowering.narrow import MultiplyAdd, Recentre, Requantize
 from netfold.ops import Activation, Cast, Pointwise
 from netfold.targets.cpu.kernels.kernel import Frame, compute_type
 
@@ -130,9 +131,21 @@ def rounded(x: Number, dtype: DType) -> Number:
     return halves.widen(halves.narrow(x, dtype), dtype) if dtypes.is_half(dtype) else x
 
 
+def _requantize(op: Requantize, x: Number) -> Number:
+    """Adding 1.5 * 2^23 leaves the nearest integer in the low bits. Only an even addend keeps ties as they were."""
+    held, odd = minimum(maximum(x, op.low - op.zero), op.high - op.zero), op.zero % 2
+    return ((held + (1.5 * 2**23 + op.zero - odd)).bits_as(dtypes.INT32) + odd).to(op.dtype)
+
+
 def apply(frame: Frame, op: Op, dtype: DType, operands: Sequence[Number]) -> Number:
     if isinstance(op, Cast):
         return rounded(operands[0].to(compute_type(dtype)), dtype)
+    if isinstance(op, MultiplyAdd):
+        return multiply_add(*operands)
+    if isinstance(op, Requantize):
+        return _requantize(op, *operands)
+    if isinstance(op, Recentre):
+        return (operands[0].unsigned() ^ 0x80).bits_as(dtype)
     assert isinstance(op, Pointwise | Activation)
     return rounded(_function(frame, op.function, operands), dtype)
 

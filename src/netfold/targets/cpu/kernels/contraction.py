@@ -15,16 +15,16 @@ from dataclasses import dataclass, replace
 from netfold.codegen.function import Odometer
 from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot, minimum, multiply_add
-from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.codegen.products import add_products
+from netfold.ir import Dim, DType, Shape, dims, dtypes
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
 from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling
+from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights, Widening
 
 _MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
 _MOST_UNROLLED_DEPTH = 4
-_CACHE_LINE = 64
-_STREAM_AHEAD = 4096  # bytes, for weights that only one tile reads
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Contraction(Kernel):
     left: [*batch, *rows, depth], where the last row axes are the input cells that `window` maps to.
     right: [*batch, *taps, depth, column], or if `packed`, [*batch, 1] and then the layout of `packing`.
     tail: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
+
+    Narrow integers on the left are multiplied a word at a time: `left` then holds the first element of each word of
+    the depth, `right` holds words, and the sums begin at `initial`, [*batch, column].
+    Floats on the left may meet narrower weights, which are widened as `widening` says.
     """
 
     batch: Shape
@@ -47,6 +51,16 @@ class Contraction(Kernel):
     packed: bool
     zeros: Operand | None  # stands in for a row of `left`, whose depth then has stride 1
     tail: Tail
+    initial: Operand | None = None
+    widening: Widening | None = None
+
+    @property
+    def takes_words(self) -> bool:
+        return self.left.dtype.itemsize < self.right.dtype.itemsize
+
+    @property
+    def sum_type(self) -> DType:
+        return self.right.dtype if self.takes_words else self.left.dtype
 
     @property
     def label(self) -> str:
@@ -77,7 +91,7 @@ class Contraction(Kernel):
             self._generate(frame)
 
     def _generate(self, frame: Frame) -> None:
-        tiling, lanes = self.tiling, frame.machine.lanes(self.left.dtype)
+        tiling, lanes = self.tiling, frame.machine.lanes(self.sum_type)
         columns, rows = frame.size(self.columns), frame.size(dims.product(self.rows))
         whole_panels = columns // tiling.columns
         offsets = range(0, tiling.columns, lanes)
@@ -114,7 +128,7 @@ class _Task:
 
     def emit(self, vectors: list[tuple[int, Lanes]]) -> None:
         """`vectors` are the panel's, each with its first column."""
-        kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.left.dtype
+        kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.sum_type
         depth, step = frame.size(kernel.depth), tiling.block_depth
         spilled = step is not None or kernel.tail.cost > _MOST_UNROLLED_TAIL
         sums = frame.stack(dtype, (tiling.block_rows if step else tiling.rows) * tiling.columns * spilled)
@@ -122,13 +136,14 @@ class _Task:
         with frame.loop(0, blocks) as block:
             first = block * (step or 0)
             count = minimum(depth - first, step) if step and kernel.depth % step != 0 else step or depth
-            weights = _Weights(self, vectors, block, first)
+            weights = Weights(kernel, frame, self.batch, self.panel, vectors, block)
             cursor = Odometer(frame, frame.sizes(kernel.rows), self.start)
             finished = Odometer(frame, frame.sizes(kernel.rows), self.start)
             with frame.loop(self.start, self.stop, tiling.rows) as row:
                 saved = sums + ((row - self.start) * tiling.columns if step else 0)
                 slots = [[saved + (at * tiling.columns + offset) for offset, _ in vectors] for at in range(tiling.rows)]
-                tile = [[frame.variable(0, dtype, lanes.width) for _, lanes in vectors] for _ in range(tiling.rows)]
+                initial = [(self._initial(offset, lanes), lanes.width) for offset, lanes in vectors]
+                tile = [[frame.variable(sum, dtype, width) for sum, width in initial] for _ in range(tiling.rows)]
                 cells = [(total, slot) for totals, line in zip(tile, slots) for total, slot in zip(totals, line)]
                 with frame.when(block > 0):
                     for total, slot in cells if step else []:
@@ -149,6 +164,10 @@ class _Task:
                         self._finish([*finished.coordinates(), at], vectors, totals_now)
                         finished.advance()
 
+    def _initial(self, offset: int, lanes: Lanes) -> Index:
+        initial, column = self.kernel.initial, self.panel * self.kernel.tiling.columns + offset
+        return self.frame.load(initial, [*self.batch, column], -1, lanes) if initial else 0
+
     def _places(self, cursor: Odometer, row: Index) -> list[list[Index]]:
         """The coordinates and the flat index of the tile's rows. Rows past the end repeat the last one."""
         whole = dims.product(self.kernel.rows) % self.kernel.tiling.rows == 0
@@ -163,27 +182,26 @@ class _Task:
     def _prefetch_tail(self, places: list[list[Index]], vectors: list[tuple[int, Lanes]]) -> None:
         """What the tile will read and write at its end arrives while it multiplies."""
         tail, column = self.kernel.tail, self.panel * self.kernel.tiling.columns
-        offsets = [offset for offset, _ in vectors if offset * tail.result.dtype.itemsize % _CACHE_LINE == 0]
+        offsets = [offset for offset, _ in vectors if offset * tail.result.dtype.itemsize % CACHE_LINE == 0]
         for operand in (tail.result, *tail.operands):
             if operand.strides[-2] != 0 and operand.strides[-1] == 1:
                 for place, offset in itertools.product(places, offsets):
                     self.frame.pointer(operand, [*self.batch, *place, column + offset]).prefetch(level=1)
 
     def _multiply(
-        self, tile: list[list[Variable]], places: list[list[Index]], weights: _Weights, first: Index, count: Index
+        self, tile: list[list[Variable]], places: list[list[Index]], weights: Weights, first: Index, count: Index
     ) -> None:
         kernel, frame = self.kernel, self.frame
         stride = frame.size(kernel.left.strides[-1])
         with frame.nest([axis.taps for axis in kernel.window]) as taps:
-            pointers = [self._row_pointer(place[:-1], taps, first) for place in places]
+            pointers = [self._row_pointer(place[:-1], taps, first * weights.rows_in_a_step) for place in places]
             start = weights.start(taps)
 
             def step(index: Index) -> None:
-                right = weights.load(start, index)
-                for totals, pointer in zip(tile, pointers):
-                    left = (pointer + index * stride).load()
-                    for total, vector in zip(totals, right):
-                        total.set(multiply_add(left, vector, total.get()))
+                rows = weights.load(start, index)
+                for part, right in enumerate(rows):
+                    for totals, pointer in zip(tile, pointers):
+                        self._add_products(totals, pointer + (index * len(rows) + part) * stride, right)
 
             if isinstance(count, int) and count <= _MOST_UNROLLED_DEPTH:
                 for unrolled in range(count):
@@ -192,6 +210,15 @@ class _Task:
                 with frame.loop(0, count) as index:
                     step(index)
                     weights.prefetch(start, index)
+
+    def _add_products(self, totals: list[Variable], left: Pointer, right: list[Number]) -> None:
+        takes_words = self.kernel.takes_words
+        factor = (replace(left, dtype=dtypes.INT32) if takes_words else left).load()
+        for total, vector in zip(totals, right):
+            if takes_words:
+                total.set(add_products(self.frame.machine, total.get(), factor, vector, left.dtype))
+            else:
+                total.set(multiply_add(factor, vector, total.get()))
 
     def _row_pointer(self, outputs: list[Index], taps: list[Index], first: Index) -> Pointer:
         kernel, frame = self.kernel, self.frame
@@ -211,46 +238,3 @@ class _Task:
             column = self.panel * self.kernel.tiling.columns + offset
             with self.frame.when(not isinstance(lanes.used, Number) or lanes.used > 0):
                 self.kernel.tail.emit(self.frame, [*self.batch, *place, column], lanes, total)
-
-
-class _Weights:
-    """The right operand of one task, in one block of the depth."""
-
-    def __init__(self, task: _Task, vectors: list[tuple[int, Lanes]], block: Index, first: Index) -> None:
-        kernel, frame, tiling = task.kernel, task.frame, task.kernel.tiling
-        self.vectors = vectors
-        self.ahead: Variable | None = None
-        self.streamed_bytes = 0
-        if not kernel.packed:
-            taps: list[Index] = [0] * len(kernel.window)
-            self.base = frame.pointer(kernel.right, [*task.batch, *taps, first, task.panel * tiling.columns])
-            *self.tap_strides, self.stride = frame.sizes(kernel.right.strides[len(task.batch) : -1])
-            return
-        depth = dims.evaluate(kernel.depth, {})
-        step = tiling.block_depth or depth
-        width = len(vectors) * frame.machine.lanes(kernel.right.dtype)
-        panel_size = -(-depth // step) * step * kernel.taps * tiling.columns
-        self.vectors = [(offset, Lanes(lanes.width)) for offset, lanes in vectors]  # packing has padded them
-        self.stride = width
-        sizes = [axis.taps for axis in kernel.window]
-        self.tap_strides = [math.prod(sizes[axis + 1 :]) * step * width for axis in range(len(sizes))]
-        block_size = kernel.taps * step * width
-        self.base = frame.pointer(kernel.right, [*task.batch, 0]) + (task.panel * panel_size + block * block_size)
-        # The block that follows in memory is needed next. Each tile of this one fetches its share of it.
-        tiles = tiling.block_rows // tiling.rows
-        self.share = min(-(-width * kernel.right.dtype.itemsize // tiles), _CACHE_LINE)
-        self.ahead = frame.variable((self.base + block_size).address) if tiles > 1 else None
-        self.streamed_bytes = width * kernel.right.dtype.itemsize if tiles == 1 else 0
-
-    def start(self, taps: list[Index]) -> Pointer:
-        return self.base + dot(taps, self.tap_strides)
-
-    def load(self, start: Pointer, index: Index) -> list[Number]:
-        return [(start + index * self.stride + offset).load(lanes) for offset, lanes in self.vectors]
-
-    def prefetch(self, start: Pointer, index: Index) -> None:
-        for line in range(0, self.streamed_bytes, _CACHE_LINE):
-            (Pointer.at((start + index * self.stride).address, dtypes.UINT8) + (_STREAM_AHEAD + line)).prefetch(level=2)
-        if self.ahead:
-            Pointer.at(self.ahead.get(), dtypes.UINT8).prefetch(level=2)
-            self.ahead.set(self.ahead.get() + self.share)

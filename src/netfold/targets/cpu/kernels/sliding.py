@@ -8,6 +8,7 @@ from typing import Literal
 
 from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot, maximum, minimum, multiply_add
+from netfold.codegen.products import add_products
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
 from netfold.targets.cpu.kernels.tail import Tail
@@ -58,7 +59,11 @@ def tile_width(width: Dim, registers: int) -> int:
 
 @dataclass(frozen=True)
 class Sliding(Kernel):
-    """Operands are indexed [batch, *spatial, channel], and `weights` [*window, channel]. A task is one tile."""
+    """Operands are indexed [batch, *spatial, channel], and `weights` [*window, channel]. A task is one tile.
+
+    With a `zero`, the source holds narrow integers, and what is summed in int32 is their difference from it. Each
+    weight is then an int16 in the low half of an int32.
+    """
 
     kind: Literal["depthwise", "max", "average"]
     shape: Shape
@@ -67,6 +72,7 @@ class Sliding(Kernel):
     source: Operand
     weights: Operand | None
     tail: Tail
+    zero: int | None = None
 
     @property
     def label(self) -> str:
@@ -81,11 +87,11 @@ class Sliding(Kernel):
         return dims.product(self.shape) * (dims.product(axis.taps for axis in self.axes) + self.tail.cost) // 8
 
     def generate(self, frame: Frame) -> None:
-        dtype = self.source.dtype
+        dtype = self.source.dtype if self.zero is None else dtypes.INT32
         width = frame.machine.lanes(dtype)
         identity = dtypes.lowest(dtype) if self.kind == "max" else 0
-        padding = frame.stack(dtype, width)  # what a tap outside the input reads
-        padding.store(identity, Lanes(width))
+        padding = frame.stack(self.source.dtype, width)  # what a tap outside the input reads
+        padding.store(self.zero or identity, Lanes(width))
         with frame.each_task(self.tasks) as (*outer, tile):
             first = tile * self.tile
             for channel, lanes in frame.vectors(0, frame.size(self.shape[-1]), width):
@@ -120,10 +126,12 @@ class Sliding(Kernel):
                     pointer = row + dot([column], frame.sizes(self.source.strides[-2:-1]))
                     if last.padded or self.shape[-2] % self.tile != 0:
                         pointer = pointer.unless(~(cells[-1] + column).within(frame.size(last.size)), padding)
-                    x = pointer.load(lanes)
+                    x = pointer.load(lanes) if self.zero is None else pointer.load(lanes).to(dtypes.INT32) + -self.zero
                     for output, tap in uses:
                         total = totals[output].get()
-                        if weights:
+                        if weights and self.zero is not None:
+                            totals[output].set(add_products(frame.machine, total, x, weights[tap], dtypes.INT16))
+                        elif weights:
                             totals[output].set(multiply_add(x, weights[tap], total))
                         else:
                             totals[output].set(maximum(total, x) if self.kind == "max" else total + x)
@@ -133,5 +141,6 @@ class Sliding(Kernel):
             count: Index = 1
             for axis, output in zip(self.axes, at[1:-1]):
                 count = count * axis.counted_taps(frame, output)
+            total = total if self.zero is None else total.to(dtypes.FLOAT32)
             total = total / frame.number(count).to(total.dtype)
         self.tail.emit(frame, at, lanes, total)

@@ -1,0 +1,142 @@
+"""Ops on narrow numbers, which only a native target sees. They have no `name`, so no file can hold them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold.ir import Array, DType, TensorType, dtypes
+from netfold.ops import Conv, Elementwise, MatMul, Pool
+
+
+@dataclass(frozen=True)
+class IntegerConv(Conv):
+    """The exact int32 sums of (x - zero) * weights. x has 8 or 16 bits, and the weights are constant."""
+
+    zero: int = 0
+
+    @property
+    def label(self) -> str:
+        return "integer_conv"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(*(TensorType(dtypes.INT32, operand.shape) for operand in operands))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return super().evaluate(operands[0].astype(np.int32) - self.zero, operands[1].astype(np.int32))
+
+
+@dataclass(frozen=True)
+class IntegerMatMul(MatMul):
+    """As `IntegerConv`, with one constant matrix."""
+
+    zero: int = 0
+
+    @property
+    def label(self) -> str:
+        return "integer_matmul"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(*(TensorType(dtypes.INT32, operand.shape) for operand in operands))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return super().evaluate(operands[0].astype(np.int32) - self.zero, operands[1].astype(np.int32))
+
+
+@dataclass(frozen=True)
+class IntegerPool(Pool):
+    """The float32 average of x - zero, where x has 8 bits."""
+
+    zero: int = 0
+
+    @property
+    def label(self) -> str:
+        return "integer_average_pool"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(TensorType(dtypes.FLOAT32, operands[0].shape))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return super().evaluate(operands[0].astype(np.float32) - self.zero)
+
+
+@dataclass(frozen=True)
+class CompactMatMul(MatMul):
+    """float32 rows times a constant matrix of float16 or of bytes, which is widened as it is read.
+
+    With a `block`, each so many rows of the matrix have a row of offsets and a row of scales, two more operands, and a
+    weight is (byte + offset) * scale.
+    """
+
+    block: int = 0
+
+    @property
+    def label(self) -> str:
+        return "compact_matmul"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(operands[0], operands[0].with_shape(operands[1].shape))
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, weights, *by_block = (operand.astype(np.float32, copy=False) for operand in operands)
+        if by_block:
+            offsets, scales = (rows[np.arange(len(weights)) // self.block] for rows in by_block)
+            weights = (weights + offsets) * scales
+        return super().evaluate(x, weights)
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Elementwise):
+    """With one rounding or two."""
+
+    @property
+    def label(self) -> str:
+        return "multiply_add"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] * operands[1] + operands[2])
+
+
+@dataclass(frozen=True)
+class Requantize(Elementwise):
+    """round(x) + zero, held from `low` to `high`, in 8 or 16 bits. x is float32, and never NaN."""
+
+    dtype: DType
+    zero: int
+    low: int
+    high: int
+
+    @property
+    def label(self) -> str:
+        return "requantize"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.clip(np.rint(operands[0]) + self.zero, self.low, self.high)).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Recentre(Elementwise):
+    """int8 to uint8 by adding 128, or the other way."""
+
+    dtype: DType
+
+    @property
+    def label(self) -> str:
+        return "recentre"
+
+    @property
+    def shift(self) -> int:
+        return 128 if self.dtype == dtypes.UINT8 else -128
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0].astype(np.int16) + self.shift).astype(self.dtype)
