@@ -6,6 +6,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from netfold.importers.onnx.converters.packed import FORMATS
+from tests.cases import integer_layers
 from tests.cases.building import Stored, element_code, f32, integers, rand, single
 
 
@@ -85,5 +86,5 @@ def _bits():
 
 
 def cases():
-    for family in (_linear, _products, _bits):
+    for family in (_linear, _products, _bits, integer_layers.cases):
         yield from family()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
-from netfold.importers.onnx import topology
+from netfold.importers.onnx import nibbles, topology
 from netfold.importers.onnx.inlining import Names
 from netfold.importers.onnx.tensors import TensorReader
 from netfold.ir import Array
@@ -29,17 +29,22 @@ def split(
     graph, names = skeleton.graph, Names(source)
     inputs = [info.name for info in source.input] if model.ir_version >= FIRST_IR_WITH_DEFAULTS else []
     read = {*outputs, *inputs}.union(*map(topology.read_names, nodes))
-    weights = {name: tensors.read(tensor) for name, tensor in initializers(source).items() if name in read}
+    nibbles.require_only_dequantised(source, nodes, outputs)
+    weights = {name: tensors.read_weight(tensor) for name, tensor in initializers(source).items() if name in read}
 
     def hoisted(name: str, tensor: TensorProto | SparseTensorProto, origin: str = "") -> NodeProto:
         fresh = names.fresh(name)
-        weights[fresh] = tensors.read(tensor)
+        weights[fresh] = tensors.read_weight(tensor)
         return helper.make_node("Identity", [fresh], [name], origin)
 
     def lightened(node: NodeProto) -> NodeProto:
         if topology.qualified_type(node) == "Constant" and len(node.output) == len(node.attribute) == 1:
             (value,) = node.attribute
-            if value.name == "value" and math.prod(value.t.dims) > _LARGEST_KEPT:
+            if (
+                value.name == "value"
+                and math.prod(value.t.dims) > _LARGEST_KEPT
+                and value.t.data_type not in nibbles.HOLDERS
+            ):
                 return hoisted(node.output[0], value.t, topology.origin_of(node))
         if not any(topology.own_graphs(node)):
             return node
@@ -54,6 +59,7 @@ def split(
         return node
 
     graph.node.extend(map(lightened, nodes))
+    nibbles.mark_gathers(source, graph.node)
     graph.input.extend(source.input)
     declared = {info.name: info for info in (*source.value_info, *source.output)}
     graph.output.extend(declared.get(name, helper.make_empty_tensor_value_info(name)) for name in outputs)

@@ -10,6 +10,7 @@ import onnx
 from onnx import SparseTensorProto, TensorProto
 
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.onnx import nibbles
 from netfold.ir import Array, DType
 
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
@@ -53,6 +54,24 @@ class TensorReader:
         except ValueError:
             raise ModelError(f"the data of {what} does not fit {dtype.name}{list(shape)}") from None
         return array if array.flags.aligned else array.copy()
+
+    def read_weight(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        """Like `read`, but 4-bit integers come too, one to a byte."""
+        if isinstance(tensor, SparseTensorProto) or tensor.data_type not in nibbles.HOLDERS:
+            return self.read(tensor)
+        what, shape = f"the tensor {tensor.name!r}", tuple(tensor.dims)
+        count = math.prod(shape)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(tensor, (count + 1) // 2, what)
+        elif tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            data = np.array(tensor.int32_data, np.int32).astype(np.uint8)
+        if min(shape, default=0) < 0 or len(data) != (count + 1) // 2:
+            raise ModelError(f"the data of {what} does not fit 4-bit integers of the shape {list(shape)}")
+        # The way back down repeats the sign bit, if the type has one.
+        fields = (nibbles.unpacked(data, 4)[:count] << 4).view(nibbles.HOLDERS[tensor.data_type]) >> 4
+        return np.reshape(fields, shape)
 
     def _densify(self, sparse: SparseTensorProto) -> Array:
         values, indices = self.read(sparse.values), self.read(sparse.indices)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
+from netfold.importers.quantized_weights import rearranged
 from netfold.ir import Value, require
 from netfold.ops import Determinant, GraphBuilder
 from netfold.ops.builder import simplest
@@ -23,7 +24,7 @@ def gemm(b: GraphBuilder, layer: Layer, left: Value, right: Value, bias: Value |
     require(matrices, f"it multiplies matrices, not {left.type} and {right.type}")
     if layer.attribute("transA") and left.rank > 1:
         left = b.transpose(left, (*range(left.rank - 2), left.rank - 1, left.rank - 2))
-    product = b.matmul(left, b.transpose(right, (1, 0)) if layer.attribute("transB") else right)
+    product = b.matmul(left, rearranged(b, right, (1, 0)) if layer.attribute("transB") else right)
     alpha, beta = layer.attribute("alpha"), layer.attribute("beta")
     if bias is None or beta == 0:
         return product if alpha == 1 else b.cast(_scaled(b, product, alpha), product.dtype)

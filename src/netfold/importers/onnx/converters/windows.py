@@ -114,14 +114,19 @@ def _flat_places(b: GraphBuilder, op: Pool, x: Value, peaks: Value, column_major
     return b.add(b.mul(planes, area), first)
 
 
-@converts("MaxPool", "AveragePool")
-def pool(b: GraphBuilder, layer: Layer, x: Value) -> Value | tuple[Value, Value]:
+@converts("AveragePool")
+def average_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     window = Window.of(layer, x.rank, layer.integers("kernel_shape"))
     declared, padding = _pool_padding(layer, window, x)
     counted = declared if layer.attribute("count_include_pad") else ((0, 0),) * len(padding)
-    if layer.op_type == "AveragePool":
-        return b.emit(Pool(window.strides, window.dilations, padding, "average", window.taps, counted), x)
-    op = Pool(window.strides, window.dilations, padding, "max", window.taps, counted)
+    return b.emit(Pool(window.strides, window.dilations, padding, "average", window.taps, counted), x)
+
+
+@converts("MaxPool")
+def max_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value | tuple[Value, Value]:
+    window = Window.of(layer, x.rank, layer.integers("kernel_shape"))
+    _, padding = _pool_padding(layer, window, x)
+    op = Pool(window.strides, window.dilations, padding, "max", window.taps, ((0, 0),) * len(padding))
     peaks = b.emit(op, x)
     if not any(layer.outputs[1:]):
         return peaks

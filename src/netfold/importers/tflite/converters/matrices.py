@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
+from netfold.importers.quantized_weights import rearranged
 from netfold.importers.tflite.converters.activations import fused
 from netfold.importers.tflite.layer import Layer
-from netfold.importers.tflite.quantization import rearranged
 from netfold.importers.tflite.table import converts
 from netfold.ir import Value, require
 from netfold.ops import GraphBuilder

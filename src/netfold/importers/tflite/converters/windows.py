@@ -7,9 +7,9 @@ from typing import Literal
 
 from netfold.importers import channels_last
 from netfold.importers.channels_last import Window
+from netfold.importers.quantized_weights import rearranged
 from netfold.importers.tflite.converters.activations import fused
 from netfold.importers.tflite.layer import Layer
-from netfold.importers.tflite.quantization import rearranged
 from netfold.importers.tflite.table import FIRST, converts
 from netfold.ir import Value, dims, require
 from netfold.ops import GraphBuilder

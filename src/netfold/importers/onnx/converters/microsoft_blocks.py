@@ -1,0 +1,99 @@
+"""ONNX Runtime's weights of a few bits, with a scale for each block. They are unpacked to a byte each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netfold.errors import UnsupportedError
+from netfold.importers.onnx import nibbles
+from netfold.importers.onnx.converters.microsoft import accept_attributes, biased
+from netfold.importers.onnx.layer import Layer
+from netfold.importers.onnx.table import converts
+from netfold.ir import Array, Value, dtypes, require
+from netfold.ops import Dequantize, GraphBuilder
+from netfold.ops.builder import positive_axis
+from netfold.ops.constants import constant_array
+
+_LIMITS = "only stored weights of 2, 4 or 8 bits"
+
+
+def _stored(value: Value, role: str) -> Array:
+    array = constant_array(value)
+    if array is None:
+        raise UnsupportedError(f"its {role} must be stored in the model, not fed or computed")
+    return array
+
+
+def _bits(layer: Layer) -> int:
+    bits: int = layer.attribute("bits", 4)
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"its weights have {bits} bits, but netfold unpacks only 2, 4 or 8")
+    return bits
+
+
+def _fields(value: Value, role: str, bits: int, rows: int, count: int, used: int) -> Array:
+    """[used, rows], from rows that each pack `count` fields into whole bytes."""
+    array, width = _stored(value, role), -(-count * bits // 8)
+    fits = array.dtype == dtypes.UINT8 and array.size == rows * width
+    require(fits, f"its {role} must be {rows} rows of {width} bytes, not {value.type}")
+    return np.ascontiguousarray(nibbles.unpacked(array.reshape(rows, width), bits)[:, :used].T)
+
+
+@converts("com.microsoft.MatMulNBits", limits=f"{_LIMITS}; no reordered groups; `accuracy_level` is ignored")
+def matmul(
+    b: GraphBuilder,
+    layer: Layer,
+    x: Value,
+    weights: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    accept_attributes(layer, "K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked")
+    if layer.attribute("weight_prepacked"):
+        raise UnsupportedError("its weights are packed for one device; export the model without weight_prepacked")
+    depth, columns, block = (layer.attribute(name, 0) for name in ("K", "N", "block_size"))
+    require(min(depth, columns, block) > 0, "its K, N and block_size must be positive")
+    bits, blocks = _bits(layer), -(-depth // block)
+    if groups is not None and not np.array_equal(_stored(groups, "g_idx")[:depth], np.arange(depth) // block):
+        raise UnsupportedError("its g_idx reorders the groups; quantise the model without that (act_order)")
+    codes = _fields(weights, "weights", bits, columns, blocks * block, depth)
+    scales = b.transpose(b.reshape(scales, (columns, blocks)), (1, 0))
+    points, fractions = np.full((blocks, columns), 2 ** (bits - 1), np.uint8), np.zeros(())
+    if zeros is not None and dtypes.is_float(zeros.dtype):
+        exact = _stored(zeros, "zero points").reshape(columns, blocks).T.astype(np.float32, order="C")
+        points = np.nan_to_num(exact).round().clip(0, 2**bits - 1).astype(np.uint8)
+        fractions = exact - points
+    elif zeros is not None:
+        points = _fields(zeros, "zero points", bits, columns, blocks, blocks)
+    total = b.matmul(x, b.emit(Dequantize(0, block), b.constant(codes), scales, b.constant(points)))
+    if fractions.any():
+        # What a zero point has beyond a whole number is the same for a block, and so meets the block's sum of x.
+        padded = b.pad(x, [*[(0, 0)] * (x.rank - 1), (0, blocks * block - depth)])
+        sums = b.reduce("sum", b.reshape(padded, (*x.shape[:-1], blocks, block)), [-1], keep_axes=False)
+        total = b.sub(total, b.matmul(sums, b.mul(b.constant(fractions, x.dtype), scales)))
+    return biased(b, total, bias)
+
+
+@converts("com.microsoft.GatherBlockQuantized", limits=f"{_LIMITS}; an index outside the table is an error")
+def gather(
+    b: GraphBuilder, layer: Layer, table: Value, indices: Value, scales: Value, zeros: Value | None = None
+) -> Value:
+    accept_attributes(layer, "bits", "block_size", "gather_axis", "quantize_axis")
+    taken = positive_axis(layer.attribute("gather_axis", 0), table.rank)
+    axis, block = positive_axis(layer.attribute("quantize_axis", 1), table.rank), layer.attribute("block_size", 128)
+    require(block > 0 and scales.rank == table.rank, f"the scales {scales.type} do not fit blocks of {table.type}")
+    usual = 0
+    if not nibbles.is_marked(layer.node):
+        require(table.dtype == dtypes.UINT8, f"its table must be int4, uint4 or uint8, not {table.type}")
+        bits = _bits(layer)
+        table, usual = b.constant(nibbles.unpacked(_stored(table, "table"), bits)), 2 ** (bits - 1)
+        if zeros is not None:
+            zeros = b.constant(nibbles.unpacked(_stored(zeros, "zero points"), bits))
+            zeros = b.slice_axis(zeros, zeros.rank - 1, 0, scales.shape[-1])
+    zeros = zeros or b.full(scales.shape, usual, table.dtype)
+    if axis == taken:
+        return b.gather(b.emit(Dequantize(axis, block), table, scales, zeros), indices, taken)
+    rows = (b.gather(part, indices, taken) for part in (table, scales, zeros))
+    return b.emit(Dequantize(axis + (indices.rank - 1) * (axis > taken), block), *rows)
