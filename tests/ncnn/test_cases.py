@@ -25,7 +25,7 @@ RIGHT = {
     "layers": (113, 113),
     "lookups": (10, 6),
     "searches": (8, 7),
-    "quantized": (0, 0),
+    "quantized": (33, 33),
     "movement": (99, 92),
     "recurrent": (23, 8),
     "draws": (0, 0),
@@ -45,6 +45,7 @@ REASONS = (
     r"^  (equal|less|less_equal|select|and|or|xor|not|mod|rem|shift_\w+|pow) ",
     r"not in (u?int\d+|bool|b?float16|float64)|no float64|no empty blobs|does not fit in int32|cannot hold|--shape",
     r"division is approximate",
+    r"^  (de)?quantize .*: ncnn (needs a constant scale|needs one positive|cannot compute the integers)",
 )
 # ncnn's arithmetic does not keep NaN and infinity, so these are compared only where the source's result is finite.
 NOT_FINITE = (
@@ -71,6 +72,12 @@ def is_outside_the_notes(graph, feeds, notes):
     return not all(guard.holds(sizes) for guard in lower(graph).guards)
 
 
+def where_recalibration_explains(found, wanted):
+    """`wanted`, where a layer whose input has other steps is within one step of it, or a float within a 64th."""
+    allowed = np.abs(wanted).max() / 64 if wanted.dtype.kind == "f" else 1
+    return np.where(np.abs(found.astype(float) - wanted) <= allowed, wanted, found)
+
+
 def is_right(name, case, folder, all_feeds=None):
     """False if it is refused or excused. A wrong answer fails."""
     graph = nf.load(case.model)
@@ -91,6 +98,8 @@ def is_right(name, case, folder, all_feeds=None):
         found = list(run(feeds).values())
         if name in NOT_FINITE:
             found = [np.where(np.isfinite(wanted), array, wanted) for array, wanted in zip(found, expected)]
+        if any("--symmetric" in note for note in written.notes):
+            found = [where_recalibration_explains(array, wanted) for array, wanted in zip(found, expected)]
         try:
             assert_same(found, expected)
         except AssertionError as error:

@@ -8,7 +8,10 @@ from pathlib import Path
 from netfold.exporters import Port
 from netfold.exporters.adaptation import adaptation_notes
 from netfold.exporters.assumptions import guard_notes
+from netfold.exporters.ncnn.quantized.weighted import Changes
 from netfold.ir import Graph, Guard, dtypes
+
+_MOST_NAMED, _LONGEST_NAME = 3, 40
 
 
 def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_batch: bool) -> Iterator[str]:
@@ -17,11 +20,31 @@ def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_b
         if port.stored_name != port.name:
             yield f"the {role} {port.name!r} is the blob {port.stored_name!r}"
         if dtype != port.dtype.name:
-            yield f"the {role} {port.name!r} is {port.dtype.name} in ncnn, and not {dtype}"
+            whole = port.dtype == dtypes.FLOAT32 and "int" in dtype
+            kept = ", and holds the same whole numbers" * whole
+            yield f"the {role} {port.name!r} is {port.dtype.name} in ncnn, and not {dtype}{kept}"
     yield from adaptation_notes(source)
     if moves_batch or any(port.layout.startswith("batch") for port in ports):
         yield "the file needs an ncnn whose Mat has a batch; one made for a batch of 1 (--shape) usually does not"
     yield from guard_notes("ncnn", guards)
+
+
+def quantization_notes(changes: Changes) -> Iterator[str]:
+    if changes.recalibrated:
+        yield (
+            f"ncnn's int8 has no zero point, so the input of {_listed(changes.recalibrated)} is recalibrated to its "
+            "range, in steps up to twice as coarse; `netfold quantize --symmetric` makes a model that avoids it"
+        )
+    if changes.rounded_again:
+        yield f"the weights of {_listed(changes.rounded_again)} are rounded again, to ±127 without a zero point"
+    if changes.widened:
+        yield f"the weights of {_listed(changes.widened)} are widened to floats: ncnn has no place for the scales"
+
+
+def _listed(layers: Sequence[str]) -> str:
+    others = len(layers) - _MOST_NAMED
+    names = (name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME) for name in layers[:_MOST_NAMED])
+    return ", ".join(map(repr, names)) + f" and {others} more" * (others > 0)
 
 
 def usage(path: Path, ports: Sequence[Port]) -> Iterator[str]:

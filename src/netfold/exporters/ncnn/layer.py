@@ -7,7 +7,7 @@ which ncnn calls w; h, w; c, h, w; or c, d, h, w. ncnn runs a layer once for eac
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from netfold.ir import Op, Shape, Tensor, TensorType
@@ -34,7 +34,7 @@ Parameter: TypeAlias = int | float | str | tuple[int, ...] | tuple[float, ...] |
 
 @dataclass(frozen=True)
 class Weight:
-    """An array of the .bin file. A `tagged` one, which ncnn reads with `load(size, 0)`, may be stored as float16."""
+    """An array of the .bin file. A `tagged` one, which ncnn reads with `load(size, 0)`, may be stored narrower."""
 
     tensor: Tensor
     tagged: bool = False
@@ -42,12 +42,16 @@ class Weight:
 
 @dataclass(frozen=True)
 class Layer(Op):
-    """It has no `name`, so that no .nf file can hold it. `parameters` are by ncnn's numbers, ascending."""
+    """It has no `name`, so that no .nf file can hold it. `parameters` are by ncnn's numbers, ascending.
+
+    An int8 layer has `scales`, which follow its weights in the file.
+    """
 
     kind: str
     parameters: tuple[tuple[int, Parameter], ...]
     weights: tuple[Weight, ...]
     results: tuple[TensorType, ...]
+    scales: tuple[Weight, ...] = field(default=(), kw_only=True)
 
     @property
     def label(self) -> str:

@@ -15,11 +15,12 @@ from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
+from netfold.exporters.ncnn.quantized.floats import in_floats
 from netfold.exporters.ncnn.rules import STAGES, lookups
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
-from netfold.ir import Graph, Guard
-from netfold.ops import Broadcast, Constant, Reshape
+from netfold.ir import Graph, Guard, dtypes
+from netfold.ops import Broadcast, Constant, Dequantize, Reshape
 from netfold.passes import optimise
 
 
@@ -32,6 +33,7 @@ class Lowered:
     ports: tuple[Port, ...]
     guards: tuple[Guard, ...]
     notes: tuple[str, ...]
+    requantised: bool
 
 
 def lower(graph: Graph) -> Lowered:
@@ -39,7 +41,8 @@ def lower(graph: Graph) -> Lowered:
     source = never_empty(graph)
     batch = model_batch(source)
     lowering = Lowering(Layer, lambda: LayerBuilder(batch))
-    blobs, ports, problems = with_blob_ends(optimise(adapted(source, float_pictures=True)), source, batch)
+    floats = in_floats(optimise(adapted(source, float_pictures=True)))
+    blobs, ports, problems = with_blob_ends(floats.graph, source, batch)
     lowered = lowering.run(blobs, STAGES)
     refuse("ncnn", [*problems, *lowering.problems(lowered, (Reshape, Broadcast, Constant), "ncnn has no such layer")])
     listing = Listing(lowered, ports)
@@ -47,14 +50,18 @@ def lower(graph: Graph) -> Lowered:
     layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
     guards = tuple(assumed_guards(source, lowered))
     notes = advice.notes(graph, guards, ports, any(layer.moves_batch for layer in layers))
-    return Lowered(layers, listing, ports, guards, (*notes, *lookups.notes(lowered)))
+    all_notes = *notes, *lookups.notes(lowered), *advice.quantization_notes(floats.changes)
+    return Lowered(layers, listing, ports, guards, all_notes, floats.requantised)
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     """Writes `path` and the .bin file beside it, or refuses before it writes anything."""
     model, data = lower(graph), path.with_suffix(".bin")
-    loss = write_weights(data, (weight for layer in model.layers for weight in layer.weights), options.fp16)
+    weights = (weight for layer in model.layers for weight in (*layer.weights, *layer.scales))
+    halves = any(isinstance(node.op, Constant) and node.output.dtype == dtypes.FLOAT16 for node in graph.nodes)
+    quantized = any(isinstance(node.op, Dequantize) for node in graph.nodes)
+    loss = write_weights(data, weights, options.fp16, halves, quantized)
     path.write_bytes(str(model.listing).encode())
     counts = dict(Counter(line.kind for line in model.listing.lines).most_common())
-    notes = (*model.notes, *loss)
-    return Written("ncnn", counts, (data.name,), notes, model.ports, tuple(advice.usage(path, model.ports)))
+    notes, usage = (*model.notes, *loss), tuple(advice.usage(path, model.ports))
+    return Written("ncnn", counts, (data.name,), notes, model.ports, usage, model.requantised)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from netfold.exporters.ncnn.layer import Weight
-from netfold.exporters.preparation import as_float16
 from netfold.ir import Array
+from netfold.passes.halves import as_float16
 
 FEWEST_IN_A_TABLE = 1024  # elements, from which a byte for each and the table are smaller than float16
 _TABLE_LENGTH = 256

@@ -13,6 +13,7 @@ from netfold.exporters.ncnn.rules import (
     attention,
     blobs,
     convolutions,
+    int8,
     logic,
     lookups,
     masks,
@@ -63,6 +64,7 @@ _OPS: tuple[Rule, ...] = (
     *quotients.RULES,
     blobs.assumption,
     compute_constant,
+    int8.refuse_integers,
     *transposes.RULES,
     blobs.expand_composite,
 )
@@ -70,6 +72,6 @@ _OPS: tuple[Rule, ...] = (
 STAGES = (
     Stage((*_SIMPLIFY, *_PATTERNS), (Op,)),
     Stage((*_SIMPLIFY, *_OPS), (Reshape, Broadcast, Constant)),
-    Stage((*_TIDY, blobs.broadcast), (Reshape, Constant)),
-    Stage((blobs.reshape, blobs.constant), ()),
+    Stage((*_TIDY, blobs.broadcast, int8.clamp_by_rounding), (Reshape, Constant)),
+    Stage((blobs.reshape, blobs.constant, int8.requantize), ()),
 )

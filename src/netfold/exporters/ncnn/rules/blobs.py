@@ -19,6 +19,8 @@ from netfold.rewrite import Apply, Outcome, decline, rule
 def expand_composite(b: LayerBuilder, root: Value, op: ops.Composite) -> Outcome:
     if isinstance(op, ops.GridSample) or (isinstance(op, ops.Resize) and dims.static(root.shape) is None):
         return decline("its gathers would be refused, for a reason that tells less than its own")
+    if isinstance(op, ops.Quantize | ops.Dequantize):
+        return decline("its casts would be refused, for a reason that tells less than its own")
     return op.expand(b, *root.operands)
 
 

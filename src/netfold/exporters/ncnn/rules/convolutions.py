@@ -10,6 +10,7 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
 from netfold.exporters.ncnn.layer import Layer, Parameter
 from netfold.exporters.ncnn.patterns import lowered
+from netfold.exporters.ncnn.rules.int8 import in_int8
 from netfold.exporters.ncnn.rules.pointwise import by_channel
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Shape, Value, dims
@@ -74,9 +75,10 @@ def convolution(b: LayerBuilder, root: Value, x: Value, w: Value, conv: ops.Conv
     if array is not None and conv.groups == 1 and one_cell:
         blob, parameters = b.reshape(x, x.shape[:2]), {0: outputs, 2: array.size}
         dense = b.layer("InnerProduct", [blob], root.shape[:2], parameters, [weight(array, tagged=True)])
-        return b.reshape(dense, root.shape)
+        return b.reshape(in_int8(b, dense, w.op), root.shape)
     padding = conv.padding if fixed_padding(conv.padding) else ((_SAME_CODES[str(same)],) * 2,) * len(window)
-    return _layer(b, kind, x, w, array, root.shape, _geometry(conv, outputs, window, padding), fed_flag=19)
+    result = _layer(b, kind, x, w, array, root.shape, _geometry(conv, outputs, window, padding), fed_flag=19)
+    return in_int8(b, result, w.op)
 
 
 def _lacks_batch(b: LayerBuilder, x: Value) -> bool:

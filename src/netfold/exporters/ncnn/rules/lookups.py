@@ -12,6 +12,7 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
 from netfold.exporters.ncnn.grids import grid_of, reshaped
 from netfold.exporters.ncnn.layer import Layer
+from netfold.exporters.ncnn.rules.int8 import in_int8
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, Graph, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array, size_array, unbroadcast
@@ -119,6 +120,7 @@ def embed(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Ga
     parameters, result = ((0, width), (1, len(rows)), (3, rows.size)), root.type.with_shape((*line.shape, width))
     highest = gather.highest if isinstance(gather, InputTable) else len(rows) - 1
     found = b.emit(_Embed("Embed", parameters, (weight(rows, tagged=True),), (result,), highest), line)
+    found = in_int8(b, found, x.op)
     leading = range(ids.rank, ids.rank + axis)
     order = (*leading, *range(ids.rank), *range(ids.rank + axis, root.rank))
     return b.broadcast(b.transpose(b.reshape(found, (*ids.shape, *rows.shape[1:])), order), root.shape)

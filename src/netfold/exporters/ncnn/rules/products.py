@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, weight
 from netfold.exporters.ncnn.layer import Layer, Parameter
 from netfold.exporters.ncnn.patterns import lowered
-from netfold.ir import Shape, Value, dims
+from netfold.exporters.ncnn.quantized.numbers import Int8Weights
+from netfold.exporters.ncnn.rules.int8 import in_int8
+from netfold.ir import Shape, Tensor, Value, dims
 from netfold.ops.constants import constant_array, unbroadcast
 from netfold.passes.numbers import array_of
 from netfold.passes.patterns import Add, MatMul, constant, w, x
@@ -34,14 +38,23 @@ def product_with_weights(b: LayerBuilder, root: Value, x: Value, weights: Value)
     stored = [weight(matrix.T, tagged=True)]
     if rows == 1:
         blob = b.reshape(x, (batch, inner))
-        return b.reshape(
-            b.layer("InnerProduct", [blob], (batch, columns), {0: columns, 2: matrix.size}, stored), root.shape
-        )
+        dense = b.layer("InnerProduct", [blob], (batch, columns), {0: columns, 2: matrix.size}, stored)
+        return b.reshape(in_int8(b, dense, weights.op), root.shape)
+    if isinstance(weights.op, Int8Weights):
+        return b.reshape(_as_convolution(b, b.reshape(x, (batch, rows, inner)), weights.op), root.shape)
     parameters: dict[int, Parameter] = {3: 1, 5: 1, 6: 1, 8: columns, 9: inner, 10: -1}
     if isinstance(rows, int):
         parameters[7] = rows
     blob = b.reshape(x, (batch, rows, inner))
     return b.reshape(b.layer("Gemm", [blob], (batch, rows, columns), parameters, stored), root.shape)
+
+
+def _as_convolution(b: LayerBuilder, x: Value, weights: Int8Weights) -> Value:
+    """In int8, Gemm finds scales of its own and InnerProduct is very slow on rows. A 1x1 Convolution is neither."""
+    floats, integers = (Tensor(each.array.T[:, :, None, None]) for each in (weights.tensor, weights.integers))
+    kernel = b.emit(replace(weights, tensor=floats, integers=integers))
+    picture = b.unsqueeze(b.transpose(x, (0, 2, 1)), [2])
+    return b.transpose(b.squeeze(b.emit(ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0))), picture, kernel), [2]), (0, 2, 1))
 
 
 @rule(Add(lowered("InnerProduct", "Gemm"), constant("bias")), priority=2)

@@ -1,0 +1,113 @@
+"""Convolutions, products and lookups whose weights are quantised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from netfold import ops
+from netfold.exporters.ncnn.quantized.numbers import MOST_STEPS, Grid, Int8Weights, Steps
+from netfold.exporters.ncnn.weights import FEWEST_IN_A_TABLE
+from netfold.ir import Array, Op, Tensor, Value
+from netfold.ops import GraphBuilder
+
+_WIDE_PACK = 8
+_UNIT = np.float32(1 / 128)  # counts in this unit are exact, and keep the sums within float16, where ncnn may hold them
+
+
+@dataclass
+class Changes:
+    """The source layers whose numbers the file does not keep as they are, by the reason."""
+
+    recalibrated: list[str] = field(default_factory=list)
+    rounded_again: list[str] = field(default_factory=list)
+    widened: list[str] = field(default_factory=list)
+
+
+def weighted(b: GraphBuilder, op: Op, x: Value, grid: Grid | None, steps: Steps, changes: Changes) -> Value | None:
+    """`op` on `x`, which lay on `grid`, and the weights `steps`. None where they are best written out as they are."""
+    rank = steps.counts.ndim
+    if isinstance(op, ops.Conv):
+        axis, has_int8 = 0, rank <= 4
+    elif isinstance(op, ops.MatMul) and rank == 2:
+        axis, has_int8 = 1, True
+    elif isinstance(op, ops.ConvTranspose) and op.groups == 1:
+        axis, has_int8 = 1, False
+    else:
+        return None
+    if (scales := steps.scales_along(axis)) is None:
+        return None
+    sums_fit = steps.counts.size // scales.size * MOST_STEPS**2 < 2**31
+    if grid and grid.dtype.itemsize == 1 and has_int8 and sums_fit:
+        if not grid.is_symmetric:
+            changes.recalibrated.append(b.origin)
+        return _int8(b, op, x, grid.limit, *_symmetric(b, steps.counts, scales, axis, changes))
+    if steps.counts.size < FEWEST_IN_A_TABLE or _is_uniform(scales):
+        return None
+    return _scaled(b, op, b.emit(op, x, b.constant(steps.counts * _UNIT)), scales / _UNIT)
+
+
+def looked_up(b: GraphBuilder, op: ops.Gather, steps: Steps, indices: Value) -> Value | None:
+    """Embed has one scale, so those of the rows are looked up too, and those of the columns follow it."""
+    counts = steps.counts
+    if op.axis or counts.ndim != 2:
+        return None
+    rows, columns = steps.scales_along(0), steps.scales_along(1)
+    scales = columns if rows is None else rows
+    if scales is None:
+        return None
+    unit = scales.flat[0] if _is_uniform(scales) else _UNIT
+    if unit > 0 and (counts.astype(np.int8) == counts).all():
+        table = _weights(b, counts.astype(np.int8), np.full((1, 1), unit), 0.0)
+    else:
+        table = b.constant(counts * unit)
+    found = b.emit(op, table, indices)
+    if _is_uniform(scales):
+        return found
+    factors = b.constant(scales / unit)
+    return b.mul(found, b.reshape(factors, (scales.size,)) if rows is None else b.emit(op, factors, indices))
+
+
+def _is_uniform(scales: Array) -> bool:
+    return bool((scales == scales.flat[0]).all())
+
+
+def _symmetric(b: GraphBuilder, counts: Array, scales: Array, axis: int, changes: Changes) -> tuple[Array, Array]:
+    """Integers within ±127, and positive scales. Only a channel that exceeds that is rounded again."""
+    counts, scales = np.where(scales > 0, counts, 0), np.where(scales > 0, scales, np.float32(1))
+    most = np.abs(counts).max(tuple(at for at in range(counts.ndim) if at != axis), keepdims=True)
+    if most.max() <= MOST_STEPS:
+        return counts.astype(np.int8), scales
+    changes.rounded_again.append(b.origin)
+    stretch = np.maximum(most / MOST_STEPS, 1).astype(np.float32)
+    return np.rint(counts / stretch).astype(np.int8), scales * stretch
+
+
+def _int8(b: GraphBuilder, op: Op, x: Value, limit: float, integers: Array, scales: Array) -> Value:
+    if isinstance(op, ops.Conv) and x.rank == 3:  # only the convolutions of two axes have int8
+        flat = ops.Conv((1, *op.strides), (1, *op.dilations), ((0, 0), *op.padding), op.groups)
+        return b.squeeze(_int8(b, flat, b.unsqueeze(x, [2]), limit, integers[:, :, None], scales[:, :, None]), [2])
+    if isinstance(op, ops.Conv) and op.groups > 1 and len(integers) // op.groups % _WIDE_PACK == 0:
+        return _group_by_group(b, op, x, limit, integers, scales)
+    if isinstance(op, ops.Conv) and op.groups > 1 and not all(map(_is_uniform, scales.reshape(op.groups, -1))):
+        # ncnn has one scale for each group.
+        return _scaled(b, op, _int8(b, op, x, limit, integers, np.full_like(scales, _UNIT)), scales / _UNIT)
+    return b.emit(op, x, _weights(b, integers, scales, limit))
+
+
+def _group_by_group(b: GraphBuilder, conv: ops.Conv, x: Value, limit: float, integers: Array, scales: Array) -> Value:
+    """With AVX, ncnn's int8 layer garbles such groups: they pack their results more widely than it reads them."""
+    single, channels, results = replace(conv, groups=1), integers.shape[1], []
+    for group, parts in enumerate(zip(np.split(integers, conv.groups), np.split(scales, conv.groups))):
+        results.append(b.emit(single, b.slice_axis(x, 1, group * channels, channels), _weights(b, *parts, limit)))
+    return b.concat(results, 1)
+
+
+def _weights(b: GraphBuilder, integers: Array, scales: Array, limit: float) -> Value:
+    return b.emit(Int8Weights(Tensor(integers * scales), Tensor(integers), Tensor(scales.ravel()), limit))
+
+
+def _scaled(b: GraphBuilder, op: Op, result: Value, scales: Array) -> Value:
+    trailing = 0 if isinstance(op, ops.MatMul) else result.rank - 2
+    return b.mul(result, b.constant(scales.reshape(-1, *(1,) * trailing)))
