@@ -108,3 +108,14 @@ def test_float16_weights_are_widened_once():
     stored = b.constant(np.random.default_rng(0).standard_normal((96, 3, 3, 64)), np.float16)
     y = b.emit(ops.Conv((2, 2), (1, 1), ((0, 0), (0, 0))), x, b.transpose(b.cast(stored, np.float32), (0, 3, 1, 2)))
     assert not any("cast" in kernel for kernel in check(b, y, [(1, 64, 5, 4)]))
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_a_copy_between_orders_goes_by_squares(free, instruction_set):
+    shapes = [(2, 37, 3, 50), (1, 32, 2, 16), (3, 1, 1, 5), (2, 5, 2, 0), (1, 17, 1, 1)]
+    for declared, fed in [(list(map(symbol, "abcd")), shapes)] if free else [(shape, [shape]) for shape in shapes[:2]]:
+        b = ops.GraphBuilder()
+        program = nf.compile(b.finish({"y": b.transpose(b.input("x", np.int32, declared), (0, 3, 2, 1))}), threads=2)
+        for shape in fed:
+            x = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+            np.testing.assert_array_equal(program(x), x.transpose(0, 3, 2, 1), strict=True)

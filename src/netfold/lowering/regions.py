@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from netfold.ir import Array, Dim, Graph, Node, Op, Output, Shape, TensorType, Value, require
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import interpret
+from netfold.lowering.narrow import Requantize
 from netfold.ops import Broadcast, Elementwise, MatMul, Reduce
 from netfold.ops.constants import scalar_constant, unbroadcast
 from netfold.ops.windows import Windowed
@@ -58,6 +59,7 @@ class _Region:
     nodes: list[Node] = field(default_factory=list)  # from the result backwards
     anchor: Node | None = None
     rows: Rows | None = None
+    requantizes: bool = False  # before its result
 
 
 class _Partition:
@@ -88,6 +90,11 @@ class _Partition:
             region = self._readers_region(node)
             if region and region.anchor and (is_anchor(node.op) or node.output in region.anchor.inputs):
                 region = None
+            if region and isinstance(node.op, Requantize):
+                # Of two layers that meet in a sum, one is stored, and better as bytes than as int32.
+                region = None if region.requantizes else region
+                if region:
+                    region.requantizes = True
             region = self._add(node, region)
             if is_anchor(node.op):
                 region.anchor = node

@@ -14,6 +14,7 @@ from netfold.runtime.executable import Options
 from netfold.targets.cpu.kernels.kernel import Kernel, Slots
 from netfold.targets.cpu.kernels.loops import Map
 from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.transposition import Transposition
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class StepList:
             self.add(Map.of(tail, slots), slots, label)
 
     def copy(self, source: View, target: View) -> None:
+        slots = Slots()
+        if 0 not in source.shape and (kernel := Transposition.of(source, target, self.machine.vector_bytes, slots)):
+            self.add(kernel, slots, "copy")
+            return
         self.map(TailViews(copy_formula(source.dtype), (target, source)), "gather" if source.lookups else "copy")
 
     def dense_copy(self, source: View, order: Sequence[int] | None = None) -> View:
