@@ -19,13 +19,13 @@ class _Dithered(Quantize):
     reach: float = 0.5
     random: np.random.Generator = field(default_factory=np.random.default_rng)
 
-    def evaluate(self, *operands: Array) -> Array:
+    def evaluate(self, *operands: Array) -> tuple[Array, ...]:
         x, scale, zero = operands
         ones, origin = np.ones(x.shape, np.int8), np.zeros(zero.shape, np.int8)
         (steps,) = evaluate_op(Dequantize(self.axis, self.block_size), (ones, scale, origin))
         noise = (self.random.random(x.shape, np.float32) * 2 - 1) * self.reach * (x != 0)
         moved = np.asarray(x + noise * steps, x.dtype)
-        return evaluate_op(Quantize(self.axis, self.block_size), (moved, scale, zero))[0]
+        return evaluate_op(Quantize(self.axis, self.block_size), (moved, scale, zero))
 
 
 def rounds_activation(node: Node) -> bool:

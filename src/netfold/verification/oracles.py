@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from netfold import targets
 from netfold.errors import OptionError, UnsupportedError
+from netfold.exporters.preparation import all_nodes
 from netfold.importers.sources import CheckedSource, kind_of
 from netfold.ir import Array, Graph, TensorType
+from netfold.ops import Dequantize
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
@@ -62,7 +64,8 @@ def _own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Pe
         raise UnsupportedError("ONNX Runtime is not installed (pip install onnxruntime)")
     shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
     outputs = [output.name for output in graph.outputs] if edited else None
-    return open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs)
+    blocks = any(isinstance(node.op, Dequantize) and node.op.block_size for node in all_nodes(graph))
+    return open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs, precise=blocks)
 
 
 def verify_program(

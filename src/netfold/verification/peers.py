@@ -33,10 +33,12 @@ def open_onnxruntime(
     optimise: bool = True,
     shapes: Mapping[str, Sequence[Dim]] | None = None,
     outputs: Sequence[str] | None = None,
+    precise: bool = False,
 ) -> Peer:
     """ONNX Runtime with its best settings for latency; or as an oracle, with `optimise=False`, running each node.
 
     `shapes` replaces the shapes of the inputs, which lets it plan for fixed ones. `outputs` replaces the outputs.
+    `precise` withdraws the leave that a MatMulNBits may give it to round its activations.
     """
     if not has_onnxruntime():
         raise UnsupportedError("ONNX Runtime is not installed; install it with `pip install onnxruntime`")
@@ -55,7 +57,10 @@ def open_onnxruntime(
     if isinstance(source, Path):
         folder = str(source.absolute().parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    model = source if isinstance(source, Path | bytes) and not (shapes or outputs) else _edited(source, shapes, outputs)
+    if isinstance(source, Path | bytes) and not (shapes or outputs or precise):
+        model = source
+    else:
+        model = _edited(source, shapes, outputs, precise)
     name = f"ONNX Runtime {onnxruntime.__version__}"
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -72,13 +77,22 @@ def open_onnxruntime(
     return Peer(name, run)
 
 
-def _edited(source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, outputs: Sequence[str] | None) -> bytes:
+def _edited(
+    source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, outputs: Sequence[str] | None, precise: bool
+) -> bytes:
     """The model with another interface, and without the inner shapes that the old one implied."""
     import onnx
 
     data: Any = source.read_bytes() if isinstance(source, Path) else source
     model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())
     graph = model.graph
+    pending = [graph] if precise else []
+    while pending:
+        for node in pending.pop().node:
+            for attribute in node.attribute:
+                pending.append(attribute.g)
+                if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                    attribute.i = 0
     for value in graph.input:
         if shapes and value.name in shapes:
             shape = [size if isinstance(size, int) else str(size) for size in shapes[value.name]]

@@ -13,12 +13,15 @@ from netfold.exporters.assumptions import necessary_guards
 from netfold.exporters.onnx import rules  # noqa: F401  (it fills the table)
 from netfold.exporters.onnx.assumptions import write_checked
 from netfold.exporters.onnx.draft import Names
+from netfold.exporters.onnx.fusing import fusable, has_integer_layers
 from netfold.exporters.onnx.protobuf import Serialiser
+from netfold.exporters.onnx.rules.quantized import FIRST_BLOCKS_AND_OTHER_WIDTHS, has_blocks_or_nibbles
 from netfold.exporters.onnx.table import NeedsOpsetError
 from netfold.exporters.onnx.writer import Model, Writer
 from netfold.exporters.preparation import prepare
 from netfold.formats.onnx import Summary, summarise
 from netfold.ir import Graph, Guard
+from netfold.ops import Quantize
 
 OLDEST_OPSET = 13
 _USUAL_OPSET = 20  # the first with Gelu
@@ -31,7 +34,9 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
     """Optimises `graph` and writes it. External data goes to `data_name`, beside `path`."""
     source = source or Summary()
     opset = _default_opset(source) if options.opset is None else _checked_opset(options.opset)
-    prepared = prepare(graph, options.fp16)
+    prepared = fusable(prepare(graph, options.fp16))
+    if options.opset is None and opset < FIRST_BLOCKS_AND_OTHER_WIDTHS and has_blocks_or_nibbles(prepared):
+        opset = FIRST_BLOCKS_AND_OTHER_WIDTHS
     necessary = necessary_guards(graph, prepared)
     while True:
         try:
@@ -50,6 +55,8 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
     with path.with_name(data_name).open("wb") if external else nullcontext() as data:
         model = Serialiser(w.draft, source, data).model({"": opset, **w.model.domains}, graph.metadata)
     notes = _assumption_notes(w.model.checked)
+    if w.model.integer_layers:
+        notes += ("on x86 without VNNI, ONNX Runtime's int8 sums saturate unless session.x64quantprecision is 1",)
     ranked = _find_ranks(model)
     path.write_bytes(model.SerializeToString())
     if ranked:
@@ -74,6 +81,8 @@ def _checked_opset(opset: int) -> int:
 def _draft(graph: Graph, opset: int, necessary: set[Guard]) -> Writer:
     inputs = [value.name for value in graph.parameters]
     w = Writer(Model(opset, Names([*inputs, *(output.name for output in graph.outputs)])))
+    w.model.integer_layers = has_integer_layers(graph)
+    w.model.rounds = any(isinstance(node.op, Quantize) for node in graph.nodes)
     w.draft.inputs = {value.name: value.type for value in graph.parameters}
     w.draft.initializers = {value.name: array for value, array in graph.defaults.items()}
     for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs, necessary)):

@@ -91,6 +91,9 @@ class Serialiser:
     def _store(self, tensor: onnx.TensorProto, name: str, array: Array) -> None:
         tensor.name, tensor.data_type = name, code_of(np.dtype(array.dtype))
         tensor.dims.extend(array.shape)
+        if tensor.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4):
+            fields = np.pad(array.ravel().view(np.uint8) & 15, (0, array.size % 2))
+            array = fields[::2] | (fields[1::2] << 4)
         if self._data is None or array.nbytes < _SMALLEST_EXTERNAL:
             tensor.raw_data = b"".join(little_endian_chunks(array))
             return

@@ -13,7 +13,8 @@ netfold imports these {count} ops, each with the meaning of the model's own opse
 by a function body of these. A model that needs more is refused with one error, which lists and counts what is lacking.
 Ops that no output depends on are ignored.
 
-Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Weights may also be int4 or uint4.
+Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Weights may also be int4 or
+uint4.
 
 A *structural input* decides the shape of a result. It may be fed at run time: one compile then serves all values of
 those marked *, and the others are compiled for each value. [Importing ONNX](onnx.md) has the details.

@@ -3,6 +3,7 @@
 from netfold.exporters.onnx.rules import (  # noqa: F401
     activations,
     control,
+    dynamic,
     layers,
     lookups,
     movement,

@@ -8,7 +8,7 @@ import numpy as np
 
 from netfold.exporters.onnx.rules.activations import is_single_or_half
 from netfold.exporters.onnx.rules.operands import along, implicit, lean
-from netfold.exporters.onnx.rules.quantized import byte_operands
+from netfold.exporters.onnx.rules.quantized import byte_operands, integer_bias
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Value, dims, dtypes
@@ -52,7 +52,7 @@ def matmul_with_bias(w: Writer, op: Pointwise, result: Value, *operands: Value) 
         plain = isinstance(product.op, MatMul) and product.rank == 2 and dtypes.is_float(product.dtype)
         # ONNX Runtime drops the bias of an empty product.
         if plain and dims.provably_different(product.operands[0].shape[1], 0):
-            return _gemm(w, product, lean(w, bias))
+            return _gemm(w, product, integer_bias(w, product, bias) or lean(w, bias))
     return None
 
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
+from netfold.exporters.onnx.fusing import is_integer_layer
 from netfold.exporters.onnx.rules.operands import compact
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
-from netfold.ir import DType, Value, dtypes
-from netfold.ops import Cast, Dequantize, Pointwise, Quantize, Reshape
+from netfold.exporters.preparation import all_nodes
+from netfold.ir import Array, DType, Graph, Value, dtypes
+from netfold.ops import Cast, Conv, Dequantize, Pointwise, Quantize, Reshape
 from netfold.ops.constants import compact_constant, constant_array, scalar_constant
 
 _FIRST_HALF_SCALES = 19
-_FIRST_BLOCKS_AND_16_BITS = 21
+FIRST_BLOCKS_AND_OTHER_WIDTHS = 21
+_FEWEST_NIBBLES = 1024  # in a smaller tensor, values may fit 4 bits by chance
 
 
 @exports(Quantize, Dequantize)
@@ -21,18 +25,63 @@ def linear(w: Writer, op: Quantize | Dequantize, result: Value, x: Value, scale:
         return None
     if isinstance(op, Quantize) and scale.dtype == dtypes.FLOAT16:
         return None  # runtimes differ in the precision of the quotient
-    if (op.block_size or zero.dtype.itemsize == 2) and w.opset < _FIRST_BLOCKS_AND_16_BITS:
+    if (op.block_size or zero.dtype.itemsize == 2) and w.opset < FIRST_BLOCKS_AND_OTHER_WIDTHS:
         return None
     known = compact_constant(zero)
     is_bias = isinstance(op, Dequantize) and zero.dtype == dtypes.INT32 and known is not None and not known.any()
     if zero.dtype.itemsize > 2 and not is_bias:
         return None
+    if w.opset >= FIRST_BLOCKS_AND_OTHER_WIDTHS and not w.model.integer_layers and (narrow := _nibbles(result)):
+        (codes, points), steps = narrow, constant_array(scale)
+        inputs = w.constant(codes), w[scale] if steps is None else w.constant(steps), w.constant(points)
+        return w.node(
+            "DequantizeLinear", *inputs, axis=op.axis if scale.rank else None, block_size=op.block_size or None
+        )
     # Runtimes fuse these ops into their neighbours only where the parameters are initializers.
     parameters = (
         w[value] if (array := constant_array(value)) is None else w.constant(array) for value in (scale, zero)
     )
     axis = op.axis if scale.rank else None
     return w.node(type(op).__name__ + "Linear", w[x], *parameters, axis=axis, block_size=op.block_size or None)
+
+
+def _nibbles(value: Value) -> tuple[Array, Array] | None:
+    """The weights and zero points behind a Dequantize as int4 or uint4, if they fit."""
+    if not isinstance(value.op, Dequantize) or value.operands[0].dtype.itemsize > 1:
+        return None
+    codes, _, points = map(constant_array, value.operands)
+    if codes is None or points is None or codes.size < _FEWEST_NIBBLES:
+        return None
+    low, high = min(int(codes.min()), int(points.min())), max(int(codes.max()), int(points.max()))
+    dtype = ml_dtypes.uint4 if low >= 0 and high < 16 else ml_dtypes.int4 if low >= -8 and high < 8 else None
+    return None if dtype is None else (codes.astype(dtype), points.astype(dtype))
+
+
+def has_blocks_or_nibbles(graph: Graph) -> bool:
+    linear = (node for node in all_nodes(graph) if isinstance(node.op, Dequantize))
+    return any((isinstance(node.op, Dequantize) and node.op.block_size) or _nibbles(node.output) for node in linear)
+
+
+def integer_bias(w: Writer, product: Value, addend: Value) -> str | None:
+    """An integer layer's bias along axis 1, as int32 in the unit of its sums. Runtimes fuse the layer only so."""
+    bias = compact_constant(addend)
+    if bias is None or not is_integer_layer(product) or product.dtype != dtypes.FLOAT32:
+        return None
+    (x, weights), channels = product.operands, product.shape[1]
+    step, steps = (constant_array(factor.operands[1]) for factor in (x, weights))
+    if step is None or steps is None or not isinstance(channels, int) or bias.size != bias.shape[1]:
+        return None
+    if steps.ndim and weights.op != Dequantize(int(not isinstance(product.op, Conv))):
+        return None
+    unit = step * steps
+    with np.errstate(all="ignore"):
+        exact = np.broadcast_to(bias.ravel(), channels).astype(np.float64) / unit
+    # Half a unit is lost in the noise of rounding `x`. Without such noise, only a bias that is whole already will do.
+    is_harmless = w.model.rounds or np.allclose(exact, exact.round(), rtol=1e-6, atol=1e-3)
+    if not (np.abs(exact) < 2**30).all() or not is_harmless:
+        return None
+    inputs = w.constant(exact.round(), np.int32), w.constant(unit), w.constant(np.zeros(np.shape(unit), np.int32))
+    return w.node("DequantizeLinear", *inputs, axis=0 if steps.ndim else None)
 
 
 def byte_operands(w: Writer, x: Value, weights: Value) -> list[str] | None:

@@ -10,7 +10,7 @@ from netfold.exporters.onnx.rules.layers import origin_of
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Value, dims, dtypes
-from netfold.ops import GraphBuilder, Reduce, Reshape
+from netfold.ops import Dequantize, GraphBuilder, Reduce, Reshape
 
 _FIRST_AXES_INPUT = 18
 _UINT64 = np.dtype(np.uint64)
@@ -35,8 +35,16 @@ def _spelling(op: Reduce, x: Value) -> Callable[[GraphBuilder], Value] | None:
     return None
 
 
+def _is_quantised_pool(op: Reduce, x: Value) -> bool:
+    """ONNX Runtime averages integers in GlobalAveragePool, but not in ReduceMean."""
+    spatial = x.rank > 2 and op == Reduce("mean", tuple(range(2, x.rank)))
+    return spatial and isinstance(x.op, Dequantize) and x.dtype == dtypes.FLOAT32
+
+
 @exports(Reduce)
 def reduce(w: Writer, op: Reduce, result: Value, x: Value) -> str | list[str]:
+    if _is_quantised_pool(op, x):
+        return w.node("GlobalAveragePool", w[x])
     spell = _spelling(op, x)
     return w.expand(spell) if spell else _reduce(w, op, result, keep_axes=True)
 
@@ -45,6 +53,8 @@ def reduce(w: Writer, op: Reduce, result: Value, x: Value) -> str | list[str]:
 def reduce_and_squeeze(w: Writer, op: Reshape, result: Value, kept: Value) -> str | None:
     inner = kept.op
     if not isinstance(inner, Reduce) or not w.is_private(kept) or _spelling(inner, kept.operands[0]):
+        return None
+    if _is_quantised_pool(inner, kept.operands[0]):
         return None
     squeezed = tuple(size for axis, size in enumerate(kept.shape) if axis not in inner.axes)
     return _reduce(w, inner, kept, keep_axes=False) if squeezed == op.shape else None

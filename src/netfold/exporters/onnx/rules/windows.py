@@ -9,7 +9,7 @@ from typing import Any
 
 from netfold.exporters.onnx.rules.layers import absorbable, origin_of
 from netfold.exporters.onnx.rules.operands import along
-from netfold.exporters.onnx.rules.quantized import byte_operands
+from netfold.exporters.onnx.rules.quantized import byte_operands, integer_bias
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Shape, Value, dims, dtypes
@@ -67,7 +67,7 @@ def convolution(w: Writer, op: Conv | ConvTranspose, result: Value, x: Value, we
 def convolution_with_bias(w: Writer, op: Pointwise, result: Value, *operands: Value) -> str | None:
     for product, addend in absorbable(w, "add", result):
         floating = isinstance(product.op, Conv | ConvTranspose) and dtypes.is_float(product.dtype)
-        if floating and (bias := along(w, addend, [1])):
+        if floating and (bias := integer_bias(w, product, addend) or along(w, addend, [1])):
             return _convolve(w, product, bias)
     return None
 

@@ -181,7 +181,7 @@ def dynamic_matmul(
     """The 255 steps of uint8 span the range of `x`, widened to hold 0."""
     low = b.min(b.reduce("min", x, range(x.rank), keep_axes=False), 0)
     span = b.sub(b.max(b.reduce("max", x, range(x.rank), keep_axes=False), 0), low)
-    scale = b.select(b.less(0, span), b.div(span, 255), 1)
-    zero = b.cast(b.pointwise("round", b.div(b.sub(0, low), scale)), dtypes.UINT8)
+    scale = b.select(b.pointwise("equal", span, 0), 1, b.div(span, 255))
+    zero = b.cast(b.pointwise("round", b.min(b.max(b.sub(0, b.div(low, scale)), 0), 255)), dtypes.UINT8)
     codes = b.emit(Quantize(), x, scale, zero)
     return integer_matmul_to_float(b, layer, codes, weights, scale, weights_scale, zero, weights_zero, bias)
