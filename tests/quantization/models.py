@@ -1,5 +1,7 @@
 """Small float graphs, and ways to look at what becomes of them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import netfold as nf
@@ -41,7 +43,7 @@ def chain(*matrices, bias=None):
 
 def matrices(*sizes):
     random = np.random.default_rng(1)
-    return [random.normal(0, rows**-0.5, (rows, columns)) for rows, columns in zip(sizes, sizes[1:])]
+    return [random.normal(0, rows**-0.5, (rows, columns)) for rows, columns in pairwise(sizes)]
 
 
 def samples(graph, count=8, seed=0):

@@ -113,3 +113,14 @@ def test_weights_in_a_branch_are_narrowed():
     )
     assert report.bytes_after < report.bytes_before
     assert "branches" in str(report)
+
+
+def test_biases_take_back_the_shift_of_rounded_weights():
+    """Each group has one weight so large, for an input of 0, that the others round to 0."""
+    b, weights = ops.GraphBuilder(), np.float32([1000, 1, 2]) * np.float32([1, 2, -1, 3, 1, -2])[:, None]
+    layer = ops.Conv((1,), (1,), ((0, 0),), groups=2)
+    y = b.emit(layer, b.input("x", np.float32, (1, 6, 5)), b.constant(weights[..., None]))
+    graph = b.finish({"y": b.add(y, b.constant(0.5, np.float32))})
+    feeds = [{"x": np.broadcast_to(np.float32([0, 1, 2, 0, 3, 5])[:, None], (1, 6, 5))}]
+    assert error(nf.quantize(graph, "int8-weights"), graph, feeds) > 0.9
+    assert error(nf.quantize(graph, "int8", calibration=feeds), graph, feeds) < 1e-5

@@ -12,6 +12,9 @@ from netfold import targets
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Output, Value
 from netfold.ir.graph import schedule
+from netfold.quantization.biases import ChannelMeans, channel_axis
+from netfold.quantization.layers import Layer
+from netfold.quantization.placement import place
 from netfold.quantization.ranges import Observer, Range
 from netfold.quantization.samples import Reservoir, Sample, Stream
 from netfold.quantization.settings import Settings
@@ -24,6 +27,7 @@ from netfold.runtime.program import Program
 @dataclass(frozen=True)
 class Observations:
     ranges: Mapping[Value, Range]
+    means: Mapping[Layer, Array]  # of the channels of its input
     samples: Reservoir
 
 
@@ -38,7 +42,10 @@ def run_sample(program: Program, sample: Sample, more: Mapping[str, Array] | Non
         raise InputError(f"calibration {sample.name}: {error}") from None
 
 
-def calibrate(graph: Graph, watched: Collection[Value], stream: Stream, settings: Settings) -> Observations:
+def calibrate(graph: Graph, layers: Collection[Layer], stream: Stream, settings: Settings) -> Observations:
+    products = [layer for layer in layers if layer.multiplies and settings.mode == "int8"]
+    watched = place(graph, products).sources
+    means = {layer: ChannelMeans(channel_axis(layer)) for layer in products}
     in_order = chain(graph.inputs, (value for node in graph.nodes for value in node.outputs))
     observers = {value: Observer(settings.method) for value in in_order if value in watched}
     reservoir, program = Reservoir(), None
@@ -46,14 +53,18 @@ def calibrate(graph: Graph, watched: Collection[Value], stream: Stream, settings
         reservoir.offer(sample)
         if observers:
             program = program or compile_for_cpu(_showing(graph, observers))  # bad data is refused without this wait
-            for (value, observer), array in zip(observers.items(), run_sample(program, sample)):
-                if not observer.add(array):
+            arrays = dict(zip(observers, run_sample(program, sample)))
+            for value, array in arrays.items():
+                if not observers[value].add(array):
                     raise InputError(
                         f"calibration {sample.name}: the result of layer {value.node and value.node.origin!r} holds"
                         f" {array[~np.isfinite(array)][0]} in float32 already; check how the sample is scaled"
                     )
+            for layer, each in means.items():
+                each.add(arrays[layer.node.inputs[0]])
         progress.report("Calibrating", reservoir.seen, stream.count)
-    return Observations({value: each.range(settings.symmetric) for value, each in observers.items()}, reservoir)
+    ranges = {value: each.range(settings.symmetric) for value, each in observers.items()}
+    return Observations(ranges, {layer: each.result() for layer, each in means.items()}, reservoir)
 
 
 def _showing(graph: Graph, values: Iterable[Value]) -> Graph:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from netfold import ops
-from netfold.errors import OptionError
-from netfold.ir import Graph, Node, Tensor
+from netfold.errors import OptionError, UnsupportedError
+from netfold.ir import Array, Graph, Node, Tensor
 from netfold.ir.interpreter import ControlFlow
 from netfold.passes import optimise
 from netfold.passes.control import map_nested
 from netfold.passes.specialise import fix_defaults
+from netfold.quantization.biases import corrected_bias
 from netfold.quantization.calibration import Observations, calibrate
 from netfold.quantization.layers import Layer, Tails, find_layers
-from netfold.quantization.placement import place
 from netfold.quantization.recipe import Recipe
 from netfold.quantization.report import LayerReport, QuantizeReport
 from netfold.quantization.samples import Calibration, Reservoir, Stream, open_stream
@@ -27,6 +27,7 @@ from netfold.quantization.weights import Narrowed, Narrower, rounding_error
 from netfold.runtime import progress
 
 _LARGEST_BIAS = 2.0**30  # in steps of a sum; integer runtimes hold both in int32
+_DEFERRED = "its structure is known only when it runs; fix the sizes of its inputs with shapes= or --shape"
 
 
 def quantize_graph(
@@ -44,11 +45,12 @@ def quantize_graph(
     if settings.max_error is None:
         graph = _narrow_nested(graph, "fp16" if settings.mode == "fp16" else "int8-weights")
     layers, narrower = find_layers(graph, settings.mode), Narrower(settings.mode)
+    if not layers and _defers(graph):
+        raise UnsupportedError(f"the model cannot be quantised, since {_DEFERRED}")
     outcomes = {layer: narrower.narrow(layer) for layer in layers}
     weights = {layer: outcome for layer, outcome in outcomes.items() if isinstance(outcome, Narrowed)}
-    watched = place(graph, weights).sources if settings.mode == "int8" else {}
-    seen = Observations({}, Reservoir()) if stream is None else calibrate(graph, watched, stream, settings)
-    recipe = _with_room_for_biases(Recipe(graph, settings, weights, seen.ranges), narrower)
+    seen = Observations({}, {}, Reservoir()) if stream is None else calibrate(graph, weights, stream, settings)
+    recipe = _with_biases(Recipe(graph, settings, weights, seen.ranges), narrower, seen.means)
     if not reported and settings.max_error is None:
         return recipe.build(weights), None
 
@@ -90,16 +92,17 @@ def _search(recipe: Recipe, trials: Trials, ranked: Sequence[Layer]) -> tuple[in
         count, step = min(count + step, len(ranked)), 2 * step
 
 
-def _with_room_for_biases(recipe: Recipe, narrower: Narrower) -> Recipe:
-    """Coarsens a channel whose weights are so small that its bias, counted in steps of its sum, would overflow."""
+def _with_biases(recipe: Recipe, narrower: Narrower, means: Mapping[Layer, Array]) -> Recipe:
+    """Corrects them, after coarsening any channel whose bias would overflow when counted in steps of its sum."""
     tails, grids, weights = Tails(recipe.graph), recipe.grids(recipe.weights), dict(recipe.weights)
+    biases = {}
     for layer in recipe.weights:
         grid, bias = grids.get((layer.node.inputs[0], layer.node)), tails.bias(layer.node)
         if grid and bias and np.isfinite(bias[1]).all():
             narrowed = narrower.narrow(layer, np.abs(bias[1]) / (grid.scale * _LARGEST_BIAS))
             assert isinstance(narrowed, Narrowed)
-            weights[layer] = narrowed
-    return replace(recipe, weights=weights)
+            weights[layer], biases[layer] = narrowed, corrected_bias(layer, narrowed, *bias, means[layer])
+    return replace(recipe, weights=weights, biases=biases)
 
 
 def _narrow_nested(graph: Graph, mode: str) -> Graph:
@@ -122,6 +125,10 @@ def _nodes(graph: Graph) -> Iterator[Node]:
             yield from _nodes(inner)
 
 
+def _defers(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Deferred) for node in graph.nodes)
+
+
 def _constant_bytes(graph: Graph) -> int:
     """An array and its transposes count once."""
     arrays = (node.op.tensor.array for node in _nodes(graph) if isinstance(node.op, ops.Constant))
@@ -133,7 +140,9 @@ def _notes(graph: Graph, settings: Settings, candidates: int, kept: int, calibra
         yield "without calibration data the outputs are not measured, and a layer's error is that of its weights"
     if candidates and kept == candidates:
         yield "max_error cannot be met with any layer quantised, so all stay float"
-    if any(isinstance(node.op, ControlFlow) for node in graph.nodes):
+    if _defers(graph):
+        yield f"a part of the model stays float, and its bytes are not counted, since {_DEFERRED}"
+    if any(isinstance(node.op, ops.If | ops.Loop) for node in graph.nodes):
         fate = "have narrow weights only, and are not ranked" if settings.max_error is None else "stay float"
         yield f"layers inside branches and loops {fate}"
     elif not candidates:

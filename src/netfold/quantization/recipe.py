@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from netfold import ops
 from netfold.ir import Builder, Graph, Node, Value
+from netfold.quantization.biases import Bias
 from netfold.quantization.layers import Layer
 from netfold.quantization.placement import Edge, place
 from netfold.quantization.ranges import Grid, Range
@@ -24,6 +25,7 @@ class Recipe:
     settings: Settings
     weights: Mapping[Layer, Narrowed]
     ranges: Mapping[Value, Range]
+    biases: Mapping[Layer, Bias] = field(default_factory=dict)
 
     def grids(self, layers: Collection[Layer]) -> dict[Edge, Grid]:
         if self.settings.mode != "int8":
@@ -38,10 +40,11 @@ class Recipe:
     def build(self, layers: Collection[Layer]) -> Graph:
         b, grids = Builder(), self.grids(layers)
         weights = {(layer.node, layer.operand): self.weights[layer] for layer in layers}
+        biases = {(bias.node, bias.operand): bias for layer in layers if (bias := self.biases.get(layer))}
 
         def read(node: Node, operand: int, x: Value) -> Value:
-            if narrowed := weights.get((node, operand)):
-                return narrowed.emit(b)
+            if changed := weights.get((node, operand)) or biases.get((node, operand)):
+                return changed.emit(b)
             if grid := grids.get((node.inputs[operand], node)):
                 b.origin = x.node.origin if x.node else x.name
                 scale, zero = constant(b, np.array(grid.scale, np.float32)), constant(b, np.array(grid.zero, np.int8))

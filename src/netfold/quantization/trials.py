@@ -10,6 +10,7 @@ import numpy as np
 
 from netfold.ir import Array, Graph, Node, Value, dtypes
 from netfold.ops import GraphBuilder
+from netfold.quantization.biases import Bias
 from netfold.quantization.calibration import compile_for_cpu, run_sample
 from netfold.quantization.layers import Layer, Tails
 from netfold.quantization.placement import Edge
@@ -47,7 +48,7 @@ def output_error(pairs: Iterable[tuple[Array, Array]]) -> float:
 
 
 class Trials:
-    """Its program is the float graph with the weights as inputs, and a switch and a grid as inputs on each edge."""
+    """Its program is the float graph with weights, biases, and a switch and a grid for each edge as inputs."""
 
     def __init__(self, recipe: Recipe, float_graph: Graph, samples: Sequence[Sample]) -> None:
         self._recipe = recipe
@@ -92,6 +93,8 @@ class Trials:
     def _simulate(self, layers: Collection[Layer], grids: Mapping[Edge, Grid], count: int) -> float:
         feeds = dict(self._float_weights)
         feeds.update((self._names[layer], self._recipe.weights[layer].widened()) for layer in layers)
+        for layer, bias in self._recipe.biases.items():
+            feeds[self._names[bias]] = bias.corrected if layer in layers else bias.before
         for edge in self._all_grids:
             grid = grids.get(edge)
             row = (1, grid.scale, -128 - grid.zero, 127 - grid.zero) if grid else (0, 1, 0, 0)
@@ -101,9 +104,9 @@ class Trials:
         return max(self._errors(results).values(), default=0.0)
 
     @cached_property
-    def _names(self) -> dict[Layer | Edge, str]:
+    def _names(self) -> dict[Layer | Bias | Edge, str]:
         """Longer than the name of any input of the model."""
-        keys: list[Layer | Edge] = [*self._recipe.weights, *self._all_grids]
+        keys: list[Layer | Bias | Edge] = [*self._recipe.weights, *self._recipe.biases.values(), *self._all_grids]
         return {key: f"{self._prefix}{index}" for index, key in enumerate(keys)}
 
     @cached_property
@@ -114,11 +117,14 @@ class Trials:
     def _program(self) -> Program:
         b = GraphBuilder()
         layers = {(layer.node, layer.operand): layer for layer in self._recipe.weights}
+        biases = {(bias.node, bias.operand): bias for bias in self._recipe.biases.values()}
         rows = {edge: b.input(self._names[edge], dtypes.FLOAT32, (4,)) for edge in self._all_grids}
 
         def read(node: Node, operand: int, x: Value) -> Value:
             if layer := layers.get((node, operand)):
                 return b.input(self._names[layer], x.dtype, x.shape)
+            if bias := biases.get((node, operand)):
+                return b.broadcast(b.input(self._names[bias], x.dtype, bias.before.shape), x.shape)
             if row := rows.get((node.inputs[operand], node)):
                 on, scale, low, high = (b.reshape(b.slice_axis(row, 0, index, 1), ()) for index in range(4))
                 steps = b.min(b.max(b.pointwise("round", b.div(x, scale)), low), high)
