@@ -37,7 +37,8 @@ def _activations():
         yield f"QLinearConcat_{tag}", contributed("QLinearConcat", *result, *x, *longer, axis=-2)
         yield f"QLinearWhere_{tag}", contributed("QLinearWhere", rand(3, 5, 4) > 0, *x, *other, *result)
     plain = codes(8, np.uint8, 5, 4) // 2, x[1], None, codes(9, np.uint8, 4), other[1], None
-    yield "QLinearAdd_no_zero", contributed("QLinearAdd", *plain, result[0])
+    total = (plain[0] * 0.031713 + plain[3] * 0.022391) / 0.047137  # ONNX Runtime insists on these optional inputs
+    yield "QLinearAdd_no_zero", contributed("QLinearAdd", *plain, result[0], expected=np.uint8(total.round()))
     yield "QLinearGlobalAveragePool_last", contributed("QLinearGlobalAveragePool", *x, *result, channels_last=1)
     last = {"channels_last": 1, "count_include_pad": 1, **window}
     yield "QLinearAveragePool_last", contributed("QLinearAveragePool", *x, *result, **last)
