@@ -12,6 +12,7 @@ from netfold.exporters.tflite import write
 from netfold.exporters.tflite.kernels import LITERT
 from netfold.exporters.tflite.model import lower
 from netfold.ir import dims
+from netfold.verification.rounding import quantises_activations
 from tests.cases import CASES
 from tests.cases.building import assert_same
 from tests.export.running import on_ref
@@ -29,7 +30,7 @@ RIGHT = {
     "layers": (140, 56, 121, 48),
     "lookups": (61, 24, 26, 9),
     "searches": (37, 14, 10, 3),
-    "quantized": (40, 12, 3, 1),
+    "quantized": (88, 23, 47, 10),
     "movement": (116, 43, 103, 37),
     "recurrent": (29, 8, 12, 0),
     "draws": (0, 0, 0, 0),
@@ -64,6 +65,13 @@ def breaks_a_guard(graph, feeds):
     return not all(guard.holds(sizes) for guard in guards if {symbol.name for symbol in guard.symbols} <= set(sizes))
 
 
+def less_one_step(output, found, wanted):
+    """The int8 kernels multiply in fixed point, so what they give may be the neighbour of the exact result."""
+    if not any(output.value.op.quantization[-1:]) or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        return found
+    return np.where(np.abs(found.astype(int) - wanted) <= 1, wanted, found)
+
+
 def is_right(name, case, path, all_feeds=None):
     """False if it is refused or excused. A wrong answer fails."""
     graph, all_feeds = nf.load(case.model), all_feeds or [case.feeds]
@@ -82,11 +90,15 @@ def is_right(name, case, path, all_feeds=None):
     is_empty = not all(array.size for feeds in all_feeds for array in feeds.values())
     if is_empty and path.suffix == ".circle":
         return False  # the runner refuses such feeds
+    if written.stand_in:
+        written.stand_in(path := path.with_suffix(".tflite"))
     try:
         for outputs, expected in zip(run_file(path, written.ports, all_feeds), all_expected):
             found = list(outputs.values())
             if name in NOT_FINITE and path.suffix == ".circle":
                 found = [np.where(np.isfinite(wanted), array, wanted) for array, wanted in zip(found, expected)]
+            if quantises_activations(graph):
+                found = list(map(less_one_step, lower(graph, LITERT, ExportOptions())[0].outputs, found, expected))
             assert_same(found, expected)
     except (AssertionError, RuntimeFailure) as error:
         if is_empty and "XNNPack" in str(error):

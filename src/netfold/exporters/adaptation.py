@@ -39,9 +39,9 @@ def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
     return Graph(tuple(b.inputs), outputs, tuple(b.nodes), graph.guards)
 
 
-def adaptation_notes(source: Graph) -> Iterator[str]:
+def adaptation_notes(source: Graph, keeps_weights: bool = False) -> Iterator[str]:
     if any(dtypes.is_half(value.dtype) for node in source.nodes for value in node.outputs):
-        yield "what the source holds in 16 bits is float32"
+        yield "what the source holds in 16 bits is float32" + ", though large weights stay float16" * keeps_weights
     if source.defaults:
         yield f"these inputs are fixed at their defaults: {', '.join(repr(value.name) for value in source.defaults)}"
 

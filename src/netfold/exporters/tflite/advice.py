@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfold.exporters import Port
+from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST
 from netfold.exporters.tflite.flatbuffer import SIGNATURE
-from netfold.exporters.tflite.kernels import ONERT, Runtime
+from netfold.exporters.tflite.kernels import ONERT, ONERT_INT8, Runtime
+from netfold.ir import Graph, dtypes
+from netfold.ops import Quantize
 
 
 def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
@@ -23,6 +27,28 @@ def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
             yield f"the {role} {port.name!r} is {port.dtype.name}, and not {dtype}"
     if channels_last and not any(map(_is_moved, ports)):
         yield "no input or output is a picture with its channels first, so all keep their layout"
+
+
+def float_notes(source: Graph, lowered: Graph) -> Iterator[str]:
+    """Counts the arithmetic that a graph with quantised activations still does in float."""
+    varying = set(lowered.inputs)
+    kinds: Counter[str] = Counter()
+    for node in lowered.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            is_float = any(value.dtype == dtypes.FLOAT32 for value in node.outputs)
+            if is_float and node.op.label not in ("DEQUANTIZE", "RESHAPE", "TRANSPOSE"):
+                kinds[node.op.label] += 1
+    if kinds and any(isinstance(node.op, Quantize) for node in source.nodes):
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        yield f"these layers stay in float, since no int8 kernel gives their answers: {listed}"
+
+
+def refused_by_onert(lowered: Graph) -> list[str]:
+    """What a circle file holds that onert, as Python calls it, does not take."""
+    scaled = {node.op.kind for node in lowered.nodes if isinstance(node.op, Builtin) and node.op.quantization}
+    is_fed_bytes = any(value.dtype == dtypes.UINT8 for value in lowered.inputs)
+    return [f"int8 {kind}" for kind in sorted(scaled - ONERT_INT8)] + ["uint8 input"] * is_fed_bytes
 
 
 def _is_moved(port: Port) -> bool:

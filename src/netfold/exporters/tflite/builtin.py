@@ -35,13 +35,23 @@ class Quantization:
     zero_points: tuple[int, ...]
     axis: int = 0
 
+    @property
+    def scale(self) -> float:
+        (scale,) = self.scales
+        return scale
+
+    @property
+    def zero_point(self) -> int:
+        (zero_point,) = self.zero_points
+        return zero_point
+
 
 @dataclass(frozen=True)
 class Builtin(Op):
     """It has no `name`, so that no .nf file can hold it. `options` go by the names of the schema's fields.
 
     `defines` are the sizes of the results that depend on data. `quantization` is empty, or has an entry for each
-    operand and then for each result; all ops that meet a tensor must agree about it.
+    operand and then for each result; all ops that meet a tensor must agree about it, unless it is a constant.
     """
 
     kind: str

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from netfold import ops
 from netfold.exporters.refusal import end_node
+from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.kernels import ONERT, Runtime
 from netfold.ir import Graph, Node, Output, Value, dtypes
 from netfold.ops.windows import Windowed
@@ -22,7 +23,10 @@ def ends_of(graph: Graph) -> list[tuple[str, Value, bool]]:
 
 
 def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
+    scaled = {value for node in graph.nodes if isinstance(node.op, Builtin) for value in (*node.inputs, *node.outputs)}
     for name, value, is_input in ends_of(graph):
+        if value in scaled:
+            continue
         if not value.type.ranked:
             yield end_node(name, is_input), "its rank is unknown; fixed input sizes (--shape) may mend that"
         elif runtime is ONERT and 0 in value.shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,13 @@ from netfold.errors import UnsupportedError
 from netfold.exporters.tflite.builtin import Builtin, Member, Option, Quantization
 from netfold.exporters.tflite.kernels import KERNELS, ONERT, Runtime
 from netfold.exporters.tflite.versions import version
+from netfold.formats.tflite import CIRCLE, Schema
 from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ops import Constant
 
 SIGNATURE = "serving_default"
 _ALIGNMENT = 16
+_CIRCLE_FIELDS = {"adjY": "adjointRhs"}
 _MOST_BYTES = 2**31 - 2**24  # of weights: a flatbuffer ends at 2 GiB, and the tables need room too
 
 
@@ -36,8 +39,10 @@ class _AlignedBuffer:
 
 
 class ModelTables:
-    def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        self.runtime, self.schema = runtime, runtime.schema
+    """`schema` is for a twin: what was lowered for one runtime, in the format of the other."""
+
+    def __init__(self, graph: Graph, runtime: Runtime, schema: Schema | None = None) -> None:
+        self.runtime, self.schema = runtime, schema or runtime.schema
         self.counts: Counter[str] = Counter()
         self._codes: dict[tuple[str, int], int] = {}
         self._buffers: list[Any] = [self.schema.BufferT()]  # the first is that of all tensors without data
@@ -74,12 +79,25 @@ class ModelTables:
         values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
         places, names = {value: place for place, value in enumerate(values)}, _names(graph, values)
         table.tensors = [self._tensor(value, names[value]) for value in values]
+        meant: dict[tuple[Value, Quantization | None], int] = {}
+        used: set[Value] = set()
+
+        def place(value: Value, quantization: Quantization | None) -> int:
+            """A constant is a tensor for each meaning that it has, and these share a buffer."""
+            if (value, quantization) not in meant:
+                is_taken = value in used and isinstance(value.op, Constant)
+                meant[value, quantization] = at = len(table.tensors) if is_taken else places[value]
+                used.add(value)
+                if is_taken:
+                    table.tensors.append(self._tensor(value, f"{names[value]};{at}"))
+                if quantization:
+                    table.tensors[at].quantization = self._quantization(quantization)
+            return meant[value, quantization]
+
         for node in graph.nodes:
             if isinstance(node.op, Builtin):
-                table.operators.append(self._operator(node, node.op, places))
-                for value, quantization in zip((*node.inputs, *node.outputs), node.op.quantization):
-                    if quantization:
-                        table.tensors[places[value]].quantization = self._quantization(quantization)
+                met = itertools.zip_longest((*node.inputs, *node.outputs), node.op.quantization)
+                table.operators.append(self._operator(node, node.op, list(itertools.starmap(place, met))))
         table.inputs = [places[value] for value in graph.inputs]
         table.outputs = [places[output.value] for output in graph.outputs]
         return number
@@ -103,14 +121,16 @@ class ModelTables:
             "QuantizationParameters", scale=scales, zeroPoint=zeros, quantizedDimension=quantization.axis
         )
 
-    def _operator(self, node: Node, op: Builtin, places: dict[Value, int]) -> Any:
+    def _operator(self, node: Node, op: Builtin, places: list[int]) -> Any:
         self.counts[op.kind] += 1
         code = self._codes.setdefault((op.kind, version(op, [value.type for value in node.inputs])), len(self._codes))
-        inputs, outputs = ([places[value] for value in values] for values in (node.inputs, node.outputs))
+        inputs, outputs = places[: len(node.inputs)], places[len(node.inputs) :]
         operator = self._table("Operator", opcodeIndex=code, inputs=inputs, outputs=outputs)
         if kind := KERNELS[op.kind].options:
             operator.builtinOptionsType = getattr(self.schema.BuiltinOptions, kind)
-            operator.builtinOptions = self._table(kind, **{name: self._option(item) for name, item in op.options})
+            renamed = _CIRCLE_FIELDS if self.schema is CIRCLE else {}
+            options = {renamed.get(name, name): self._option(item) for name, item in op.options}
+            operator.builtinOptions = self._table(kind, **options)
         return operator
 
     def _option(self, option: Option) -> Any:

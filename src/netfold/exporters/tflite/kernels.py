@@ -55,6 +55,7 @@ KERNELS = {
     "CAST": Kernel("CastOptions", _ALL, (*_WIDE, "uint8", "bool"), 8),
     "BITCAST": Kernel("", (*_FLOAT, *_INTEGERS)),
     "DEQUANTIZE": Kernel("", ("float16",)),
+    "QUANTIZE": Kernel("", _FLOAT, _FLOAT),
     "CONV_2D": Kernel("Conv2DOptions", _FLOAT, _FLOAT),
     "DEPTHWISE_CONV_2D": Kernel("DepthwiseConv2DOptions", _FLOAT, _FLOAT),
     "CONV_3D": Kernel("Conv3DOptions", _FLOAT),
@@ -90,6 +91,10 @@ KERNELS = {
     "IF": Kernel("IfOptions", _BOOL, _BOOL),
     "WHILE": Kernel("WhileOptions", _ALL),
 }
+# Those that onert runs on tensors with a scale. It refuses the others, which a circle file can hold all the same.
+ONERT_INT8 = frozenset(
+    ("QUANTIZE", "DEQUANTIZE", "CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "SOFTMAX")
+) | {"PAD", "PADV2", "CONCATENATION", "RESHAPE"}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from netfold.errors import OptionError
@@ -16,9 +17,11 @@ from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.completion import Completion
 from netfold.exporters.tflite.ends import channels_first_ends, end_problems, ends_of, with_channels_last
 from netfold.exporters.tflite.flatbuffer import ModelTables
+from netfold.exporters.tflite.grids import on_floats
 from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
-from netfold.exporters.tflite.rules import LATE, LAYOUT, STAGES
-from netfold.ir import Graph, Node, Value, dims
+from netfold.exporters.tflite.rules import INTEGER, KEPT, LATE, LAYOUT, STAGES
+from netfold.exporters.tflite.scaled import Snap
+from netfold.ir import Graph, Node, Value, dims, dtypes
 from netfold.passes import optimise
 from netfold.passes.transposes import cancel_transposes
 
@@ -39,6 +42,9 @@ class _Lowerer:
     def lower(self, graph: Graph) -> Graph:
         lowering = Lowering(Builtin, self.builder)
         lowered = lowering.run(cancel_transposes(lowering.run(graph, LAYOUT)), STAGES)
+        if any(isinstance(node.op, Snap) or node.op.label in ("QUANTIZE", "DEQUANTIZE") for node in lowered.nodes):
+            is_whole = all(isinstance(node.op, (Builtin, *KEPT)) for node in lowered.nodes)
+            lowered = lowering.run(lowered, INTEGER) if is_whole else lowered
         self.problems += lowering.problems(lowered, LATE, f"{self.runtime.name} has no such op")
         return lowered
 
@@ -51,8 +57,8 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
         )
     wide = adapted(graph, float_pictures=runtime is ONERT)
     moved = channels_first_ends(wide) if options.channels_last else [False] * len(ends_of(wide))
-    prepared = optimise(with_channels_last(wide, moved))
-    lowerer, completion = _Lowerer(prepared, runtime), Completion(options.fp16)
+    prepared = on_floats(optimise(with_channels_last(wide, moved)))
+    lowerer, completion = _Lowerer(prepared, runtime), Completion(options.fp16, _keeps_halves(graph, runtime))
     lowered = lowerer.lower(prepared)
     refuse(runtime.schema.name, [*end_problems(prepared, runtime), *lowerer.problems])
     complete = completion.run(lowerer.builder(), lowered)
@@ -62,6 +68,11 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
         for (name, value, is_input), (_, given, _), moves in zip(ends_of(wide), ends_of(graph), moved)
     )
     return complete, ports
+
+
+def _keeps_halves(source: Graph, runtime: Runtime) -> bool:
+    has_halves = any(value.dtype == dtypes.FLOAT16 for node in source.nodes for value in node.outputs)
+    return has_halves and "float16" in runtime.types("DEQUANTIZE")
 
 
 def _layout(value: Value, moves: bool, runtime: Runtime) -> str:
@@ -74,10 +85,19 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     lowered, ports = lower(graph, runtime, options)
     tables = ModelTables(lowered, runtime)
     path.write_bytes(tables.serialise())
+    refused = advice.refused_by_onert(lowered) if runtime is ONERT else []
     notes = (
+        *[f"onert cannot run this file, since it takes no {', '.join(refused)}"] * bool(refused),
+        *advice.float_notes(graph, lowered),
         *advice.port_notes(ports, options.channels_last),
-        *adaptation_notes(graph),
+        *adaptation_notes(graph, _keeps_halves(graph, runtime)),
         *guard_notes(runtime.name, assumed_guards(graph, lowered)),
     )
     usage = tuple(advice.usage(path, ports, runtime))
-    return Written(runtime.schema.name, dict(tables.counts.most_common()), (), notes, ports, usage)
+    written = Written(runtime.schema.name, dict(tables.counts.most_common()), (), notes, ports, usage)
+
+    def write_twin(twin: Path) -> Written:
+        twin.write_bytes(ModelTables(lowered, runtime, LITERT.schema).serialise())
+        return replace(written, format=LITERT.schema.name, usage=())
+
+    return replace(written, usage=(), stand_in=write_twin) if refused else written

@@ -10,11 +10,15 @@ from netfold.ir import TensorType
 
 _INT8_SECOND = (
     *("CONCATENATION", "GATHER", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "STRIDED_SLICE", "TOPK_V2", "TRANSPOSE"),
-    "DEQUANTIZE",
+    *("DEQUANTIZE", "ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "MEAN", "REDUCE_MAX", "BATCH_MATMUL", "RESIZE_BILINEAR"),
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "PADV2", "MIRROR_PAD", "SOFTMAX", "LOGISTIC", "TANH", "RELU", "RELU6"),
 )
 _BY_TYPE = {
     **{(kind, "int8"): 2 for kind in _INT8_SECOND},
     **{(kind, "bool"): 3 for kind in ("GATHER", "STRIDED_SLICE", "TRANSPOSE")},
+    ("CONV_2D", "int8"): 3,
+    ("DEPTHWISE_CONV_2D", "int8"): 3,
+    ("FULLY_CONNECTED", "int8"): 4,
     ("ADD", "int64"): 4,
     ("SUB", "int64"): 4,
     ("MUL", "int64"): 5,
@@ -40,6 +44,11 @@ def _needs(op: Builtin, operands: Sequence[TensorType]) -> Iterator[int]:
     match kind:
         case "BROADCAST_TO":  # its first version was withdrawn
             yield 2
+        case "DEQUANTIZE" if any(grid and len(grid.scales) > 1 for grid in op.quantization):
+            yield 5
+        case "MUL" if op.quantization:
+            left, right, result = (grid.scale for grid in op.quantization if grid)
+            yield 3 if left * right >= result else 2
         case "CAST":
             yield from (_CAST_TYPES.get(type.dtype.name, 1) for type in (x, *op.results))
         case "CONV_2D" if x.shape[3] != operands[1].shape[3]:

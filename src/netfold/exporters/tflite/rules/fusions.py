@@ -7,7 +7,7 @@ import numpy as np
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import ACTIVATION, Builtin, fused
-from netfold.ir import Value, dtypes
+from netfold.ir import Op, Value, dtypes
 from netfold.ops.constants import compact_constant
 from netfold.passes.patterns import Activation, Add, is_constant
 from netfold.rewrite import Apply, Outcome, Where, decline, rule
@@ -42,4 +42,19 @@ def fuse_activation(b: BuiltinBuilder, op: Builtin, layer: Value, activation: op
     return b.emit(op.with_options(**{ACTIVATION: fused(CLAMPS[activation])}), *layer.operands)
 
 
-RULES = (fuse_bias, fuse_activation)
+_cropped = Apply(ops.Pad, (Apply(Builtin, label="TRANSPOSE_CONV").capture("layer"),)).bind("crop")
+
+
+@rule((Add(_cropped, Where(is_constant).capture("shift")) | Activation(_cropped)).bind("op"), priority=2)
+def crop_last(b: BuiltinBuilder, op: Op, crop: ops.Pad, layer: Value, shift: Value | None) -> Outcome:
+    """So that a transposed convolution meets its bias and its activation."""
+    if crop.borders != ((0, 0),) * layer.rank or crop.amounts[-1] != (0, 0):
+        return decline("it is no crop of the picture")
+    if shift is None:
+        return b.emit(crop, b.emit(op, layer))
+    if (row := compact_constant(shift)) is None or row.size != row.shape[-1]:
+        return decline("it is not one number for each channel")
+    return b.emit(crop, b.add(layer, b.constant(row)))
+
+
+RULES = (fuse_bias, fuse_activation, crop_last)

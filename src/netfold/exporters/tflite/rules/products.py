@@ -6,6 +6,7 @@ from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.kernels import ONERT
 from netfold.exporters.tflite.rules.convolutions import no_bias
+from netfold.exporters.tflite.scaled import stored_weights
 from netfold.ir import Value, dims, dtypes
 from netfold.ops.constants import constant_array, unbroadcast
 from netfold.rewrite import Apply, Outcome, decline, rule
@@ -14,11 +15,12 @@ from netfold.rewrite import Apply, Outcome, decline, rule
 @rule(Apply(ops.MatMul), priority=1)
 def fully_connected(b: BuiltinBuilder, root: Value) -> Outcome:
     x, weights = root.operands
-    if weights.rank != 2 or (array := constant_array(weights)) is None or not array.size:
+    array = constant_array(weights)
+    if weights.rank != 2 or (array is None and not stored_weights(weights)) or 0 in weights.shape:
         return decline("the weights are no constant matrix")
     if b.runtime is ONERT:  # it always gives a matrix
         x = b.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
-    operands = [x, b.constant(array.T), no_bias(b, root.shape[-1])]
+    operands = [x, b.transpose(weights, (1, 0)) if array is None else b.constant(array.T), no_bias(b, root.shape[-1])]
     result = b.builtin("FULLY_CONNECTED", operands, (*x.shape[:-1], root.shape[-1]), keepNumDims=x.rank > 2)
     return b.reshape(result, root.shape)
 
@@ -39,9 +41,7 @@ def batch_matmul(b: BuiltinBuilder, root: Value) -> Outcome:
     # The kernel works on the right operand's transpose, so that is best left undone.
     swapped = isinstance(right.op, ops.Transpose) and right.op.order[-2] == right.rank - 1
     operands = [left, b.transpose(right, swap) if swapped else right]
-    return b.builtin(
-        "BATCH_MATMUL", operands, root.shape, None, **{"adjointRhs" if b.runtime is ONERT else "adjY": swapped}
-    )
+    return b.builtin("BATCH_MATMUL", operands, root.shape, adjY=swapped)
 
 
 RULES = (batch_matmul,)

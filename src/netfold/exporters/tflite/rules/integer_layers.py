@@ -1,0 +1,166 @@
+"""A float builtin op between DEQUANTIZE and QUANTIZE becomes the int8 one, if that is right to within a step."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netfold.exporters.tflite.builder import BuiltinBuilder
+from netfold.exporters.tflite.builtin import VALID, Builtin, Quantization
+from netfold.exporters.tflite.kernels import KERNELS, ONERT
+from netfold.exporters.tflite.rules.convolutions import no_bias
+from netfold.exporters.tflite.rules.integer_moves import grid_of, quantizing
+from netfold.exporters.tflite.scaled import (
+    Scaled,
+    decoded,
+    dequantize,
+    emit_scaled,
+    encoded,
+    integers_behind,
+    quantize,
+    stored_weights,
+)
+from netfold.ir import Array, Value, dims, dtypes
+from netfold.ops.constants import constant_array
+from netfold.rewrite import Apply, Outcome, decline, rule
+
+# Where the weights have their output channels.
+CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
+_PROBABILITIES = Quantization((1 / 256,), (-128,))
+_FIXED_RESULTS = {"SOFTMAX": _PROBABILITIES, "LOGISTIC": _PROBABILITIES, "TANH": Quantization((1 / 128,), (0,))}
+_RESCALING = ("MEAN", "RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "HARD_SWISH")
+_MOST_GAIN = 256  # of a kernel's multiplier, from a step of its sum to a step of its result
+_MOST_ERROR = 0.25  # in steps of the result, from rounding a constant
+_BILINEAR_UNIT = 1024  # the kernel counts its places in such parts of a cell
+
+_quantized_layer = quantizing(Apply(Builtin))
+
+
+def _layer(root: Value) -> tuple[Builtin, tuple[Value, ...]]:
+    (layer,) = root.operands
+    assert isinstance(layer.op, Builtin)
+    return layer.op, layer.operands
+
+
+def _activation(x: Value) -> tuple[Value, Quantization] | None:
+    found = integers_behind(x)
+    return found if found and found[0].dtype == dtypes.INT8 and len(found[1].scales) == 1 else None
+
+
+@rule(_quantized_layer)
+def weighted_layer(b: BuiltinBuilder, root: Value) -> Outcome:
+    (op, operands), result = _layer(root), grid_of(root)
+    if op.kind not in CHANNEL_AXES or root.dtype != dtypes.INT8:
+        return decline("it has no weights")
+    data, axis = KERNELS[op.kind].data, CHANNEL_AXES[op.kind]
+    x, stored, bias = _activation(operands[data]), stored_weights(operands[1]), constant_array(operands[-1])
+    if x is None or stored is None or bias is None:
+        return decline("an operand is not quantised")
+    weights, grid = stored
+    if any(grid.zero_points) or weights.min() < -127 or (len(grid.scales) > 1 and grid.axis != axis):
+        return decline("the weights are not symmetric, with a scale for each output channel")
+    others = tuple(each for each in range(weights.ndim) if each != axis)
+    reach = 255 * np.abs(weights).sum(others, np.int64)
+    scales = np.array(grid.scales, np.float32)
+    if len(scales) > 1:  # a channel of zeros can have any scale, so it takes one that suits its bias
+        scales = np.where((reach == 0) & (abs(bias) > 2.0**30 * x[1].scale * scales), scales.max(), scales)
+    steps = np.float32(x[1].scale) * scales
+    if not ((steps >= np.finfo(np.float32).tiny) & (steps < _MOST_GAIN * result.scale)).all():
+        return decline("the scales are too far apart for the kernels")
+    whole = np.rint(bias / steps.astype(np.float64))
+    if not ((abs(whole) + reach < 2**31) & (abs(whole * steps - bias) <= _MOST_ERROR * result.scale)).all():
+        return decline("the bias or the sum does not fit int32")
+    scaled: list[Scaled] = [(operand, None) for operand in operands]
+    scaled[data] = x
+    scaled[1] = operands[1].operands[0], Quantization(tuple(scales.tolist()), grid.zero_points, grid.axis)
+    scaled[-1] = b.constant(whole, dtypes.INT32), Quantization(tuple(steps.tolist()), grid.zero_points)
+    return emit_scaled(b, op, scaled, dtypes.INT8, result)
+
+
+@rule(_quantized_layer)
+def arithmetic(b: BuiltinBuilder, root: Value) -> Outcome:
+    (op, operands), result = _layer(root), grid_of(root)
+    if op.kind not in ("ADD", "SUB", "MUL", "BATCH_MATMUL") or root.dtype != dtypes.INT8:
+        return decline("it is no arithmetic")
+    found = list(map(_activation, operands))
+    for place, (operand, other) in enumerate(zip(operands, reversed(found))):
+        if other and op.kind != "BATCH_MATMUL" and (array := constant_array(operand)) is not None:
+            gain = other[1].scale * (128 + abs(other[1].zero_point)) if op.kind == "MUL" else 1
+            if grid := _fitting_grid(array, _MOST_ERROR * result.scale / gain):
+                found[place] = b.constant(encoded(array, grid)), grid
+    left, right = found
+    if left is None or right is None:
+        return decline("an operand is not quantised")
+    steps = [left[1].scale, right[1].scale] if op.kind in ("ADD", "SUB") else [left[1].scale * right[1].scale]
+    least = 2**-10 if op.kind in ("ADD", "SUB") else 2**-16 if op.kind == "MUL" else 0
+    if not all(least <= step / result.scale < _MOST_GAIN for step in steps):
+        return decline("the scales are too far apart for the kernels")
+    if op.kind == "BATCH_MATMUL" and not dims.provably_at_most(operands[0].shape[-1], 2**15):
+        return decline("the sum may not fit int32")
+    return emit_scaled(b, op, [left, right], dtypes.INT8, result)
+
+
+def _fitting_grid(array: Array, most_error: float) -> Quantization | None:
+    """A constant that was quantised once lies on a grid, which some number of steps across its range finds again."""
+    levels = np.unique(np.append(array, np.float32(0)))
+    if not np.isfinite(levels).all() or len(levels) == 1:
+        return None
+    for count in range(255, 0, -1) if len(levels) <= 256 else [255]:
+        scale = float(np.float32((float(levels[-1]) - float(levels[0])) / count))
+        if scale >= np.finfo(np.float32).tiny:
+            grid = Quantization((scale,), (round(-128 - float(levels[0]) / scale),))
+            if abs(decoded(encoded(levels, grid), grid) - levels).max() <= most_error:
+                return grid
+    return None
+
+
+@rule(_quantized_layer)
+def function(b: BuiltinBuilder, root: Value) -> Outcome:
+    (op, operands), result = _layer(root), grid_of(root)
+    if root.dtype != dtypes.INT8 or (x := _activation(operands[0])) is None:
+        return decline("its operand is not quantised")
+    if op.kind in _RESCALING:
+        fits = 2**-7 <= x[1].scale / result.scale <= 2**7
+    elif op.kind == "RESIZE_BILINEAR":  # onert's answers are wrong
+        fits = x[1] == result and b.runtime is not ONERT and _has_exact_places(op, x[0])
+    else:
+        fits = result == (x[1] if op.kind == "AVERAGE_POOL_2D" else _FIXED_RESULTS.get(op.kind))
+    if not fits:
+        return decline("there is no kernel for these scales")
+    return emit_scaled(b, op, [x, *((operand, None) for operand in operands[1:])], dtypes.INT8, result)
+
+
+@rule(quantizing(Apply(Builtin, label="AVERAGE_POOL_2D")), priority=-1)
+def average_by_convolution(b: BuiltinBuilder, root: Value) -> Outcome:
+    """The pool's kernel keeps its operand's scale, and pooling before rescaling would round twice."""
+    op, (x,) = _layer(root)
+    height, width, channels = op.option("filterHeight"), op.option("filterWidth"), x.shape[3]
+    assert isinstance(height, int) and isinstance(width, int)
+    if (
+        op.option("padding") != VALID
+        or not isinstance(channels, int)
+        or not _activation(x)
+        or root.dtype != dtypes.INT8
+    ):
+        return decline("the windows differ in size, or the operand is not quantised")
+    ones = b.constant(np.ones((1, height, width, channels), np.int8))
+    weights = dequantize(b, ones, Quantization((1 / (height * width),), (0,)))
+    options = {name: option for name, option in op.options if not name.startswith("filter")}
+    operands = [x, weights, no_bias(b, channels)]
+    return quantize(
+        b, b.builtin("DEPTHWISE_CONV_2D", operands, root.shape, None, depthMultiplier=1, **options), grid_of(root)
+    )
+
+
+def _has_exact_places(op: Builtin, x: Value) -> bool:
+    ends = int(bool(op.option("alignCorners")))
+    sizes = zip(x.shape[1:3], op.results[0].shape[1:3])
+    zooms = [2**power for power in range(6)]
+    return all(
+        (source - ends) * _BILINEAR_UNIT % (2 * max(result - ends, 1)) == 0
+        if isinstance(source, int) and isinstance(result, int)
+        else not ends and any(result == source * zoom for zoom in zooms)
+        for source, result in sizes
+    )
+
+
+RULES = (weighted_layer, arithmetic, function, average_by_convolution)
