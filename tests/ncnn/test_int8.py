@@ -155,7 +155,8 @@ def test_integer_ends_and_moves_are_exact(dtype, tmp_path):
     def build(b, x):
         x = b.pad(b.transpose(x, (0, 3, 1, 2)), ((0, 0), (0, 0), (1, 2), (0, 1)), value=9)
         other = quantized(b, b.mul(dequantized(b, x, 0.1, 7), 3), 0.1, 20, dtype)
-        return b.concat([other, x, b.constant(np.full(x.shape, 5, dtype))], 1)
+        joined = b.concat([other, x, b.constant(np.full(x.shape, 5, dtype))], 1)
+        return b.gather(joined, b.constant(np.array([5, 0, 1, 3, 2])), 1)
 
     feeds = {"x0": np.arange(256).astype(dtype).reshape(1, 8, 16, 2)}
     written, apart = steps_apart(graph_of(build, (1, 8, 16, 2), dtype=dtype), tmp_path, feeds, step=1)

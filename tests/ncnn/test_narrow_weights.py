@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netfold import ops
-from tests.ncnn.quantizing import convolved, grid, layers, weights
+from tests.ncnn.quantizing import convolved, dequantized, grid, layers, weights
 from tests.ncnn.running import check, exported, graph_of, random
 
 pytest.importorskip("ncnn")
@@ -55,6 +55,14 @@ def test_a_table_is_int8(axis, tmp_path):
     assert any(kind == "Embed" and parameters.get("18") == "2" for kind, parameters in layers(tmp_path))
 
 
+@pytest.mark.parametrize(("zero", "dtype"), [(0, np.int8), (90, np.uint8)])
+def test_rows_that_are_dequantised_after_the_lookup(zero, dtype, tmp_path):
+    table = np.random.default_rng(0).integers(0, 256, (300, 64)).astype(dtype)
+    graph = graph_of(lambda b, ids: dequantized(b, b.gather(b.constant(table), ids, 0), 0.1, zero), (1, 3), dtype=int)
+    assert check(graph, tmp_path, {"x0": np.array([[0, 299, 7]])}, 1e-6) == {"Embed": 1}
+    assert stored_bytes(tmp_path) < 300 * 64 + 1100
+
+
 def test_blocks_are_widened_with_a_note(tmp_path):
     def build(b, x):
         integers = b.constant(np.rint(random(70, 40) * 20).astype(np.int8))
@@ -74,4 +82,4 @@ def test_float16_stays_float16(tmp_path):
 
     graph = graph_of(build, (1, 192))
     check(graph, tmp_path)
-    assert stored_bytes(tmp_path) == 4 + 2 * 192 * 96
+    assert stored_bytes(tmp_path) == 4 + 2 * 192 * 96 and "stay float16" in exported(graph, tmp_path)[0].notes[-1]

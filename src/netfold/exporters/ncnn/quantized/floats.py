@@ -32,7 +32,7 @@ _RANGES = {
     "tanh": (-1.0, 1.0),
     **dict.fromkeys(("sigmoid", "hard_sigmoid", "softmax"), (0.0, 1.0)),
 }
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Assume, ops.Pad, ops.Concat)
+_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Assume, ops.Pad, ops.Concat, ops.Gather)
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,24 @@ def in_floats(graph: Graph) -> Floats:
     return Floats(floats, copier.changes, bool(copier.numbers))
 
 
-def _only_moves(op: Op | None) -> bool:
-    return isinstance(op, _MOVES) or (isinstance(op, ops.Pool) and op.label == "max_pool")
+def _only_moves(op: Op) -> bool:
+    """Each element of its result is one of an operand, or a pad's value."""
+    is_nearest = isinstance(op, ops.Resize) and op.mode == "nearest" and not op.region
+    return isinstance(op, _MOVES) or is_nearest or op.label in ("max_pool", "reduce_max", "reduce_min")
 
 
-def _input_grids(graph: Graph) -> dict[Value, Grid]:
+def _moved(node: Node) -> tuple[Value, ...]:
+    return node.inputs if isinstance(node.op, ops.Concat) else node.inputs[: _only_moves(node.op)]
+
+
+def _wanted_grids(graph: Graph) -> dict[Value, Grid]:
     """Of the values that are dequantised, perhaps after moves."""
     grids = {}
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Dequantize) and (grid := grid_of(node)):
             grids[node.inputs[0]] = grid
-        elif _only_moves(node.op) and node.output in grids:
-            grids.update(dict.fromkeys(node.inputs, grids[node.output]))
+        elif node.output in grids:
+            grids.update(dict.fromkeys(_moved(node), grids[node.output]))
     return grids
 
 
@@ -82,10 +88,10 @@ class _Copier:
         self.grids: dict[Value, Grid] = {}
         self.steps: dict[Value, Steps] = {}
         self.ranges: dict[Value, tuple[float, float]] = {}
-        grids = _input_grids(graph)
+        self.wanted = _wanted_grids(graph)
         for value in graph.inputs:
             self.b.origin = value.name
-            if grid := grids.get(value):
+            if grid := self.wanted.get(value):
                 numbers = self._regridded(self.b.input(value.name, dtypes.FLOAT32, value.shape), 0, 1, grid)
                 self.numbers[value], self.grids[value], self.ranges[numbers] = numbers, grid, grid.range
             else:
@@ -99,11 +105,13 @@ class _Copier:
             self.numbers[result], self.grids[result] = self._clamped(self._copy(node.inputs[0]), grid), grid
         elif grid and carried:
             self.copies[result], self.grids[result] = self._on(node.inputs[0], grid), grid
-        elif carried and _only_moves(op) and all(v in carried or constant_array(v) is not None for v in node.inputs):
+        elif self._moves_numbers(node):
             grid = self.grids[result] = self.grids[carried[0]]
             op = dataclasses.replace(op, value=grid.number(op.value)) if isinstance(op, ops.Pad) else op
-            operands = [self._on(value, grid) for value in node.inputs]
+            operands = [self._on(v, grid) if v in _moved(node) else self._copy(v) for v in node.inputs]
             (self.numbers[result],) = self._emit(op, operands, [TensorType(dtypes.FLOAT32, result.shape)])
+        elif (looked := self._from_integer_table(node)) is not None:
+            self.numbers[result], self.grids[result] = looked, self.wanted[result]
         elif (layer := self._with_weights(node)) is not None:
             self.copies[result] = layer
         else:
@@ -126,9 +134,21 @@ class _Copier:
         elif any(each.counts.size >= FEWEST_IN_A_TABLE and np.ptp(each.scales) for each in weights):
             self.changes.widened.append(node.origin)
         elif _only_moves(op) and not (isinstance(op, ops.Pad) and op.value):
-            grid, *others = {self.grids.get(value) for value in node.inputs}
+            grid, *others = {self.grids.get(value) for value in _moved(node)}
             if grid and not others:
                 self.grids[result] = grid
+
+    def _moves_numbers(self, node: Node) -> bool:
+        computed = [value for value in _moved(node) if constant_array(value) is None]
+        return bool(computed) and all(value in self.numbers for value in computed)
+
+    def _from_integer_table(self, node: Node) -> Value | None:
+        """A lookup whose result is dequantised afterwards."""
+        grid = self.wanted.get(node.output)
+        if not isinstance(node.op, ops.Gather) or not grid or (table := constant_array(node.inputs[0])) is None:
+            return None
+        steps = Steps(table.astype(np.float32) - grid.zero, np.broadcast_to(np.float32(grid.scale), table.shape))
+        return looked_up(self.b, node.op, steps, self._copy(node.inputs[1]))
 
     def _with_weights(self, node: Node) -> Value | None:
         if len(node.inputs) != 2:
@@ -146,7 +166,7 @@ class _Copier:
         self.b.nodes.append(node)
         if isinstance(op, ops.Activation) and op.function == "clip":
             self.ranges[node.output] = min(op.parameters), op.parameters[1]
-        elif _only_moves(op) or op.label in ("average_pool", "reduce_mean", "reduce_max"):
+        elif _only_moves(op) or op.label in ("average_pool", "reduce_mean"):
             ends = [end for operand in operands for end in self.ranges.get(operand, _ANY)]
             ends += [0.0, op.value if isinstance(op, ops.Pad) else 0.0]
             self.ranges[node.output] = min(ends), max(ends)

@@ -51,14 +51,14 @@ def weighted(b: GraphBuilder, op: Op, x: Value, grid: Grid | None, steps: Steps,
 def looked_up(b: GraphBuilder, op: ops.Gather, steps: Steps, indices: Value) -> Value | None:
     """Embed has one scale, so those of the rows are looked up too, and those of the columns follow it."""
     counts = steps.counts
-    if op.axis or counts.ndim != 2:
+    if op.axis or counts.ndim != 2 or not counts.size:
         return None
     rows, columns = steps.scales_along(0), steps.scales_along(1)
     scales = columns if rows is None else rows
     if scales is None:
         return None
     unit = scales.flat[0] if _is_uniform(scales) else _UNIT
-    if unit > 0 and (counts.astype(np.int8) == counts).all():
+    if unit > 0 and counts.min() >= -MOST_STEPS - 1 and counts.max() <= MOST_STEPS:
         table = _weights(b, counts.astype(np.int8), np.full((1, 1), unit), 0.0)
     else:
         table = b.constant(counts * unit)
