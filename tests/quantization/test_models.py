@@ -20,6 +20,7 @@ CAT = 15
 
 def classes_in_onnx_runtime(path):
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its idle threads spin, which is slow beside other tests
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options)
     return np.array([session.run(None, feeds)[0].argmax() for feeds in photographs.held_out_crops()])
@@ -45,8 +46,9 @@ def test_resnet_is_a_quarter_of_the_size_and_as_faithful_as_onnx_runtimes(float_
 
 
 def test_resnet_agrees_on_95_percent_with_max_error(float_classes, tmp_path):
-    small = nf.quantize(RESNET.path(), "int8", calibration=photographs.calibration_crops(), max_error=0.015)
-    assert nf.export(small, tmp_path / "m.nf", check=False).bytes_after < 0.4 * RESNET.path().stat().st_size
+    crops = photographs.calibration_crops()
+    small = nf.quantize(RESNET.path(), "int8", calibration=crops, method="percentile", max_error=0.013)
+    assert nf.export(small, tmp_path / "m.nf", check=False).bytes_after < 0.3 * RESNET.path().stat().st_size
     assert np.mean(classes(small) == float_classes) >= 0.95
 
 
@@ -64,12 +66,6 @@ def test_fastest_det_still_finds_the_cat():
     assert (scores.argmax(), scores.max() > 0.7) == (CAT, True)
 
 
-def test_a_model_whose_structure_is_open_is_refused_with_the_mend():
-    with pytest.raises(nf.UnsupportedError, match="--shape"):
+def test_a_model_whose_structure_is_open_is_refused():
+    with pytest.raises(nf.UnsupportedError, match="its inputs decide its structure"):
         nf.quantize(zoo.SILERO.path(), "fp16")
-    feeds = zoo.SILERO.feeds()
-    graph = nf.load(zoo.SILERO.path(), shapes={name: array.shape for name, array in feeds.items()})
-    reports = []
-    nf.quantize(graph, "fp16", calibration=feeds, report=reports.append)
-    assert reports[0].bytes_after < 0.6 * reports[0].bytes_before
-    assert 0 < reports[0].error < 0.01

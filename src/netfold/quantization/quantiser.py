@@ -27,7 +27,7 @@ from netfold.quantization.weights import Narrowed, Narrower, rounding_error
 from netfold.runtime import progress
 
 _LARGEST_BIAS = 2.0**30  # in steps of a sum; integer runtimes hold both in int32
-_DEFERRED = "its structure is known only when it runs; fix the sizes of its inputs with shapes= or --shape"
+_DEFERRED = "its inputs decide its structure; if their sizes do, and not their values, give shapes= or --shape"
 
 
 def quantize_graph(
