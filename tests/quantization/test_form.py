@@ -123,4 +123,5 @@ def test_biases_take_back_the_shift_of_rounded_weights():
     graph = b.finish({"y": b.add(y, b.constant(0.5, np.float32))})
     feeds = [{"x": np.broadcast_to(np.float32([0, 1, 2, 0, 3, 5])[:, None], (1, 6, 5))}]
     assert error(nf.quantize(graph, "int8-weights"), graph, feeds) > 0.9
-    assert error(nf.quantize(graph, "int8", calibration=feeds), graph, feeds) < 1e-5
+    half_a_step = 0.5 * (1000 / 127) * (5 / 255)  # to which the bias is rounded, where the result is about 5
+    assert error(nf.quantize(graph, "int8", calibration=feeds), graph, feeds) < half_a_step / 5

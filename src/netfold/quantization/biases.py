@@ -32,17 +32,21 @@ def channel_axis(layer: Layer) -> int:
     return 1 if isinstance(layer.node.op, ops.Conv) else layer.node.output.rank - 1
 
 
-def corrected_bias(layer: Layer, narrowed: Narrowed, addition: Node, bias: Array, means: Array) -> Bias:
-    """bias - (rounded weights - weights) @ means, which are those of the input's channels. Padding is ignored."""
+def corrected_bias(layer: Layer, narrowed: Narrowed, addition: Node, bias: Array, means: Array, step: float) -> Bias:
+    """bias - (rounded weights - weights) @ means, which are those of the input's channels. Padding is ignored.
+
+    It is a whole number of steps of the sum, for an input with this `step`, since integer runtimes round it so.
+    """
+    assert narrowed.scales is not None
     change = np.moveaxis(narrowed.widened() - layer.weights, layer.axis, 0)
     outputs, inputs = change.shape[:2]
     by_group = means.reshape(-1, inputs)
     change = change.reshape(len(by_group), -1, inputs, change[0, 0].size).sum(-1)
     shift = np.einsum("goi,gi->go", change, by_group).ravel()
+    steps = narrowed.scales.astype(np.float64) * step
+    rounded = np.rint((bias - shift) / steps) * steps
     shape = [outputs if axis == channel_axis(layer) else 1 for axis in range(layer.node.output.rank)]
-    before, corrected = (
-        np.broadcast_to(each, outputs).astype(np.float32).reshape(shape) for each in (bias, bias - shift)
-    )
+    before, corrected = (np.broadcast_to(each, outputs).astype(np.float32).reshape(shape) for each in (bias, rounded))
     return Bias(addition, int(addition.inputs[0] is layer.node.output), before, corrected)
 
 

@@ -101,7 +101,8 @@ def _with_biases(recipe: Recipe, narrower: Narrower, means: Mapping[Layer, Array
         if grid and bias and np.isfinite(bias[1]).all():
             narrowed = narrower.narrow(layer, np.abs(bias[1]) / (grid.scale * _LARGEST_BIAS))
             assert isinstance(narrowed, Narrowed)
-            weights[layer], biases[layer] = narrowed, corrected_bias(layer, narrowed, *bias, means[layer])
+            weights[layer] = narrowed
+            biases[layer] = corrected_bias(layer, narrowed, *bias, means[layer], grid.scale)
     return replace(recipe, weights=weights, biases=biases)
 
 
