@@ -39,7 +39,7 @@ def held_out_crops(count: int = 200) -> Iterator[zoo.Feeds]:
 
 
 def _quantise_in_onnx_runtime(path: Path) -> None:
-    """QDQ, int8 weights for each channel, and int8 activations by min-max."""
+    """QDQ, int8 weights for each channel, and activations by min-max: uint8, with which it is fastest on x86."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -49,9 +49,16 @@ def _quantise_in_onnx_runtime(path: Path) -> None:
             return next(self.samples, None)
 
     source = zoo.SUITE["resnet50"].path()
-    quantization.quantize_static(source, path, Reader(), quantization.QuantFormat.QDQ, per_channel=True)
+    quantization.quantize_static(
+        source,
+        path,
+        Reader(),
+        quantization.QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
 
 
 RESNET_INT8 = zoo.Model(
-    "resnet50-int8", _quantise_in_onnx_runtime, lambda random: next(crops(1, int(random.integers(3, 2**31))))
+    "resnet50-uint8", _quantise_in_onnx_runtime, lambda random: next(crops(1, int(random.integers(3, 2**31))))
 )

@@ -34,11 +34,13 @@ def open_onnxruntime(
     shapes: Mapping[str, Sequence[Dim]] | None = None,
     outputs: Sequence[str] | None = None,
     precise: bool = False,
+    never_saturate: bool = True,
 ) -> Peer:
     """ONNX Runtime with its best settings for latency; or as an oracle, with `optimise=False`, running each node.
 
     `shapes` replaces the shapes of the inputs, which lets it plan for fixed ones. `outputs` replaces the outputs.
     `precise` withdraws the leave that a MatMulNBits may give it to round its activations.
+    Without `never_saturate` it may be faster, but its int8 sums are exact only on a processor with VNNI.
     """
     if not has_onnxruntime():
         raise UnsupportedError("ONNX Runtime is not installed; install it with `pip install onnxruntime`")
@@ -53,7 +55,7 @@ def open_onnxruntime(
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4  # failures come back as exceptions
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or, without VNNI, its int8 sums saturate
+    options.add_session_config_entry("session.x64quantprecision", str(int(never_saturate)))
     if isinstance(source, Path):
         folder = str(source.absolute().parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
