@@ -1,6 +1,5 @@
 """Integer kernels and narrow weights, at every vector width."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -72,7 +71,7 @@ def test_integer_sums_are_exact(seed, instruction_set):
     assert "integer_" in kernels
 
 
-@pytest.mark.parametrize(("number", "weight"), itertools.product((0, 255), (-128, 127)))
+@pytest.mark.parametrize(("number", "weight"), [(0, -128), (0, 127), (255, -128), (255, 127)])
 def test_the_largest_products_do_not_saturate(number, weight, instruction_set):
     b = Draw(0)
     x = b.sub(b.cast(b.fed(np.full((3, 4096), number, np.uint8)), np.int32), 255 - number)
