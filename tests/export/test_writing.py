@@ -8,6 +8,7 @@ import pytest
 
 import netfold as nf
 from netfold.exporters.onnx.rules import activations
+from netfold.ops import GraphBuilder
 from netfold.verification import conversion, oracles, peers
 from tests.api import models
 from tests.cases.building import rand
@@ -144,3 +145,10 @@ def test_a_model_over_2_gb_loads_runs_and_converts(tmp_path):
         np.testing.assert_array_equal(on_ref(tmp_path / name, feeds)[0], table[feeds["ids"]])
         for file in report.files:
             os.remove(file)
+
+
+def test_weights_that_are_stored_as_float16_do_not_loosen_the_check(tmp_path):
+    b = GraphBuilder()
+    weights = b.constant(np.random.default_rng(0).standard_normal((200, 100)), np.float16)
+    graph = b.finish({"y": b.matmul(b.input("x", np.float32, (3, 200)), b.cast(weights, np.float32))})
+    assert nf.export(graph, tmp_path / "a.onnx").check.tolerance == 1e-4

@@ -17,7 +17,7 @@ from netfold.importers.contents import is_whole
 from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph, Value, dtypes
 from netfold.ir.verifier import nested_graphs
-from netfold.ops import Random
+from netfold.ops import Broadcast, Constant, Random
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.verification.child import run_in_child
@@ -145,7 +145,7 @@ def _check(
             subject, actual, notes = _actual(draft, arrays, must_run=from_onnx and options.opset is None)
     except NetfoldError as error:
         raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
-    halves = options.fp16 or any(dtypes.is_half(value.dtype) for node in all_nodes(graph) for value in node.outputs)
+    halves = options.fp16 or _computes_in_halves(graph)
     usual = _HALF_TOLERANCE if halves else _DEVICE_TOLERANCE if runner else TOLERANCE
     tolerance = usual if check.tolerance is None else check.tolerance
     drawn = _drawn_outputs(graph)
@@ -163,6 +163,12 @@ def _check(
     notes += tuple(f"{name!r} depends on random numbers, and was not compared" for name in drawn)
     against = oracle.peer.name if oracle.notes else f"the source in {oracle.peer.name}"
     return Report(subject, against, inputs, tolerance, comparisons, notes, rounds)
+
+
+def _computes_in_halves(graph: Graph) -> bool:
+    """Weights that are only stored in 16 bits are the same numbers on both sides, and excuse nothing."""
+    computed = (node for node in all_nodes(graph) if not isinstance(node.op, Constant | Broadcast))
+    return any(dtypes.is_half(value.dtype) for node in computed for value in node.outputs)
 
 
 def _drawn_outputs(graph: Graph) -> list[str]:
