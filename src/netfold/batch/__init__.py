@@ -1,0 +1,1 @@
+"""Running a model over a folder, on this machine or on Ray."""

@@ -1,0 +1,1 @@
+"""Servers that put a model behind another program's protocol."""
