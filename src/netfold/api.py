@@ -204,7 +204,7 @@ class _Model:
 
 def _options(target: str, threads: int | None, fast_math: bool) -> Options:
     targets.require_known(target)
-    return Options(_thread_count(threads), fast_math)
+    return Options(_thread_count(threads), fast_math, automatic_threads=threads is None)
 
 
 def _mapping(shapes: Shapes | None) -> Shapes | None:

@@ -1,23 +1,27 @@
-"""From a model's file or bytes to a program, by way of the cache of whole programs."""
+"""From a model's file or bytes, or from a pickle, to a program, by way of the cache of whole programs."""
 
 from __future__ import annotations
 
+import copyreg
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from netfold import targets
 from netfold.errors import ModelError
 from netfold.importers.contents import is_whole
 from netfold.importers.signature import Shapes, TypedShape
 from netfold.importers.sources import CheckedSource, data_files, has_foreign_converters, import_source
-from netfold.ir import Graph
+from netfold.ir import Array, Graph
 from netfold.runtime import progress
 from netfold.runtime.cache.digests import Content, content_of
 from netfold.runtime.cache.store import Cache, Draft, open_cache
+from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.program import Interface, Program, Variant
 
@@ -49,19 +53,62 @@ def compile_source(
     if model is None or choices is None:
         return targets.compile_graph(import_source(source, shapes, outputs), target, options)
 
+    load = partial(import_source, shapes=choices[0], outputs=choices[1])
+    loaders = partial(load, source), partial(model.load_unchanged, load)
+    return _through_cache(model.cache, (model.contents, choices), options, *loaders, model.is_untouched)
+
+
+def compile_here(graph: Graph, target: str, options: Options) -> Program:
+    """Compiles a graph that has come from another process. Of several on one machine, the later find it cached."""
+    if options.automatic_threads:
+        options = replace(options, threads=usable_cores())
+    if target != "cpu" or has_foreign_converters() or (cache := open_cache()) is None:
+        return targets.compile_graph(graph, target, options)
+    return _through_cache(cache, graph_digest(graph), options, lambda: graph, lambda: graph, lambda: True)
+
+
+def graph_digest(graph: Graph) -> str:
+    """The SHA-256 of what a .nf file would hold. Unlike a pickle, that is the same in every process."""
+    from netfold.formats.nf import little_endian_chunks
+    from netfold.ir.text import format_graph
+
+    weights: list[Array] = []
+    digest = hashlib.sha256(format_graph(graph, weights=weights).encode(errors="backslashreplace"))
+    for array in weights:
+        digest.update(f"{array.dtype.name}{array.shape}".encode())
+        for chunk in little_endian_chunks(array):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _reduce(program: Program) -> tuple[Callable[..., Program], tuple[Any, ...]]:
+    return compile_here, (program.graph, program.target, program.options)
+
+
+copyreg.pickle(Program, _reduce)  # not a method, since `Program` lies below the compiler
+
+
+def _through_cache(
+    cache: Cache,
+    identity: object,
+    options: Options,
+    load_now: Callable[[], Graph],
+    load_later: Callable[[], Graph],
+    is_untouched: Callable[[], bool],
+) -> Program:
+    """A program for `cpu`. One that is found in the cache loads its graph later, if ever."""
     from netfold.targets.cpu import stored
 
-    load = partial(import_source, shapes=choices[0], outputs=choices[1])
-    key, build = stored.program_key((model.contents, choices), options), partial(targets.build, target, options)
-    if entry := model.cache.read("program", key):
+    key, build = stored.program_key(identity, options), partial(targets.build, "cpu", options)
+    if entry := cache.read("program", key):
         interface, usual = stored.restore(entry, options)
-        return Program(interface, usual, partial(model.load_unchanged, load), target, options, build)
-    graph = load(source)
-    with Draft(model.cache, "program", key) as draft:
+        return Program(interface, usual, load_later, "cpu", options, build)
+    graph = load_now()
+    with Draft(cache, "program", key) as draft:
         interface, usual = Interface.of(graph), Variant.of(graph, partial(build, draft=draft))
-        if model.is_untouched():
+        if is_untouched():
             stored.save(draft, interface, usual)
-    return Program(interface, usual, lambda: graph, target, options, build)
+    return Program(interface, usual, lambda: graph, "cpu", options, build)
 
 
 def _copied(shapes: Shapes | None, outputs: Sequence[str] | None) -> tuple[Shapes | None, Sequence[str] | None] | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from netfold.ir import dims
 from netfold.ir.dims import Expr, Shape, Symbol
 from netfold.ir.dtypes import Array, DType
-from netfold.ir.op import Op, map_sizes
+from netfold.ir.op import Op, Tensor, map_sizes
 from netfold.ir.types import Guard, TensorType
 
 
@@ -137,10 +137,41 @@ class Graph:
             defaults={copies[value]: array for value, array in self.defaults.items()},
         )
 
+    def __reduce__(self) -> tuple[Callable[..., Graph], tuple[Any, ...]]:
+        """Values go by number. Left to itself, pickle would recurse from each value to the one before it."""
+        values = (*self.parameters, *(value for node in self.nodes for value in node.outputs))
+        numbers = {value: number for number, value in enumerate(values)}
+        parameters = [(value.name, value.type, self.defaults.get(value)) for value in self.parameters]
+        nodes = [
+            (node.op, [numbers[value] for value in node.inputs], [value.type for value in node.outputs], node.origin)
+            for node in self.nodes
+        ]
+        outputs = [(output.name, numbers[output.value]) for output in self.outputs]
+        return _linked, (parameters, nodes, outputs, self.guards, dict(self.metadata), self.source)
+
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
         outputs = ", ".join(f"{output.name}: {output.value.type}" for output in self.outputs)
         return f"<Graph ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+def _linked(
+    parameters: Sequence[tuple[str, TensorType, Array | None]],
+    numbered: Sequence[tuple[Op, Sequence[int], Sequence[TensorType], str]],
+    results: Sequence[tuple[str, int]],
+    guards: tuple[Guard, ...],
+    metadata: Mapping[str, str],
+    source: Source | None,
+) -> Graph:
+    """The inverse of `Graph.__reduce__`."""
+    values = [Value(type, name=name) for name, type, _ in parameters]
+    defaults = {value: Tensor(array).array for value, (_, _, array) in zip(values, parameters) if array is not None}
+    inputs, nodes = tuple(value for value in values if value not in defaults), []
+    for op, operands, types, origin in numbered:
+        nodes.append(Node(op, (values[number] for number in operands), types, origin))
+        values += nodes[-1].outputs
+    outputs = tuple(Output(name, values[number]) for name, number in results)
+    return Graph(inputs, outputs, tuple(nodes), guards, defaults, metadata, source)
 
 
 def schedule(nodes: Sequence[Node], results: Iterable[Value], guards: Iterable[Guard] = ()) -> tuple[Node, ...]:

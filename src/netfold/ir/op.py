@@ -59,6 +59,10 @@ class Op:
         if "name" in vars(cls):
             OPS[cls.name] = cls
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The attributes alone. What an op has cached may hold locks and compiled code."""
+        return {name: getattr(self, name) for name in _field_names(type(self))}
+
     @property
     def label(self) -> str:
         """What tables and errors call this op."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from netfold.ir import Array
@@ -11,8 +11,11 @@ from netfold.ir import Array
 
 @dataclass(frozen=True)
 class Options:
+    """`automatic_threads` says that `threads` came from this machine and not from the user. It changes no code."""
+
     threads: int = 1
     fast_math: bool = True
+    automatic_threads: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,10 @@ class Variant:
 
 
 class Program:
-    """Made by `netfold.compile`. Threads may share one. A run never changes its inputs, and its results are fresh."""
+    """Made by `netfold.compile`. Threads may share one. A run never changes its inputs, and its results are fresh.
+
+    It pickles as its graph and options, and is compiled again where it lands; `netfold.compilation` sees to that.
+    """
 
     def __init__(
         self,
