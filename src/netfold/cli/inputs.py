@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from netfold.cli import console
 from netfold.cli.pictures import PictureOptions, read_picture
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Graph
+from netfold.runtime.arrays import read_arrays, write_arrays
 from netfold.runtime.feeds import list_inputs, refuse_unknown
 
 
@@ -66,11 +66,8 @@ def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
         with path.open("wb") as file:
             np.save(file, next(iter(outputs.values())))
         return
-    # np.savez takes names as keywords, so it cannot store an output that is called "file".
     with zipfile.ZipFile(path, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+        write_arrays(archive, outputs)
 
 
 def _contents(argument: str) -> list[tuple[str | None, Path, Array | None]]:
@@ -78,19 +75,9 @@ def _contents(argument: str) -> list[tuple[str | None, Path, Array | None]]:
     given, equals, rest = argument.partition("=")
     name, path = (given, Path(rest).expanduser()) if equals and not Path(argument).exists() else (None, Path(argument))
     with path.open("rb") as file:
-        head = file.read(6)
-        if not head:
-            raise InputError(f"{path} is empty")
-        if not head.startswith((b"\x93NUMPY", b"PK\x03\x04")):
-            return [(name, path, None)]
-        file.seek(0)
-        try:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{path} cannot be read as NumPy arrays: {error}") from None
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(f"{path} is an archive of something other than NumPy arrays")
+        arrays = read_arrays(file, path)
+    if arrays is None:
+        return [(name, path, None)]
     if name is None:  # np.savez calls arrays without a name arr_0, arr_1 and so on
         return [(None if key == f"arr_{index}" else key, path, arrays[key]) for index, key in enumerate(arrays)]
     if name not in arrays and len(arrays) != 1:

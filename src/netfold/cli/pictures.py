@@ -45,9 +45,12 @@ class PictureOptions:
 
 def read_picture(path: Path, value: Value, options: PictureOptions) -> tuple[Array, str]:
     """The array for the input `value`, and in words how it was made."""
+    return picture_as_input(path, value, preparation_of(options))
+
+
+def preparation_of(options: PictureOptions) -> Preparation:
     size = None if options.resize is None else _height_and_width(options.resize)
-    preparation = Preparation(size, options.fit, options.layout, options.white, options.mean, options.std, options.bgr)
-    return picture_as_input(path, value, preparation)
+    return Preparation(size, options.fit, options.layout, options.white, options.mean, options.std, options.bgr)
 
 
 def _height_and_width(resize: str) -> tuple[int, int]:

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 import numpy as np
-from PIL import Image
 
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Value, format_shape
 from netfold.quantization.samples import Stream
 from netfold.runtime.feeds import Feeds, list_inputs, refuse_missing, refuse_unknown
-from netfold.runtime.pictures import Preparation, picture_as_input
+from netfold.runtime.pictures import Preparation, picture_as_input, picture_suffixes
 
 PictureReader: TypeAlias = Callable[[Path, Value], Array]
 
@@ -31,7 +30,7 @@ def _usual_picture(path: Path, value: Value) -> Array:
 def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
     if not path.exists():
         raise InputError(f"the calibration data {path} does not exist")
-    pictures = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    pictures = picture_suffixes()
     files = [path]
     if path.is_dir():
         visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))

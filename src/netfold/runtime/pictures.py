@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from dataclasses import dataclass
 from enum import StrEnum
@@ -41,9 +42,13 @@ class Preparation:
     bgr: bool = False
 
 
-def picture_as_input(path: Path, value: Value, options: Preparation) -> tuple[Array, str]:
-    """The array for the input `value`, and in words how it was made."""
-    picture = _open(path)
+def picture_suffixes() -> set[str]:
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+
+
+def picture_as_input(path: Path, value: Value, options: Preparation, data: bytes | None = None) -> tuple[Array, str]:
+    """The array for the input `value`, and in words how it was made. `data` is the file's content, if already read."""
+    picture = _open(path, data)
     layout = _layout(value, options.layout)
     declared = value.shape[-3:] if layout is Layout.NHWC else (*value.shape[-2:], value.shape[-3])
     channels = declared[2] if isinstance(declared[2], int) else 3
@@ -63,9 +68,9 @@ def picture_as_input(path: Path, value: Value, options: Preparation) -> tuple[Ar
     return array[None] if value.rank == 4 else array, story
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: Path, data: bytes | None = None) -> Image.Image:
     try:
-        with Image.open(path) as picture:
+        with Image.open(path if data is None else io.BytesIO(data)) as picture:
             return ImageOps.exif_transpose(picture)
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a .npy file, a .npz file or a picture in a known format") from None

@@ -1,0 +1,39 @@
+"""NumPy's .npy and .npz files."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from netfold.errors import InputError
+from netfold.ir import Array
+
+
+def read_arrays(file: IO[bytes], path: Path) -> dict[str, Array] | None:
+    """The arrays by name, or None for another kind of file. As with np.savez, nameless ones are arr_0, arr_1, ..."""
+    head = file.read(6)
+    if not head:
+        raise InputError(f"{path} is empty")
+    if not head.startswith((b"\x93NUMPY", b"PK\x03\x04")):
+        return None
+    file.seek(0)
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as NumPy arrays: {error}") from None
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise InputError(f"{path} is an archive of something other than NumPy arrays")
+    return arrays
+
+
+def write_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
+    """np.savez takes names as keywords, so it cannot store an array that is called "file"."""
+    for name, array in arrays.items():
+        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            np.save(member, array)
