@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from netfold.cli import bench, convert, demo, inspect, quantize, run, verify
+from netfold.cli import batch, bench, build, convert, demo, inspect, quantize, run, verify
 from netfold.cli.options import with_option_groups
 
 app = typer.Typer(
@@ -35,5 +35,6 @@ def netfold(
     """Compile trained networks to native code, run them and check them. Start with `netfold demo`."""
 
 
-for command in (demo.demo, run.run, inspect.inspect, bench.bench, verify.verify, convert.convert, quantize.quantize):
+for command in (demo.demo, run.run, inspect.inspect, bench.bench, verify.verify, convert.convert, quantize.quantize, build.build):
     app.command()(with_option_groups(command))
+app.command(cls=batch.BatchCommand)(with_option_groups(batch.batch))

@@ -66,6 +66,13 @@ def shown_if_slow() -> Iterator[None]:
             bar.join()
 
 
+@contextmanager
+def hidden() -> Iterator[None]:
+    """For a caller that has a bar of its own on the terminal."""
+    with _terminal:
+        yield
+
+
 def report(stage: str, done: int = 0, total: int | None = None) -> None:
     if bar := _current.get():
         bar.state = (stage, done, total)

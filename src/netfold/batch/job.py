@@ -1,0 +1,76 @@
+"""From one input's bytes to its result's bytes. Nothing here opens a file, so it can run on any machine."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from netfold.batch.results import Origin, pack_result
+from netfold.compilation import compile_here, graph_digest
+from netfold.errors import InputError, NetfoldError, OptionError
+from netfold.ir import Array, Graph
+from netfold.runtime.arrays import read_arrays
+from netfold.runtime.executable import Options
+from netfold.runtime.feeds import list_inputs
+from netfold.runtime.pictures import Preparation, picture_as_input
+from netfold.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`result` is the content of the input's result file, or None with a `problem`. `story` is a picture's."""
+
+    name: str
+    result: bytes | None = None
+    problem: str = ""
+    story: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a result, apart from the input."""
+
+    graph: Graph
+    target: str
+    options: Options
+    preparation: Preparation
+
+    @cached_property
+    def digest(self) -> str:
+        """Threads are left out, since their number changes no bit."""
+        parts = graph_digest(self.graph), self.target, self.options.fast_math, self.preparation
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def compile(self) -> Program:
+        return compile_here(self.graph, self.target, self.options)
+
+    def process(self, program: Program, name: str, data: bytes) -> Outcome:
+        """Raises only OptionError, which no other input would escape."""
+        try:
+            feeds, story = self._feeds(Path(name), data)
+            origin = Origin(self.digest, name, hashlib.sha256(data).hexdigest())
+            return Outcome(name, pack_result(program.run(feeds), origin), story=story)
+        except OptionError:
+            raise
+        except NetfoldError as error:
+            return Outcome(name, problem=str(error))
+        except Exception as error:  # a decoder may raise anything for a damaged file
+            return Outcome(name, problem=f"{type(error).__name__}: {error}")
+
+    def _feeds(self, path: Path, data: bytes) -> tuple[dict[str, Array], str]:
+        inputs, arrays = self.graph.inputs, read_arrays(io.BytesIO(data), path)
+        if arrays is None:
+            if len(inputs) != 1:
+                mend = "give .npz files with an array named after each"
+                raise InputError(f"a picture fills one input, but the model takes {list_inputs(inputs)}; {mend}")
+            array, story = picture_as_input(path, inputs[0], self.preparation, data)
+            return {inputs[0].name: array}, story
+        nameless = [key for index, key in enumerate(arrays) if key == f"arr_{index}"]
+        remaining = [value.name for value in inputs if value.name not in arrays.keys() - nameless]
+        if len(nameless) > len(remaining):
+            raise InputError(f"it holds {len(arrays)} arrays, but the model takes {list_inputs(inputs)}")
+        names = dict(zip(nameless, remaining))
+        return {names.get(key, key): array for key, array in arrays.items()}, ""
