@@ -58,8 +58,7 @@ def special_values(dtype):
     return np.array(sorted(number for number in numbers if number >= limits.min), dtype)
 
 
-def run_both(b, outputs, feeds, fast_math):
-    graph = b.finish(outputs)
+def run_both(graph, feeds, fast_math):
     return nf.compile(graph, "cpu", threads=1, fast_math=fast_math).run(feeds), nf.compile(graph, "ref").run(feeds)
 
 
@@ -70,31 +69,44 @@ def flushed(array):
     return np.where(np.abs(array) < np.finfo(array.dtype).tiny, np.copysign(0, array), array)
 
 
-@pytest.mark.parametrize("fast_math", [True, False])
-@pytest.mark.parametrize("dtype", quick_cut(DTYPES, 1))
-def test_every_function_on_every_pair_of_special_values(dtype, fast_math, instruction_set):
+def every_function(dtype, rows):
+    """A graph and its feeds. `rows` names the one size that is free, if any is."""
     b, values = ops.GraphBuilder(), special_values(dtype)
-    x, y = b.input("x", dtype, (symbol("rows"), 1)), b.input("y", dtype, values.shape)
+    x, y = b.input("x", dtype, (symbol(rows) if rows else len(values), 1)), b.input("y", dtype, values.shape)
     kind = x.dtype.kind.replace("u", "i")
     operands = {1: [y], 2: [x, y], 3: [b.pointwise("equal", x, y), x, y]}
     outputs = {name: b.pointwise(name, *operands[row.arity]) for name, row in FUNCTIONS.items() if kind in row.kinds}
-    actual, expected = run_both(b, outputs, {"x": values[:, None], "y": values}, fast_math)
+    return b.finish(outputs), {"x": values[:, None], "y": values}
+
+
+def assert_function(name, actual, exact, fast_math):
+    wanted = flushed(exact) if fast_math else exact
+    if wanted.dtype.kind != "f" or name in EXACT:
+        np.testing.assert_array_equal(actual, wanted, name, strict=True)
+        assert ((np.signbit(actual) == np.signbit(wanted)) | np.isnan(wanted)).all(), name
+    else:
+        step = np.finfo(wanted.dtype).eps
+        np.testing.assert_allclose(actual, wanted, 16 * step, 2 * step, err_msg=name, strict=True)
+
+
+def every_cast(dtype):
+    b, values = ops.GraphBuilder(), np.resize(special_values(dtype), 71)
+    x = b.input("x", dtype, values.shape)
+    return b.finish({other: b.cast(x, other) for other in DTYPES}), {"x": values}
+
+
+@pytest.mark.parametrize("fast_math", [True, False])
+@pytest.mark.parametrize("dtype", quick_cut(DTYPES, 1))
+def test_every_function_on_every_pair_of_special_values(dtype, fast_math, instruction_set):
+    actual, expected = run_both(*every_function(dtype, "rows"), fast_math)
     for name, exact in expected.items():
-        wanted = flushed(exact) if fast_math else exact
-        if wanted.dtype.kind != "f" or name in EXACT:
-            np.testing.assert_array_equal(actual[name], wanted, name, strict=True)
-            assert ((np.signbit(actual[name]) == np.signbit(wanted)) | np.isnan(wanted)).all(), name
-        else:
-            step = np.finfo(dtype).eps
-            np.testing.assert_allclose(actual[name], wanted, 16 * step, 2 * step, err_msg=name, strict=True)
+        assert_function(name, actual[name], exact, fast_math)
 
 
 @pytest.mark.parametrize("fast_math", [True, False])
 @pytest.mark.parametrize("dtype", quick_cut(DTYPES, 1))
 def test_every_cast_of_special_values(dtype, fast_math, instruction_set):
-    b, values = ops.GraphBuilder(), np.resize(special_values(dtype), 71)
-    x = b.input("x", dtype, values.shape)
-    actual, expected = run_both(b, {other: b.cast(x, other) for other in DTYPES}, {"x": values}, fast_math)
+    actual, expected = run_both(*every_cast(dtype), fast_math)
     for name, wanted in expected.items():
         np.testing.assert_array_equal(actual[name], flushed(wanted) if fast_math else wanted, name, strict=True)
 

@@ -1,7 +1,5 @@
 """Integer kernels and narrow weights, at every vector width."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -12,6 +10,7 @@ from netfold.runtime.executable import Options
 from netfold.targets import cpu
 from netfold.verification.comparison import compare
 
+NARROW_KINDS = ["float16", "bfloat16", "int8", "uint8", "int4", "uint4 blocks", "int8 blocks"]
 SEEDS = [pytest.param(seed, marks=() if seed < 6 else pytest.mark.full) for seed in range(40)]
 
 
@@ -60,13 +59,17 @@ def assert_within_a_step(found, expected):
     assert found.dtype == expected.dtype and difference.max() <= 1 and difference.mean() < 0.02
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_integer_sums_are_exact(seed, instruction_set):
-    b = Draw(seed)
+def integer_sums(b):
     op, x, shape = b.layer()
     zero = b.pick(b.constant, b.constant, b.fed)(b.bytes((), x.dtype))
     weights = b.sub(b.cast(b.constant(b.bytes(shape, np.int8)), np.int32), b.pick(0, 0, 77))
-    found, expected, kernels = b.run(b.emit(op, b.sub(b.cast(x, np.int32), b.cast(zero, np.int32)), weights))
+    return b.emit(op, b.sub(b.cast(x, np.int32), b.cast(zero, np.int32)), weights)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_integer_sums_are_exact(seed, instruction_set):
+    b = Draw(seed)
+    found, expected, kernels = b.run(integer_sums(b))
     np.testing.assert_array_equal(found[0], expected[0], strict=True)
     assert "integer_" in kernels
 
@@ -79,9 +82,7 @@ def test_the_largest_products_do_not_saturate(number, weight, instruction_set):
     assert (found == 4096 * weight * (2 * number - 255)).all() and "integer_matmul" in kernels
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_quantized_layer_is_within_a_step(seed, instruction_set):
-    b = Draw(seed)
+def quantized_layer(b):
     op, x, shape = b.layer()
     axis = int(isinstance(op, ops.MatMul))
     scales = b.random.uniform(0.5, 1, b.pick((), shape[axis])) / 100 / np.sqrt(np.prod(shape) / shape[axis])
@@ -91,8 +92,13 @@ def test_a_quantized_layer_is_within_a_step(seed, instruction_set):
     y = b.emit(op, b.emit(ops.Dequantize(), x, *b.grid(0.02, x.dtype)), weights)
     y = b.add(y, b.constant(b.random.normal(0, 0.3, (shape[axis], *[1] * (len(shape) - 2))), np.float32))
     activation = b.pick(None, ops.Activation("relu"), ops.Activation("clip", (-0.4, 1.3)), ops.Activation("hard_swish"))
-    y = b.emit(ops.Quantize(), b.emit(activation, y) if activation else y, *b.grid(0.023, b.pick(np.int8, np.uint8)))
-    found, expected, kernels = b.run(y, fast_math=seed % 5 > 0)
+    return b.emit(ops.Quantize(), b.emit(activation, y) if activation else y, *b.grid(0.023, b.pick(np.int8, np.uint8)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_quantized_layer_is_within_a_step(seed, instruction_set):
+    b = Draw(seed)
+    found, expected, kernels = b.run(quantized_layer(b), fast_math=seed % 5 > 0)
     assert_within_a_step(found[0], expected[0])
     assert "integer_" in kernels
 
@@ -142,13 +148,17 @@ def narrow_matrix(b, kind, depth, columns):
     return b.emit(ops.Dequantize(0 if block else 1, block), b.constant(steps), *parameters)
 
 
-@pytest.mark.parametrize("kind", ["float16", "bfloat16", "int8", "uint8", "int4", "uint4 blocks", "int8 blocks"])
+def narrow_product(b, kind):
+    depth, columns = b.pick((96, 1403), (101, 70), (9000, 37))
+    x = b.fed(b.random.standard_normal((b.pick(1, 19), depth), np.float32), [0])
+    return b.matmul(x, narrow_matrix(b, kind, depth, columns))
+
+
+@pytest.mark.parametrize("kind", NARROW_KINDS)
 @pytest.mark.parametrize("seed", [2, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 9))])
 def test_narrow_weights_are_widened_in_the_kernel(kind, seed, instruction_set):
     b = Draw(seed)
-    depth, columns = b.pick((96, 1403), (101, 70), (9000, 37))
-    x = b.fed(b.random.standard_normal((b.pick(1, 19), depth), np.float32), [0])
-    found, expected, kernels = b.run(b.matmul(x, narrow_matrix(b, kind, depth, columns)))
+    found, expected, kernels = b.run(narrow_product(b, kind))
     assert compare(found[0], expected[0], 1e-5).ok and kernels.startswith("compact_matmul") and " " not in kernels
 
 
@@ -160,30 +170,3 @@ def test_a_narrow_table_is_widened_only_where_it_is_read(kind, axis):
     found, expected, _ = b.run(rows)
     np.testing.assert_array_equal(found[0], expected[0])
     assert nf.compile(b.finish({"y": rows})).describe(b.feeds).arena_bytes < 400 * 300
-
-
-@pytest.mark.parametrize(("features", "instruction"), [("+dotprod", "sdot"), ("", "mla")])
-def test_arm_gets_its_dot_product_if_it_has_one(features, instruction, monkeypatch):
-    import llvmlite.binding as llvm
-
-    from netfold.codegen.llvm.objects import Processor, compile_assembly
-    from netfold.codegen.machine import current_machine
-    from netfold.targets.cpu import compiler, pipeline
-
-    class Compiled(Exception):
-        pass
-
-    def assembly(request):
-        if "takes_words" in dir(request.kernel):
-            raise Compiled(compile_assembly(request.source(), request.machine.processor))
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    processor = Processor("aarch64-unknown-linux-gnu", "generic", features)
-    machine = replace(current_machine(), name="neon", processor=processor, vector_bytes=16, registers=32)
-    monkeypatch.setattr(pipeline, "current_machine", lambda: machine)
-    monkeypatch.setattr(compiler, "_object_code", assembly)
-    b = Draw(0)
-    x, weights = b.fed(b.bytes((9, 64), np.uint8)), b.constant(b.bytes((64, 40), np.int8))
-    with pytest.raises(Compiled, match=instruction):
-        b.run(b.matmul(b.cast(x, np.int32), b.cast(weights, np.int32)))

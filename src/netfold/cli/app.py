@@ -35,6 +35,15 @@ def netfold(
     """Compile trained networks to native code, run them and check them. Start with `netfold demo`."""
 
 
-for command in (demo.demo, run.run, inspect.inspect, bench.bench, verify.verify, convert.convert, quantize.quantize, build.build):
+for command in (
+    demo.demo,
+    run.run,
+    inspect.inspect,
+    bench.bench,
+    verify.verify,
+    convert.convert,
+    quantize.quantize,
+    build.build,
+):
     app.command()(with_option_groups(command))
 app.command(cls=batch.BatchCommand)(with_option_groups(batch.batch))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from netfold.codegen.llvm.text import FunctionText, flush_denormals_bits
+from netfold.codegen.llvm.text import FunctionText, address_of, flush_denormals_bits
 from netfold.codegen.machine import Machine
 from netfold.codegen.memory import Lanes, Pointer, Variable, as_number
 from netfold.codegen.numbers import Index, Number, Operand, select
@@ -36,6 +36,10 @@ class Function:
 
     def call_address(self, address: Number, *arguments: Index) -> Number:
         return Number(self.text, self.text.call_address(address.ref, [self.number(item).ref for item in arguments]))
+
+    def address_of(self, symbol: str) -> Number:
+        """Of a function, or of data, in the same object."""
+        return Number(self.text, address_of(symbol))
 
     def spin_hint(self) -> None:
         self.text.spin_hint(self.machine.processor.architecture)

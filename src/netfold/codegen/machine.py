@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netfold import settings
+from netfold.codegen import presets
 from netfold.codegen.llvm.objects import Processor, host_processor
 from netfold.errors import OptionError, UnsupportedError
 from netfold.ir import DType, dtypes
@@ -87,9 +88,32 @@ def current_machine() -> Machine:
     if name not in runnable:
         variable = settings.INSTRUCTION_SET.variable
         raise OptionError(f"{variable} is {name!r}, but this machine can run only {', '.join(runnable)}")
-    chosen = _INSTRUCTION_SETS[name]
-    processor = host if name == runnable[0] else Processor(host.triple, chosen.baseline, "")
-    return Machine(name, processor, chosen.vector_bytes, chosen.registers, chosen.fused_multiply_add, _level2_bytes())
+    processor = host if name == runnable[0] else Processor(host.triple, _INSTRUCTION_SETS[name].baseline, "")
+    return _machine(name, processor, _level2_bytes())
+
+
+def preset_machine(name: str) -> Machine:
+    presets.require_known(name)
+    if name == presets.NATIVE:
+        return current_machine()
+    preset = presets.PRESETS[name]
+    processor = Processor(preset.triple, preset.processor, preset.features)
+    return _machine(preset.instruction_set, processor, 1024 * preset.level2_kilobytes)
+
+
+def runs_here(machine: Machine) -> bool:
+    host, processor = host_processor(), machine.processor
+    if processor.triple == host.triple and processor.name == host.name:
+        return True
+    is_level = processor.name == _INSTRUCTION_SETS[machine.name].baseline
+    return is_level and processor.triple == host.triple and machine.name in runnable_instruction_sets()
+
+
+def _machine(instruction_set: str, processor: Processor, level2_bytes: int) -> Machine:
+    chosen = _INSTRUCTION_SETS[instruction_set]
+    return Machine(
+        instruction_set, processor, chosen.vector_bytes, chosen.registers, chosen.fused_multiply_add, level2_bytes
+    )
 
 
 @functools.cache

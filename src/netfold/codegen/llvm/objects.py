@@ -21,7 +21,11 @@ _MATHS = (
     *("exp", "expm1", "log", "log1p", "erf", "pow", "fmod"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-_THREADS = ("create", "detach", "mutex_init", "mutex_lock", "mutex_unlock", "cond_init", "cond_wait", "cond_broadcast")
+_THREADS = (
+    *("create", "detach", "join", "attr_init", "attr_setstacksize", "attr_destroy"),
+    *("mutex_init", "mutex_lock", "mutex_unlock", "mutex_destroy"),
+    *("cond_init", "cond_wait", "cond_broadcast", "cond_destroy"),
+)
 
 # All that generated code may call. LLVM adds calls of its own for what a processor lacks, and those may not resolve.
 LIBRARY_FUNCTIONS = (
@@ -57,8 +61,12 @@ def host_processor() -> Processor:
 
 @functools.cache
 def _target_machine(processor: Processor) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    if processor.architecture == host_processor().architecture:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(processor.triple)
     return target.create_target_machine(processor.name, processor.features, opt=2, reloc="pic", codemodel="small")
 

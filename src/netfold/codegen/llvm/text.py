@@ -79,6 +79,11 @@ def constant_vector(numbers: Sequence[int], dtype: DType) -> Ref:
     return Ref("<" + ", ".join(str(constant(number, dtype)) for number in numbers) + ">", dtype, len(numbers))
 
 
+def address_of(symbol: str) -> Ref:
+    """Of a function, or of data, in the same module."""
+    return Ref(f"ptrtoint (ptr @{symbol} to i64)", dtypes.INT64)
+
+
 def flush_denormals_bits(architecture: str) -> int:
     """FTZ and DAZ in x86's MXCSR, or FZ in AArch64's FPCR."""
     return 1 << 15 | 1 << 6 if architecture == "x86_64" else 1 << 24
@@ -92,12 +97,17 @@ class FunctionText:
         self.parameters = [Ref(f"%p{index}", dtypes.INT64) for index in range(parameters)]
         self._stack: list[str] = []
         self._body: list[str] = []
-        self._declarations: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}
         self._count = 0
 
     def source(self) -> str:
-        head = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
-        return "\n".join([*self._declarations.values(), head, *self._stack, *self._body, "ret i64 0", "}", "!0 = !{}"])
+        return module_source([self], [])
+
+    def definition(self, exported: bool) -> str:
+        """A hidden function is not inlined, so that it stays between the changes of the floating-point mode."""
+        linkage, traits = ("", "nounwind") if exported else ("internal ", "nounwind noinline")
+        head = f"define {linkage}i64 @{self.name}({', '.join(map(str, self.parameters))}) {traits} {{"
+        return "\n".join([head, *self._stack, *self._body, "ret i64 0", "}"])
 
     def _value(self, instruction: str, dtype: DType | None, lanes: int = 1) -> Ref:
         self._count += 1
@@ -128,7 +138,7 @@ class FunctionText:
 
     def call_library(self, name: str, arguments: Sequence[Ref], dtype: DType) -> Ref:
         types = ", ".join(_type(argument.dtype) for argument in arguments)
-        self._declarations[name] = f"declare {_type(dtype)} @{name}({types}) nounwind nobuiltin"
+        self.declarations[name] = f"declare {_type(dtype)} @{name}({types}) nounwind nobuiltin"
         return self._call("@" + name, arguments, dtype)
 
     def call_address(self, address: Ref, arguments: Sequence[Ref]) -> Ref:
@@ -279,6 +289,12 @@ class FunctionText:
     def compare_and_swap(self, pointer: Ref, expected: Ref, new: Ref) -> Ref:
         pair = self._value(f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst", None)
         return self._value(f"extractvalue {{ i64, i1 }} {pair.text}, 1", dtypes.BOOL)
+
+
+def module_source(exported: Sequence[FunctionText], hidden: Sequence[FunctionText], data: Sequence[str] = ()) -> str:
+    declarations = {name: line for text in (*exported, *hidden) for name, line in text.declarations.items()}
+    definitions = [*(text.definition(True) for text in exported), *(text.definition(False) for text in hidden)]
+    return "\n".join([*declarations.values(), *data, *definitions, "!0 = !{}"])
 
 
 def _aligned(pointer: Ref, dtype: DType) -> str:

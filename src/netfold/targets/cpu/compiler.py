@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netfold.codegen.llvm.objects import COMPILER_VERSION, compile_object
+from netfold.codegen.llvm.text import FunctionText
 from netfold.codegen.machine import Machine
 from netfold.ir import Array, dims
 from netfold.lowering.views import Buffer
@@ -18,13 +19,13 @@ from netfold.runtime.arena import ALIGNMENT, aligned, aligned_bytes
 from netfold.runtime.cache.store import Draft, open_cache, remembered
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel, generalise
 from netfold.targets.cpu.module import ARENA_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Address, Call, Code, Module
-from netfold.targets.cpu.steps import Step
+from netfold.targets.cpu.steps import StepList
 
 _LARGEST_COPIED_CONSTANT = 1 << 20  # bytes; a larger one that needs no packing can stay where it is
 
 
 @dataclass(frozen=True)
-class _Request:
+class KernelRequest:
     """Compared by its text, which tells 0.0 from -0.0 and 1 from 1.0 where `==` does not."""
 
     kernel: Kernel
@@ -41,18 +42,21 @@ class _Request:
         return hash(self.name)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Request) and self.name == other.name
+        return isinstance(other, KernelRequest) and self.name == other.name
 
-    def source(self) -> str:
+    def text(self) -> FunctionText:
         frame = Frame(self.name, self.machine, self.fast_math, self.pointers, self.sizes)
         self.kernel.generate(frame)
-        return frame.text.source()
+        return frame.text
 
 
 @functools.lru_cache(maxsize=4096)
-def _object_code(request: _Request) -> bytes:
+def _object_code(request: KernelRequest) -> bytes:
+    def code() -> bytes:
+        return compile_object(request.text().source(), request.machine.processor)
+
     key = (request.name, COMPILER_VERSION)
-    return remembered(open_cache(), "kernel", key, lambda: compile_object(request.source(), request.machine.processor))
+    return remembered(open_cache(), "kernel", key, code)
 
 
 class _Addresses:
@@ -120,26 +124,36 @@ def _fill(zeroed: Array, buffer: Buffer) -> None:
         target.reshape(buffer.array.shape)[...] = buffer.array
 
 
-def compile_steps(
-    steps: Sequence[Step], inputs: int, outputs: int, machine: Machine, fast_math: bool, draft: Draft | None = None
-) -> Module:
+def compile_steps(steps: StepList, inputs: int, outputs: int, draft: Draft | None = None) -> Module:
     """With a draft, every constant becomes part of its data."""
-    addresses, calls = _Addresses(inputs, outputs, copies_all=draft is not None), []
-    requests: dict[str, _Request] = {}
+    addresses = _Addresses(inputs, outputs, copies_all=draft is not None)
+    code, requests = _calls(steps, addresses)
+    objects: dict[str, bytes] = {}
+    for request in requests:
+        progress.report("Compiling kernels", len(objects), len(requests))
+        objects[request.name] = _object_code(request)
+    return Module(replace(code, objects=objects), addresses.load_weights(draft), tuple(addresses.tables))
+
+
+def generate_steps(steps: StepList, inputs: int, outputs: int) -> tuple[Module, list[FunctionText]]:
+    """A module without objects, whose weights hold every constant, and the functions that it calls."""
+    addresses = _Addresses(inputs, outputs, copies_all=True)
+    code, requests = _calls(steps, addresses)
+    return Module(code, addresses.load_weights(None)), [request.text() for request in requests]
+
+
+def _calls(step_list: StepList, addresses: _Addresses) -> tuple[Code, list[KernelRequest]]:
+    steps, machine, fast_math, calls = step_list.steps, step_list.machine, step_list.options.fast_math, []
+    requests: dict[str, KernelRequest] = {}
     for index, step in enumerate(steps):
         general, sizes = generalise(step.kernel)
-        request = _Request(general, len(step.views), len(sizes), machine, fast_math)
+        request = KernelRequest(general, len(step.views), len(sizes), machine, fast_math)
         requests[request.name] = request
         starts = [(addresses.start(view.buffer, index), view.offset * view.dtype.itemsize) for view in step.views]
         pointers = tuple(Address(start.base, start.offset + offset, start.buffer) for start, offset in starts)
         tasks = dims.product(step.kernel.tasks)
         calls.append(Call(request.name, tasks, step.kernel.work, pointers, sizes, step.label, step.origin, step.flops))
     buffer_sizes = tuple(buffer.size * buffer.dtype.itemsize for buffer in addresses.lives)
-    objects: dict[str, bytes] = {}
-    for name, request in requests.items():
-        progress.report("Compiling kernels", len(objects), len(requests))
-        objects[name] = _object_code(request)
     # bfloat16's denormals are float32's, so a flush would spoil its conversions to and from float64.
     flushes = fast_math and not any(view.dtype.name == "bfloat16" for step in steps for view in step.views)
-    code = Code(objects, tuple(calls), buffer_sizes, tuple(addresses.lives.values()), flushes)
-    return Module(code, addresses.load_weights(draft), tuple(addresses.tables))
+    return Code({}, tuple(calls), buffer_sizes, tuple(addresses.lives.values()), flushes), list(requests.values())

@@ -56,7 +56,8 @@ class NativeExecutable:
     def __init__(self, module: Module, outputs: Sequence[TensorType], threads: int) -> None:
         self.module, self.outputs, self._scheduler = module, tuple(outputs), scheduler()
         self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
-        planner = Planner(module, Library(module.code.objects), outputs, threads)
+        self._library = Library(module.code.objects)
+        planner = Planner(module, self._library.addresses, outputs, threads)
         self._plan = functools.lru_cache(_MOST_PLANS)(planner.plan)
         self._idle: list[_Workspace] = []
 

@@ -14,6 +14,9 @@ FAULT_BASE, ARENA_BASE, WEIGHTS_BASE, FIRST_INPUT_BASE = range(4)
 HEADER = 4
 MOST_TASKS = 2**31 - 1
 
+# The scheduler's functions. No name of a C function has a dot, so a library's own never clash with them.
+WORKER, START, STOP, RUN = "scheduler.worker", "scheduler.start", "scheduler.stop", "scheduler.run"
+
 
 @dataclass(frozen=True)
 class Address:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from netfold.codegen.machine import current_machine
+from netfold.codegen.machine import Machine, current_machine
 from netfold.ir import Graph, Node, Op, Value, dims, dtypes
 from netfold.ir.collector import collector_paused
 from netfold.lowering import integers, staying_narrow, weights
@@ -26,14 +26,14 @@ from netfold.targets.cpu.module import Batch
 from netfold.targets.cpu.steps import StepList
 
 
-def lower(graph: Graph, options: Options) -> Graph:
+def lower(graph: Graph, options: Options, machine: Machine | None = None) -> Graph:
     """The graph with composites expanded and regions fused."""
 
     def is_native(op: Op, result: Value) -> bool:
         return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
 
     if any(value.dtype.itemsize <= 2 and value.dtype != dtypes.BOOL for value in _values(graph)):
-        graph = _with_narrow_ops(graph, options)
+        graph = _with_narrow_ops(graph, options, machine or current_machine())
     return fuse(rewrite(graph, [*expansions(is_native), *weights.TABLE_RULES], GraphBuilder))
 
 
@@ -41,8 +41,8 @@ def _values(graph: Graph) -> Iterator[Value]:
     return (value for node in graph.nodes for value in (*node.inputs, *node.outputs))
 
 
-def _with_narrow_ops(graph: Graph, options: Options) -> Graph:
-    byte = current_machine().product_bytes
+def _with_narrow_ops(graph: Graph, options: Options, machine: Machine) -> Graph:
+    byte = machine.product_bytes
     graph = rewrite(graph, [*staying_narrow.rules(byte), widen_halves], GraphBuilder)
     products = [*integers.rules(byte), weights.keep_matrix_narrow, weights.unpack_weights]
     return rewrite(graph, [*products, integers.requantize] if options.fast_math else products, GraphBuilder)
@@ -51,14 +51,14 @@ def _with_narrow_ops(graph: Graph, options: Options) -> Graph:
 @collector_paused()
 def build(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
     lowered = lower(graph, options)
-    if all(map(_is_native, lowered.nodes)):
+    if all(map(has_kernel, lowered.nodes)):
         return _build_native(lowered, options, draft)
     return Segmented(
-        lowered, _is_native, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
+        lowered, has_kernel, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
     )
 
 
-def _is_native(node: Node) -> bool:
+def has_kernel(node: Node) -> bool:
     return type(node.op) in RULES
 
 
@@ -75,7 +75,6 @@ def _batch(graph: Graph) -> Batch | None:
 def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
     steps = StepList(current_machine(), options)
     Lowering(graph, steps).run()
-    inputs, outputs = len(graph.parameters), len(graph.outputs)
-    module = compile_steps(steps.steps, inputs, outputs, steps.machine, options.fast_math, draft)
+    module = compile_steps(steps, len(graph.parameters), len(graph.outputs), draft)
     module = replace(module, code=replace(module.code, batch=_batch(graph)))
     return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)

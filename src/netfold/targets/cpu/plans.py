@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.codegen.llvm.objects import Library
 from netfold.ir import Array, Dim, TensorType, dims
 from netfold.runtime.arena import Layout, next_layout
 from netfold.targets.cpu.module import FIRST_INPUT_BASE, HEADER, MOST_TASKS, Module
@@ -31,8 +30,9 @@ class Plan:
 class Planner:
     """Text generation meets new sizes at every call, so the table is laid out once, and a plan only fills it in."""
 
-    def __init__(self, module: Module, library: Library, outputs: Sequence[TensorType], threads: int) -> None:
-        self.module, self.library, self.outputs, self.threads = module, library, outputs, threads
+    def __init__(self, module: Module, kernels: Mapping[str, int], outputs: Sequence[TensorType], threads: int) -> None:
+        """`kernels` has the address of each function."""
+        self.module, self.outputs, self.threads = module, outputs, threads
         code = module.code
         self.layout: Layout | None = None
         self.places: dict[Dim, int] = {}  # of each distinct size or number among the values
@@ -42,7 +42,7 @@ class Planner:
         for call in code.calls:
             starts.append(len(cells))
             length = HEADER + 2 * len(call.addresses) + len(call.sizes)
-            cells += ((word, -1, 0) for word in (length, library.addresses[call.function], call.tasks, call.work))
+            cells += ((word, -1, 0) for word in (length, kernels[call.function], call.tasks, call.work))
             for address in call.addresses:
                 buffer = -1 if address.buffer is None else address.buffer
                 cells += ((address.base, -1, 0), (address.offset, buffer, sample_bytes.get(address.base, 0)))

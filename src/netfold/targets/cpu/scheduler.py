@@ -12,12 +12,15 @@ from netfold.codegen.machine import Machine
 from netfold.codegen.memory import Pointer
 from netfold.codegen.numbers import Number, maximum
 from netfold.ir.dtypes import INT64
-from netfold.targets.cpu.module import HEADER, MOST_TASKS
+from netfold.targets.cpu.module import HEADER, MOST_TASKS, RUN, START, STOP, WORKER
 
 # Words of a pool. Those that are written during a step have a cache line each.
 _RANGE, _DONE, _ACTIVE, _SLEEPERS, _MUTEX, _WAKE = 0, 16, 48, 49, 64, 80
-_STEP, _BASES, _THREADS, _FLOAT_MODE = range(32, 36)
+_STEP, _BASES, _THREADS, _FLOAT_MODE, _STOPPING = range(32, 37)
 POOL_WORDS = 96
+
+_STACK_BYTES = 8 << 20  # a pipeline keeps its bands there, and some C libraries give a thread only 128 kB
+_ATTRIBUTE_WORDS = 16
 
 _SPINS_BEFORE_YIELD = 256
 _SPINS_BEFORE_SLEEP = 2048  # some tens of microseconds, in case another run follows at once
@@ -47,9 +50,9 @@ def _pause(f: Function, spins: Number) -> None:
 
 
 def _worker(machine: Machine) -> Function:
-    f = Function("netfold_worker", 1, machine)
+    f = Function(WORKER, 1, machine)
     pool, spins, idle = Pointer.at(f.parameters[0], INT64), f.variable(0), f.variable(0)
-    with f.repeat_while(lambda: True):
+    with f.repeat_while(lambda: (pool + _STOPPING).atomic_load().equal(0)):
         _claim_tasks(f, pool, from_front=False)
         spins.set(spins.get() + 1)
         _pause(f, spins.get())
@@ -66,25 +69,54 @@ def _worker(machine: Machine) -> Function:
 
 
 def _start(machine: Machine) -> Function:
-    """start(zeroed pool, threads, the worker's address). A thread that cannot start leaves its share to the others."""
-    f = Function("netfold_start", 3, machine)
-    address, threads, worker = f.parameters
-    pool, handle = Pointer.at(address, INT64), f.stack(INT64, 1)
+    """start(zeroed pool, threads, the worker's address, room for the workers' handles or 0) gives the workers started.
+
+    A thread that cannot start leaves its share to the others. Workers without a handle cannot be stopped.
+    """
+    f = Function(START, 4, machine)
+    address, threads, worker, handles = f.parameters
+    pool, handle, attributes = Pointer.at(address, INT64), f.stack(INT64, 1), f.stack(INT64, _ATTRIBUTE_WORDS).address
+    started = f.variable(0)
     (pool + _THREADS).store(threads)
     f.call("pthread_mutex_init", (pool + _MUTEX).address, 0)
     f.call("pthread_cond_init", (pool + _WAKE).address, 0)
-    with f.loop(1, threads), f.when(f.call("pthread_create", handle.address, 0, worker, address).equal(0)):
-        f.call("pthread_detach", handle.load())
+    f.call("pthread_attr_init", attributes)
+    f.call("pthread_attr_setstacksize", attributes, _STACK_BYTES)
+    with f.loop(1, threads), f.when(f.call("pthread_create", handle.address, attributes, worker, address).equal(0)):
+        with f.when(handles.equal(0)):
+            f.call("pthread_detach", handle.load())
+        with f.when(handles.unequal(0)):
+            (Pointer.at(handles, INT64) + started.get()).store(handle.load())
+        started.set(started.get() + 1)
+    f.call("pthread_attr_destroy", attributes)
+    f.leave(started.get())
     return f
+
+
+def stop_function(machine: Machine) -> Function:
+    """stop(pool, handles, their number) returns when the workers have ended."""
+    f = Function(STOP, 3, machine)
+    pool, handles = (Pointer.at(address, INT64) for address in f.parameters[:2])
+    (pool + _STOPPING).atomic_store(1)
+    _wake(f, pool)
+    with f.loop(0, f.parameters[2]) as index:
+        f.call("pthread_join", (handles + index).load(), 0)
+    f.call("pthread_cond_destroy", (pool + _WAKE).address)
+    f.call("pthread_mutex_destroy", (pool + _MUTEX).address)
+    return f
+
+
+def _wake(f: Function, pool: Pointer) -> None:
+    (pool + _ACTIVE).atomic_store(1)
+    with f.when((pool + _SLEEPERS).atomic_load() > 0):
+        f.call("pthread_mutex_lock", (pool + _MUTEX).address)
+        f.call("pthread_cond_broadcast", (pool + _WAKE).address)
+        f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
 
 
 def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Number) -> None:
     with f.when((pool + _ACTIVE).atomic_load().equal(0)):
-        (pool + _ACTIVE).atomic_store(1)
-        with f.when((pool + _SLEEPERS).atomic_load() > 0):
-            f.call("pthread_mutex_lock", (pool + _MUTEX).address)
-            f.call("pthread_cond_broadcast", (pool + _WAKE).address)
-            f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
+        _wake(f, pool)
     (pool + _STEP).store(step.address)
     (pool + _BASES).store(bases)
     (pool + _DONE).store(0)
@@ -98,7 +130,7 @@ def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Numb
 
 def _run(machine: Machine) -> Function:
     """run(table, steps, bases, pool or 0, flush denormals) gives the number of steps that ended without a fault."""
-    f = Function("netfold_run", 5, machine)
+    f = Function(RUN, 5, machine)
     table, count, bases, address, flushes = f.parameters
     pool, fault = Pointer.at(address, INT64), Pointer.at(Pointer.at(bases, INT64).load(), INT64)
     record, finished = f.variable(table), f.variable(0)

@@ -12,6 +12,7 @@ from netfold.codegen.llvm.objects import COMPILER_VERSION, Library, compile_obje
 from netfold.codegen.machine import Machine, current_machine
 from netfold.runtime.arena import aligned
 from netfold.runtime.cache.store import open_cache, remembered
+from netfold.targets.cpu.module import RUN, START, WORKER
 
 
 def native_function(address: int, parameters: int) -> Callable[..., int]:
@@ -36,9 +37,9 @@ class Scheduler:
         objects, self._pool_words = remembered(open_cache(), "kernel", key, lambda: _compile_scheduler(machine))
         library = Library(objects)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # a worker may still be spinning while Python exits
-        self._worker = library.addresses["netfold_worker"]
-        self._start = native_function(library.addresses["netfold_start"], 3)
-        self._run = native_function(library.addresses["netfold_run"], 5)
+        self._worker = library.addresses[WORKER]
+        self._start = native_function(library.addresses[START], 4)
+        self._run = native_function(library.addresses[RUN], 5)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         os.register_at_fork(after_in_child=self._idle.clear)  # a child has none of the workers
 
@@ -46,7 +47,7 @@ class Scheduler:
         memory = ctypes.create_string_buffer(8 * self._pool_words + 64)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
         pool = aligned(ctypes.addressof(memory))
-        self._start(pool, threads, self._worker)
+        self._start(pool, threads, self._worker, 0)
         return pool
 
     def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:

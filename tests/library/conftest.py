@@ -1,0 +1,3 @@
+from tests.cli.conftest import netfold
+
+__all__ = ["netfold"]

@@ -1,0 +1,111 @@
+"""The op cases and the random problems as C libraries, against `ref`. For the Pis this is the test of ARM's kernels."""
+
+import numpy as np
+import pytest
+
+import netfold as nf
+from netfold.codegen.presets import NAMES
+from netfold.targets.cpu.executable import NativeExecutable
+from netfold.verification.comparison import compare
+from tests.cases import CASES
+from tests.cases.building import assert_same
+from tests.cpu import test_properties as properties
+from tests.cpu import test_quantized as quantized
+from tests.cpu.families import DTYPES, FAMILIES, NATIVE
+from tests.cpu.moves import moved
+from tests.cpu.problem import Problem
+from tests.library.linking import PIS, build, run_together
+
+pytestmark = pytest.mark.full
+
+GROUPS = 8
+
+
+def on_ref(graph, feeds):
+    return list(nf.compile(graph, "ref").run(feeds).values())
+
+
+def results(preset, folder, problems, **options):
+    """For each pair of a graph and its feeds, what the library gives and what `ref` does."""
+    jobs = [(build(graph, f"model{at}", preset, **options), feeds) for at, (graph, feeds) in enumerate(problems)]
+    return zip(run_together(preset, folder, jobs), (on_ref(*problem) for problem in problems), strict=True)
+
+
+def needs_the_host(graph):
+    return not isinstance(nf.compile(graph)._usual.executable, NativeExecutable)
+
+
+@pytest.mark.parametrize("preset", [*PIS, "native"])
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_op_cases(group, preset, tmp_path):
+    """A case is refused only if the cpu target too leaves a part of it to the host."""
+    built, names = {}, list(CASES)[group::GROUPS]
+    for at, name in enumerate(names):
+        graph, feeds = nf.load(CASES[name].model), CASES[name].feeds
+        if any(value.name in feeds for value in graph.defaults):
+            continue  # a library has no optional inputs
+        try:
+            built[name] = build(graph, f"case{at}", preset), feeds, graph
+        except nf.UnsupportedError as error:
+            assert "need Python" in str(error) and needs_the_host(graph), name
+    assert len(built) > 0.7 * len(names)
+    failures = {}
+    for name, found in zip(built, run_together(preset, tmp_path, [job[:2] for job in built.values()])):
+        try:
+            assert_same(found, on_ref(built[name][2], built[name][1]))
+        except AssertionError as error:
+            failures[name] = str(error)
+    assert not failures
+
+
+@pytest.mark.parametrize("preset", NAMES)
+def test_random_problems(preset, tmp_path):
+    problems = []
+    for family in FAMILIES:
+        for seed in range(6 if preset in PIS else 2):
+            problem = Problem(f"{family.__name__} {seed} {preset}", symbolic=False, large=seed % 2 == 1)
+            graph, runs = problem.finish([moved(problem, problem.tail(family(problem)))])
+            problems += [(graph, runs[0])] * (family in NATIVE or not needs_the_host(graph))
+    for at, (found, expected) in enumerate(results(preset, tmp_path, problems)):
+        assert compare(found[0], expected[0]).ok, at
+
+
+def drawn(make, seeds, *arguments):
+    for seed in seeds:
+        b = quantized.Draw(seed)
+        b.free = False
+        result = make(b, *arguments)
+        yield b.finish({"y": result}), b.feeds
+
+
+@pytest.mark.parametrize("preset", NAMES)
+def test_integer_sums_are_exact(preset, tmp_path):
+    for found, expected in results(
+        preset, tmp_path, list(drawn(quantized.integer_sums, range(30 if preset in PIS else 8)))
+    ):
+        np.testing.assert_array_equal(found[0], expected[0], strict=True)
+
+
+@pytest.mark.parametrize("preset", PIS)
+def test_quantized_layers_are_within_a_step(preset, tmp_path):
+    for found, expected in results(preset, tmp_path, list(drawn(quantized.quantized_layer, range(30)))):
+        quantized.assert_within_a_step(found[0], expected[0])
+
+
+@pytest.mark.parametrize("preset", PIS)
+def test_narrow_weights(preset, tmp_path):
+    problems = [each for kind in quantized.NARROW_KINDS for each in drawn(quantized.narrow_product, range(2, 5), kind)]
+    for found, expected in results(preset, tmp_path, problems):
+        assert compare(found[0], expected[0], 1e-5).ok
+
+
+@pytest.mark.parametrize(("preset", "fast_math"), list(zip(PIS, (False, True))))
+def test_every_function_and_cast_on_special_values(preset, fast_math, tmp_path):
+    functions = [properties.every_function(dtype, rows=None) for dtype in DTYPES]
+    for (graph, _), (found, expected) in zip(functions, results(preset, tmp_path, functions, fast_math=fast_math)):
+        for output, actual, exact in zip(graph.outputs, found, expected):
+            properties.assert_function(output.name, actual, exact, fast_math)
+    casts = [properties.every_cast(dtype) for dtype in DTYPES]
+    for found, expected in results(preset, tmp_path, casts, fast_math=fast_math):
+        for actual, exact in zip(found, expected):
+            np.testing.assert_array_equal(actual, properties.flushed(exact) if fast_math else exact, strict=True)
