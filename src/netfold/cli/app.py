@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from netfold.cli import batch, bench, build, convert, demo, inspect, quantize, run, verify
+from netfold.cli import batch, bench, build, convert, demo, inspect, quantize, run, serve, verify
 from netfold.cli.options import with_option_groups
 
 app = typer.Typer(
@@ -47,3 +47,4 @@ for command in (
 ):
     app.command()(with_option_groups(command))
 app.command(cls=batch.BatchCommand)(with_option_groups(batch.batch))
+app.command()(with_option_groups(serve.serve))

@@ -27,15 +27,30 @@ def run(
     compilation: CompileOptions,
     pictures: PictureOptions,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the outputs to a .npz or .npy file.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Save the outputs to a .npz or .npy file, or --detect's picture."
+        ),
     ] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Show the top classes, named by the lines of this file.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many classes to show.")] = 5,
+    detect: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE",
+            help="Find and draw the objects in a picture: ssd, yolo-generic, yolox, yolonas, dfine or rfdetr.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a model once, on files or on random inputs."""
+    if detect is not None:
+        from netfold.cli.detect import run_detector
+
+        run_detector(detect, source, inputs, compilation, pictures, output, labels, as_json)
+        return
     graph = source.load()
     names = read_labels(labels) if labels else None
     if output:

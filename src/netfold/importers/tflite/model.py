@@ -43,6 +43,16 @@ def input_names(source: Path | bytes) -> list[str]:
         return list(choose_interface(read_file(source), None).inputs)
 
 
+def interface_scales(source: Path | bytes) -> dict[str, tuple[float, int]]:
+    """The scale and the zero point of each input and output that is quantised per tensor."""
+    with prefixed(_name(source)):
+        file = read_file(source)
+        interface = choose_interface(file, None)
+        tensors = file.subgraphs[interface.subgraph].tensors
+        ends = {name: tensors[index].quantization for name, index in (interface.inputs | interface.outputs).items()}
+        return {name: (end.scale.item(), end.zero.item()) for name, end in ends.items() if end and not end.scale.ndim}
+
+
 def _name(source: Path | bytes) -> str:
     return str(source) if isinstance(source, Path) else "the data given as a model"
 

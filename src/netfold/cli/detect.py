@@ -1,0 +1,87 @@
+"""`netfold run --detect`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from netfold.cli import console
+from netfold.cli.drawing import check_drawing, draw_boxes
+from netfold.cli.inputs import InputOptions
+from netfold.cli.labels import Labels, read_labels
+from netfold.cli.options import CompileOptions, ModelOptions
+from netfold.cli.pictures import PictureOptions
+from netfold.detection.decoders import Family, family_named
+from netfold.detection.detector import Detector, split_inputs
+from netfold.errors import OptionError
+from netfold.importers.sources import checked_source
+from netfold.ir import Array, Graph, Value, dtypes
+from netfold.runtime.pictures import Fit
+
+
+def run_detector(
+    model_type: str,
+    source: ModelOptions,
+    inputs: InputOptions,
+    compilation: CompileOptions,
+    pictures: PictureOptions,
+    output: Path | None,
+    labels: Path | None,
+    as_json: bool,
+) -> None:
+    family = family_named(model_type)
+    if inputs.files is None or len(inputs.files) != 1:
+        raise OptionError("--detect takes one picture, after the model")
+    argument = inputs.files[0]
+    picture = Path(argument if Path(argument).exists() else argument.split("=", 1)[-1]).expanduser()
+    if picture.suffix.lower() in (".npy", ".npz"):
+        raise OptionError(f"--detect takes a picture to draw on, not the arrays in {picture.name}")
+    drawing = output or Path(f"{picture.stem}.boxes.png")
+    check_drawing(drawing, picture)
+    names = _by_class(read_labels(labels)) if labels else {}
+    graph = source.load()
+    frame = _frame(graph, inputs, pictures, family)
+    detections = Detector(compilation.compile(graph), checked_source(source.model)).detect(frame, family)
+    boxes = [(found, console.printable(names.get(found.category, f"class {found.category}"))) for found in detections]
+    draw_boxes(picture, boxes, drawing)
+    console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing}")
+    if as_json:
+        rows = [{**asdict(found), "label": names.get(found.category)} for found in detections]
+        console.show_json({"detections": rows, "picture": str(drawing)})
+    elif boxes:
+        console.show_table(
+            [">class", ">score", ">top", ">left", ">bottom", ">right", "label"],
+            [
+                (
+                    found.category,
+                    f"{found.score:.1%}",
+                    *(f"{edge:.3f}" for edge in (found.top, found.left, found.bottom, found.right)),
+                    names.get(found.category, ""),
+                )
+                for found in detections
+            ],
+        )
+
+
+def _frame(graph: Graph, inputs: InputOptions, pictures: PictureOptions, family: Family) -> Array:
+    """As Frigate would send it, unless the options say otherwise: all of the picture, with no mean or deviation."""
+    value, _ = split_inputs(graph.inputs)
+    scaled = (pictures.white, pictures.mean, pictures.std) != (None, None, None)
+    dtype = dtypes.FLOAT32 if scaled or dtypes.is_float(value.dtype) else dtypes.UINT8
+    if not scaled and dtype == dtypes.FLOAT32:
+        pictures = replace(pictures, white=family.white)
+    pictures = replace(pictures, fit=Fit.STRETCH, bgr=pictures.bgr or family.bgr)
+    alone = replace(graph, inputs=(Value(replace(value.type, dtype=dtype), name=value.name),))
+    (frame,) = inputs.read(alone, pictures).values()
+    return np.asarray(frame, dtype)
+
+
+def _by_class(labels: Labels) -> dict[int, str]:
+    """A detector's numbered label file may skip numbers, as COCO's does. Its lines then still have theirs."""
+    matches = [re.fullmatch(r"(\d+)[\s:,]+(.+)", name) for name in labels.names]
+    if all(matches):
+        return {int(match[1]): match[2] for match in matches if match}
+    return dict(enumerate(labels.names, labels.numbered_from))

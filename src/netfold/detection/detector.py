@@ -1,0 +1,102 @@
+"""A compiled model that takes a frame and gives detections."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from netfold.detection.boxes import Detection, Size
+from netfold.detection.decoders import Family
+from netfold.errors import InputError, ModelError
+from netfold.importers.sources import CheckedSource, kind_of
+from netfold.ir import Array, Dim, Value, dtypes, format_shape
+from netfold.runtime.feeds import list_inputs
+from netfold.runtime.program import Program
+
+_LAYOUTS = ("nchw", "nhwc", "hwnc", "hwcn")
+
+
+class Detector:
+    """`source` is what `program` was compiled from. A TFLite file says there what its integers stand for."""
+
+    def __init__(self, program: Program, source: CheckedSource) -> None:
+        self.program = program
+        self.input, self._sizes = split_inputs(program.inputs)
+        self._scales: Mapping[str, tuple[float, int]] = {}
+        ends = [self.input, *(output.value for output in program.outputs)]
+        has_integers = not all(dtypes.is_float(value.dtype) for value in ends)
+        if has_integers and isinstance(source, Path | bytes) and kind_of(source) == "tflite":
+            from netfold.importers.tflite import interface_scales
+
+            self._scales = interface_scales(source)
+
+    def detect(self, frame: Array, family: Family) -> list[Detection]:
+        return family.decode(*self.run(frame))
+
+    def run(self, frame: Array) -> tuple[dict[str, Array], Size]:
+        """The outputs as real numbers, and the frame's size. The frame may have another layout than the model."""
+        layout = _layout(frame.shape)
+        if layout is None:
+            raise InputError(f"a frame of the shape {format_shape(frame.shape)} is not one picture")
+        size = Size(frame.shape[layout.index("h")], frame.shape[layout.index("w")])
+        wanted = _layout(self.input.shape) if self.input.type.ranked else None
+        feeds = {self.input.name: self._converted(frame).transpose([layout.index(axis) for axis in wanted or layout])}
+        if self._sizes is not None:  # D-FINE multiplies x by the first, and y by the second
+            feeds[self._sizes.name] = np.array([[size.width, size.height]], self._sizes.dtype)
+        return {name: self._real(name, array) for name, array in self.program.run(feeds).items()}, size
+
+    def warm_up(self) -> None:
+        """Runs a blank frame, where the model fixes its size, so that the first real one is not late."""
+        shape = self.input.shape if self.input.type.ranked else ()
+        if (layout := _layout(shape)) is not None:
+            sizes = [1 if axis == "n" else size for axis, size in zip(layout, shape)]
+            fixed = [size for size in sizes if isinstance(size, int)]
+            if len(fixed) == len(sizes):
+                self.run(np.zeros(fixed, self.input.dtype))
+
+    def _converted(self, frame: Array) -> Array:
+        given, wanted = frame.dtype, self.input.dtype
+        if given == wanted or dtypes.is_float(given) == dtypes.is_float(wanted):
+            shifted = (given, wanted) == (np.uint8, np.int8)  # the same 256 levels, from -128
+            return (frame ^ np.uint8(128)).view(np.int8) if shifted else frame
+        if dtypes.is_float(given) and self.input.name in self._scales:
+            scale, zero = self._scales[self.input.name]
+            steps = np.rint(np.nan_to_num(frame.astype(np.float64) / scale)) + zero
+            return np.asarray(steps.clip(dtypes.lowest(wanted), dtypes.highest(wanted)), wanted)
+        mend = "float (0 to 1) or float_denorm (0 to 255)" if dtypes.is_float(wanted) else "int"
+        raise InputError(
+            f"the model takes {wanted.name}, but the frame is {given.name}; Frigate's input_dtype must be {mend}"
+        )
+
+    def _real(self, name: str, array: Array) -> Array:
+        if name in self._scales:
+            scale, zero = self._scales[name]
+            return (array.astype(np.float32) - zero) * np.float32(scale)
+        if array.dtype.itemsize == 1 and array.ndim > 2:
+            raise ModelError(f"the output {name!r} is {array.dtype.name} and has no scale; export it as floats")
+        return array
+
+
+def split_inputs(inputs: Sequence[Value]) -> tuple[Value, Value | None]:
+    """The input for the frame, and the one for its size if the model has that."""
+    frames = [value for value in inputs if not value.type.ranked or value.rank == 4]
+    sizes = [value for value in inputs if value.type.ranked and value.rank == 2 and _may_be(value.shape[1], 2)]
+    if len(frames) != 1 or len(sizes) > 1 or len(inputs) != 1 + len(sizes):
+        takes = "one picture of four axes, and perhaps its size as [1, 2]"
+        raise ModelError(f"a detector takes {takes}, but this model takes {list_inputs(inputs)}")
+    return frames[0], next(iter(sizes), None)
+
+
+def _may_be(size: Dim, number: int) -> bool:
+    return size == number or not isinstance(size, int)
+
+
+def _layout(shape: Sequence[Dim]) -> str | None:
+    """The first in which the shape is one picture: in colour if that can be, or else grey."""
+    for channels in (3, 1) if len(shape) == 4 else ():
+        for layout in _LAYOUTS if channels == 3 else _LAYOUTS[:2]:
+            if _may_be(shape[layout.index("n")], 1) and shape[layout.index("c")] == channels:
+                return layout
+    return None
