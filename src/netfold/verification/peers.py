@@ -49,6 +49,8 @@ def open_onnxruntime(
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
+    if onnxruntime.InferenceSession.__module__.startswith("netfold."):  # netfold would be compared with itself
+        raise UnsupportedError("netfold stands in for ONNX Runtime in this process; use one that calls no install()")
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
