@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from unittest import mock
 
 from netfold.errors import NetfoldError, OptionError
@@ -18,12 +19,14 @@ _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 @contextmanager
 def ray_instance(address: str, cpus: int) -> Iterator[None]:
-    """`address` is HOST:PORT, "auto", "local" for a new instance with `cpus`, or "" for one that runs or else a new one.
+    """`address` is HOST:PORT, "auto", "local" for a new instance with `cpus`, or "" to find or else start one.
 
     An instance that is started here is stopped at the end. One that the caller has already joined is left alone.
     """
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray tells of lost workers there, which would spoil a report
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data's own use of actors is logged as an error
         import ray
 
         if not ray.is_initialized():

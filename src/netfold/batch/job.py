@@ -68,7 +68,7 @@ class Job:
                 raise InputError(f"a picture fills one input, but the model takes {list_inputs(inputs)}; {mend}")
             array, story = picture_as_input(path, inputs[0], self.preparation, data)
             return {inputs[0].name: array}, story
-        nameless = [key for index, key in enumerate(arrays) if key == f"arr_{index}"]
+        nameless = [key for index in range(len(arrays)) if (key := f"arr_{index}") in arrays]
         remaining = [value.name for value in inputs if value.name not in arrays.keys() - nameless]
         if len(nameless) > len(remaining):
             raise InputError(f"it holds {len(arrays)} arrays, but the model takes {list_inputs(inputs)}")

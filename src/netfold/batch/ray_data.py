@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import pickle
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,17 +19,29 @@ from netfold.runtime.cores import usable_cores
 
 _LARGEST_BLOCK = 16  # inputs, whose results come back together
 _BLOCKS_FOR_EACH_WORKER = 8
-_RETRIES = 1
+_MOST_LOST_WORKERS = 2  # over one input, and in a row while compiling
 
 
 class _Reader:
-    """An actor on the driver's node, which is the only one that must see the inputs."""
+    """An actor on the driver's node, which is the only one that must see the inputs.
+
+    Ray repeats a lost worker's block without end, so an input that keeps killing workers is withheld here.
+    """
 
     def __init__(self, inputs: InputFolder, names: Sequence[str]) -> None:
         self._inputs, self._names = inputs, names
+        self._unfinished: Counter[int] = Counter()
 
     def read(self, index: int) -> tuple[str, bytes | Outcome]:
-        return self._names[index], self._inputs.read(self._names[index])
+        name = self._names[index]
+        if self._unfinished[index] >= _MOST_LOST_WORKERS:
+            return name, Outcome(name, problem=f"{_MOST_LOST_WORKERS} workers died on it, perhaps for lack of memory")
+        data = self._inputs.read(name)
+        self._unfinished[index] += isinstance(data, bytes)
+        return name, data
+
+    def finish(self, index: int) -> None:
+        del self._unfinished[index]
 
 
 class _Worker:
@@ -51,10 +65,14 @@ class _Worker:
         import ray
 
         name, data = ray.get(self._reader.read.remote(index))
+        if isinstance(data, Outcome):
+            return data
         try:
-            return data if isinstance(data, Outcome) else self._job.process(self._program, name, data)
+            return self._job.process(self._program, name, data)
         except OptionError as error:
             return error
+        finally:
+            self._reader.finish.remote(index)  # an actor's calls keep their order, so it arrives before the next read
 
 
 @dataclass(frozen=True)
@@ -91,43 +109,31 @@ def _room_for_workers(threads: int) -> int:
 
 
 def _outcomes(job: Job, inputs: InputFolder, names: Sequence[str], workers: int) -> Iterator[Outcome]:
-    """Ray may compute a block twice, or give it up. `waiting` lets each input through exactly once."""
-    import ray
+    """Ray may compute a block twice. `waiting` lets each input through exactly once."""
+    waiting = set(range(len(names)))
+    for row in _rows(job, inputs, names, min(workers, len(names))):
+        answer = pickle.loads(row["answer"])
+        if isinstance(answer, NetfoldError):
+            raise answer
+        if row["index"] in waiting:
+            waiting.remove(row["index"])
+            yield answer
+    for index in sorted(waiting):
+        yield Outcome(names[index], problem="Ray gave no answer for it")
+
+
+def _rows(job: Job, inputs: InputFolder, names: Sequence[str], workers: int) -> Iterator[dict[str, Any]]:
+    import ray.data
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     reader_class = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, scheduling_strategy=here)(_Reader)
-    arguments = [ray.put(job)], reader_class.remote(inputs, names)  # in a list, the reference stays one
-    waiting = set(range(len(names)))
-    # An input that kills every worker takes its block along. Taken one at a time, it is the only loss.
-    for singly in (False, True):
-        for row in _rows(sorted(waiting), arguments, workers, job.options.threads, singly) if waiting else ():
-            answer = pickle.loads(row["answer"])
-            if isinstance(answer, NetfoldError):
-                raise answer
-            if row["index"] in waiting:
-                waiting.remove(row["index"])
-                yield answer
-    for index in sorted(waiting):
-        yield Outcome(names[index], problem="each worker that took it was lost, perhaps for lack of memory")
-
-
-def _rows(
-    indices: Sequence[int], arguments: tuple[Any, ...], workers: int, threads: int, singly: bool
-) -> Iterator[dict[str, Any]]:
-    import ray.data
-
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    blocks = len(indices) if singly else max(len(indices) // _LARGEST_BLOCK, workers * _BLOCKS_FOR_EACH_WORKER)
-    rows = ray.data.from_items([{"index": index} for index in indices], override_num_blocks=min(blocks, len(indices)))
+    # A restarted actor needs its arguments again, so they are held here to the end. In a list, a reference stays one.
+    arguments = [ray.put(job)], reader_class.remote(inputs, names)
+    blocks = min(len(names), max(math.ceil(len(names) / _LARGEST_BLOCK), workers * _BLOCKS_FOR_EACH_WORKER))
+    rows = ray.data.from_items([{"index": index} for index in range(len(names))], override_num_blocks=blocks)
     rows.context.enable_progress_bars = rows.context.print_on_execution_start = False
-    rows.context.max_errored_blocks = -1
-    pool = ray.data.ActorPoolStrategy(size=min(workers, len(indices)), max_tasks_in_flight_per_actor=1 if singly else 2)
-    yield from rows.map(
-        _Worker,
-        fn_constructor_args=arguments,
-        compute=pool,
-        num_cpus=threads,
-        max_restarts=-1,
-        max_task_retries=_RETRIES,
-    ).iter_rows()
+    rows.context.max_consecutive_actor_init_deaths = _MOST_LOST_WORKERS
+    pool = ray.data.ActorPoolStrategy(size=workers)
+    yield from rows.map(_Worker, fn_constructor_args=arguments, compute=pool, num_cpus=job.options.threads).iter_rows()
