@@ -29,7 +29,7 @@ class _Lines(logging.Formatter):
 
 
 def serve(
-    protocol: Annotated[Protocol, typer.Argument(metavar="frigate", help="The program to serve.")],
+    protocol: Annotated[Protocol, typer.Argument(help="The program to serve.")],
     models: Annotated[Path, typer.Option(metavar="DIR", help="The folder of ONNX and TFLite files, and of uploads.")],
     compilation: CompileOptions,
     endpoint: Annotated[

@@ -73,7 +73,8 @@ def _listed(outputs: Outputs) -> Candidates:
         [list(pair)[list(outputs).index(shaped[0]) == 1]],
     )
     classes = pair.pop(next(names[0] for names in clues if len(names) == 1))
-    return Candidates(classes, *pair.values(), boxes)
+    (scores,) = pair.values()
+    return Candidates(classes, scores, boxes)
 
 
 def _ssd(outputs: Outputs, size: Size) -> Candidates:

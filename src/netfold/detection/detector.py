@@ -11,7 +11,7 @@ from netfold.detection.boxes import Detection, Size
 from netfold.detection.decoders import Family
 from netfold.errors import InputError, ModelError
 from netfold.importers.sources import CheckedSource, kind_of
-from netfold.ir import Array, Dim, Value, dtypes, format_shape
+from netfold.ir import Array, Dim, Value, dims, dtypes, format_shape
 from netfold.runtime.feeds import list_inputs
 from netfold.runtime.program import Program
 
@@ -52,14 +52,13 @@ class Detector:
         shape = self.input.shape if self.input.type.ranked else ()
         if (layout := _layout(shape)) is not None:
             sizes = [1 if axis == "n" else size for axis, size in zip(layout, shape)]
-            fixed = [size for size in sizes if isinstance(size, int)]
-            if len(fixed) == len(sizes):
+            if fixed := dims.static(sizes):
                 self.run(np.zeros(fixed, self.input.dtype))
 
     def _converted(self, frame: Array) -> Array:
         given, wanted = frame.dtype, self.input.dtype
-        if given == wanted or dtypes.is_float(given) == dtypes.is_float(wanted):
-            shifted = (given, wanted) == (np.uint8, np.int8)  # the same 256 levels, from -128
+        if dtypes.is_float(given) == dtypes.is_float(wanted):
+            shifted = given == np.uint8 and wanted == np.int8  # the same 256 levels, from -128
             return (frame ^ np.uint8(128)).view(np.int8) if shifted else frame
         if dtypes.is_float(given) and self.input.name in self._scales:
             scale, zero = self._scales[self.input.name]

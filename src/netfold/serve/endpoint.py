@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import zmq
+from zmq.asyncio import Socket
+from zmq.error import ZMQError
 
 from netfold.errors import NetfoldError, OptionError
 
@@ -37,7 +38,7 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextmanager
-def listening(router: zmq.Socket, endpoint: str) -> Iterator[str]:
+def listening(router: Socket, endpoint: str) -> Iterator[str]:
     """Binds, and gives the endpoint with its port filled in. Afterwards it removes the socket's file."""
     has_file = endpoint.startswith("ipc://") and not endpoint.startswith("ipc://@")
     path = Path(endpoint.removeprefix("ipc://")) if has_file else None
@@ -47,7 +48,7 @@ def listening(router: zmq.Socket, endpoint: str) -> Iterator[str]:
     try:
         router.ipv6 = endpoint.startswith("tcp://[")
         router.bind(endpoint)
-    except zmq.ZMQError as error:
+    except ZMQError as error:
         raise NetfoldError(f"cannot listen at {endpoint}: {error}; choose another --endpoint") from None
     made = path.stat() if path else None
     try:

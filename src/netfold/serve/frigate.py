@@ -6,8 +6,8 @@ import asyncio
 import hashlib
 import signal
 
-import zmq
-import zmq.asyncio
+from zmq.asyncio import Context, Socket
+from zmq.constants import ROUTER
 
 from netfold.errors import OptionError
 from netfold.serve import protocol
@@ -36,7 +36,7 @@ async def _run(settings: Settings, endpoint: str) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    with zmq.asyncio.Context() as context, context.socket(zmq.ROUTER) as router:
+    with Context() as context, context.socket(ROUTER) as router:
         router.linger, router.rcvhwm = 0, _QUEUED_REQUESTS
         # ZeroMQ drops the connection of a larger message, unread. The margin gets most oversized uploads a reply.
         router.maxmsgsize = protocol.MOST_FRAME_BYTES + settings.uploads * settings.upload_bytes
@@ -48,7 +48,7 @@ async def _run(settings: Settings, endpoint: str) -> None:
 class _Server:
     """Each request is a task, and no task computes: the workers do."""
 
-    def __init__(self, settings: Settings, router: zmq.asyncio.Socket) -> None:
+    def __init__(self, settings: Settings, router: Socket) -> None:
         self._router = router
         self._library, self._journal = Library(settings), Journal(settings.timeout_seconds)
         self._conversations = Conversations(settings, self._library, self._journal)

@@ -65,7 +65,7 @@ class Model:
         if self.problem is None:
             self.problem = problem
             self._process.kill()
-            self._streams.add_done_callback(lambda made: made.cancelled() or made.result()[1].transport.abort())
+            self._streams.add_done_callback(_hang_up)
             asyncio.get_running_loop().run_in_executor(None, self._process.wait)
 
     async def _load(self, job: Job) -> bool:
@@ -94,3 +94,8 @@ class Model:
             except (OSError, EOFError):
                 self.stop("its process ended, perhaps for lack of memory")
         return Result(problem=self.problem)
+
+
+def _hang_up(streams: asyncio.Task[tuple[asyncio.StreamReader, asyncio.StreamWriter]]) -> None:
+    if not streams.cancelled():
+        streams.result()[1].transport.abort()
