@@ -215,3 +215,11 @@ def test_tensorflow_pictures_become_channels_first(tmp_path, keywords, lens):
     np.testing.assert_array_equal(results[1], pooled.transpose(0, 3, 1, 2) if turned else pooled)
     chosen = migraphx.parse_tf(tmp_path / "frozen.pb", output_names=["pooled", "largest"], **keywords)
     assert chosen.get_output_shapes() == program.get_output_shapes()[::-1]
+
+
+@pytest.mark.full
+def test_a_missing_shape_is_asked_for_in_the_words_of_parse_tf(tmp_path):
+    pytest.importorskip("tensorboard")
+    (tmp_path / "frozen.pb").write_text(GRAPH_DEF.replace('key: "shape"', 'key: "_note"'))
+    with pytest.raises(nf.OptionError, match=r"'x'.*map_input_dims, channels-first"):
+        migraphx.parse_tf(tmp_path / "frozen.pb")

@@ -84,7 +84,13 @@ def parse_tf(
         name: [lens[axis] for axis in _TO_CHANNELS_LAST.order] if is_nhwc and len(lens) == 4 else list(lens)
         for name, lens in (map_input_dims or {}).items()
     }
-    graph = api.load(source, shapes=shapes, outputs=outputs)
+    try:
+        graph = api.load(source, shapes=shapes, outputs=outputs)
+    except OptionError as error:
+        order = ", channels-first at rank 4," if is_nhwc else ""
+        raise OptionError(
+            f"{error} (parse_tf takes shapes as map_input_dims{order} and outputs as output_names)"
+        ) from None
     if any(dims.static(value.shape) is None for value in graph.inputs):
         free = default_dim_value or batch_size
         shapes = {each.name: [size if isinstance(size, int) else free for size in each.shape] for each in graph.inputs}
