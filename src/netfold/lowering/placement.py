@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netfold.ir import Dim, DType, Graph, Node, Shape, Value, dims
+from netfold.ir import Dim, DType, Graph, Node, Op, Shape, Value, dims
 from netfold.lowering.views import Buffer, View
-from netfold.ops import Concat, Reshape, Transpose
+from netfold.ops import Concat, MatMul, Reshape, Transpose
 
 _MOST_LOOKAHEAD = 16
 
@@ -17,6 +17,11 @@ def scratch(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> V
 
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
+
+
+def result_order(op: Op, rank: int) -> tuple[int, ...]:
+    """The layout that an anchor writes. Its vectors run along the last axis of it."""
+    return tuple(range(rank)) if isinstance(op, MatMul) else channels_last(rank)
 
 
 def preferred_order(views: Sequence[View]) -> tuple[int, ...]:

@@ -13,25 +13,21 @@ from netfold.ir import Dim, Op, Shape, dims
 from netfold.ir.dims import estimate
 from netfold.lowering.formula import Literal, Term
 from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul, IntegerPool
+from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last, scratch
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import Conv, ConvTranspose, MatMul, Pool
 from netfold.ops.movement import Padding
 from netfold.ops.windows import extent
-from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.sliding import Sliding, WindowAxis, tile_width
-from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.products import Compact, Integers, contract
 from netfold.targets.cpu.steps import StepList
 from netfold.targets.cpu.winograd import lower_winograd
 from netfold.targets.cpu.words import fills_words, with_slack
 
 _MOST_PLANES = 15
-
-
-def result_order(op: Op, rank: int) -> tuple[int, ...]:
-    """The layout that an anchor writes. Its vectors run along the last axis of it."""
-    return tuple(range(rank)) if isinstance(op, MatMul) else channels_last(rank)
 
 
 def _window_axis(taps: int, stride: int, dilation: int, before: Dim, size: Dim, outputs: Dim) -> WindowAxis:
@@ -189,7 +185,7 @@ class AnchorLowering:
             tile_width(tail.shape[-2], steps.machine.registers),
             slots.operand(steps.contiguous_along(x, order).transpose(order)),
             slots.operand(steps.contiguous_along(weights, range(weights.rank))) if weights else None,
-            tail.bind(slots),
+            Tail.of(tail, slots),
             zero,
         )
         steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)

@@ -12,15 +12,10 @@ import numpy as np
 from netfold.codegen.llvm.objects import Library
 from netfold.errors import InputError
 from netfold.ir import Array, TensorType, dims
+from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
 from netfold.runtime.arena import aligned_bytes
 from netfold.runtime.executable import Profile, StepInfo
-from netfold.targets.cpu.module import (
-    ARENA_BASE,
-    FAULT_BASE,
-    FIRST_INPUT_BASE,
-    WEIGHTS_BASE,
-    Module,
-)
+from netfold.targets.cpu.module import Module
 from netfold.targets.cpu.plans import Plan, Planner
 from netfold.targets.cpu.threads import scheduler
 

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from netfold.ir import Array, Dim, Shape
-
-# What a pointer is relative to. The inputs follow, then the outputs, then the constants that stay where they are.
-FAULT_BASE, ARENA_BASE, WEIGHTS_BASE, FIRST_INPUT_BASE = range(4)
+from netfold.runtime.addresses import Address
 
 # A step table is a run of int64 records: [record length, kernel address, tasks, may be shared, *kernel arguments].
 HEADER = 4
@@ -16,15 +14,6 @@ MOST_TASKS = 2**31 - 1
 
 # The scheduler's functions. No name of a C function has a dot, so a library's own never clash with them.
 WORKER, START, STOP, RUN = "scheduler.worker", "scheduler.start", "scheduler.stop", "scheduler.run"
-
-
-@dataclass(frozen=True)
-class Address:
-    """`offset` bytes from a base, or from the arena's buffer number `buffer`."""
-
-    base: int
-    offset: Dim
-    buffer: int | None = None
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from netfold.codegen.machine import Machine, current_machine
-from netfold.ir import Graph, Node, Op, Value, dims, dtypes
+from netfold.ir import Graph, Op, Value, dims, dtypes
 from netfold.ir.collector import collector_paused
 from netfold.lowering import integers, staying_narrow, weights
 from netfold.lowering.batches import independent_batch
 from netfold.lowering.expand import expansions, widen_halves
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
+from netfold.lowering.walk import has_kernel
 from netfold.ops import Activation, GraphBuilder
 from netfold.passes import optimise
 from netfold.rewrite import rewrite
@@ -21,9 +22,8 @@ from netfold.runtime.executable import Executable, Options
 from netfold.targets.cpu.compiler import compile_steps
 from netfold.targets.cpu.executable import NativeExecutable
 from netfold.targets.cpu.kernels.arithmetic import has_polynomial
-from netfold.targets.cpu.lowering import RULES, Lowering
+from netfold.targets.cpu.lowering import CpuSteps
 from netfold.targets.cpu.module import Batch
-from netfold.targets.cpu.steps import StepList
 
 
 def lower(graph: Graph, options: Options, machine: Machine | None = None) -> Graph:
@@ -58,10 +58,6 @@ def build(graph: Graph, options: Options, draft: Draft | None = None) -> Executa
     )
 
 
-def has_kernel(node: Node) -> bool:
-    return type(node.op) in RULES
-
-
 def _batch(graph: Graph) -> Batch | None:
     batch = independent_batch(graph)
     if batch is None:
@@ -73,8 +69,8 @@ def _batch(graph: Graph) -> Batch | None:
 
 
 def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
-    steps = StepList(current_machine(), options)
-    Lowering(graph, steps).run()
+    steps = CpuSteps(current_machine(), options)
+    steps.lower(graph)
     module = compile_steps(steps, len(graph.parameters), len(graph.outputs), draft)
     module = replace(module, code=replace(module.code, batch=_batch(graph)))
     return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfold.ir import Array, Dim, TensorType, dims
+from netfold.runtime.addresses import FIRST_INPUT_BASE
 from netfold.runtime.arena import Layout, next_layout
-from netfold.targets.cpu.module import FIRST_INPUT_BASE, HEADER, MOST_TASKS, Module
+from netfold.targets.cpu.module import HEADER, MOST_TASKS, Module
 
 _LEAST_SHARED_WORK = 10_000  # cycles; waking and meeting another core costs about a tenth of this
 _LEAST_ARENA_BY_SAMPLE = 1 << 21  # bytes; smaller samples fit in the cache together

@@ -10,13 +10,14 @@ import numpy as np
 
 from netfold.ir import Array, Dim, Shape, dims
 from netfold.ir.dtypes import INT32
+from netfold.lowering.operands import Slots
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce, merged_axes
 from netfold.lowering.weights import NIBBLE_VALUES
 from netfold.targets.cpu.kernels.contraction import Contraction
-from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.packing import pack
 from netfold.targets.cpu.kernels.sliding import WindowAxis
-from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling, choose_tiling
 from netfold.targets.cpu.kernels.weights import Widening
 from netfold.targets.cpu.steps import StepList
@@ -107,7 +108,7 @@ def contract(
         slots.operand(right),
         weights is not None,
         slots.operand(zeros) if zeros else None,
-        tail.map(lambda view: _with_flat_rows(view, batch_rank)).bind(slots),
+        Tail.of(tail.map(lambda view: _with_flat_rows(view, batch_rank)), slots),
         slots.operand(initial) if initial else None,
         narrow.widening(nibbles, tiling, lanes, slots) if isinstance(narrow, Compact) else None,
     )

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from netfold.codegen.machine import Machine
 from netfold.ir import Dim
-from netfold.lowering.formula import copy_formula
-from netfold.lowering.placement import scratch
+from netfold.lowering.operands import Slots
+from netfold.lowering.steps import Steps
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.runtime.executable import Options
-from netfold.targets.cpu.kernels.kernel import Kernel, Slots
+from netfold.targets.cpu.kernels.kernel import Kernel
 from netfold.targets.cpu.kernels.loops import Map
-from netfold.targets.cpu.kernels.tail import TailViews
 from netfold.targets.cpu.kernels.transposition import Transposition
 
 
@@ -27,8 +26,8 @@ class Step:
 
 
 @dataclass
-class StepList:
-    """Set `origin` to the source layer before adding its steps."""
+class StepList(Steps):
+    """The steps that kernels build on. `CpuSteps` adds the rest."""
 
     machine: Machine
     options: Options
@@ -48,22 +47,4 @@ class StepList:
         if 0 not in source.shape and (kernel := Transposition.of(source, target, self.machine.vector_bytes, slots)):
             self.add(kernel, slots, "copy")
             return
-        self.map(TailViews(copy_formula(source.dtype), (target, source)), "gather" if source.lookups else "copy")
-
-    def dense_copy(self, source: View, order: Sequence[int] | None = None) -> View:
-        """`source` in memory of its own, in `order`. A constant is copied now, and anything else in each run."""
-        order = tuple(range(source.rank) if order is None else order)
-        array = source.array()
-        if array is not None and all(stride != 0 or size == 1 for size, stride in zip(source.shape, source.strides)):
-            return View.dense(View.of_array(array.transpose(order).copy()).buffer, source.shape, order)
-        target = scratch(source.dtype, source.shape, order)
-        self.copy(source, target)
-        return target
-
-    def strided(self, source: View) -> View:
-        """`source` without lookups."""
-        return self.dense_copy(source, source.order()) if source.lookups else source
-
-    def contiguous_along(self, source: View, order: Sequence[int]) -> View:
-        """`source` with stride 1 along the last axis of `order`."""
-        return source if source.is_contiguous_along(order[-1]) else self.dense_copy(source, order)
+        super().copy(source, target)

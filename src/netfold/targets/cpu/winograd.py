@@ -15,12 +15,13 @@ import numpy as np
 
 from netfold.ir import Array, Dim, Shape, dims, dtypes
 from netfold.ir.dims import estimate
+from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
 from netfold.targets.cpu.bands import local_budget, pipeline
-from netfold.targets.cpu.kernels.kernel import Slots
 from netfold.targets.cpu.kernels.sliding import WindowAxis
-from netfold.targets.cpu.kernels.tail import TailViews
+from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.transforms import InputTransform, Matrix, OutputTransform
 from netfold.targets.cpu.products import contract
 from netfold.targets.cpu.steps import StepList
@@ -149,7 +150,7 @@ def _add_steps(
 
     (before, left), (after, product) = cells(inputs, padded[0]), cells(outputs, padded[1])
     parts, slots = (
-        StepList(steps.machine, replace(steps.options, threads=1) if band else steps.options, steps.origin),
+        replace(steps, options=replace(steps.options, threads=1) if band else steps.options, steps=[]),
         Slots(),
     )
     axes = tuple(replace(axis, stride=scheme.outputs, padded=True) for axis, scheme in zip(window, schemes))
@@ -165,7 +166,7 @@ def _add_steps(
     contract(parts, f"{name} product", left, right, 2, (), TailViews.storing(product), flops)
 
     slots, matrices = Slots(), (down.for_output, across.for_output)
-    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, tail.bind(slots))
+    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, Tail.of(tail, slots))
     parts.add(last, slots, f"{name} {label}")
     if band:
         local = {before.buffer: band * padded[0], after.buffer: band * padded[1]}

@@ -10,8 +10,9 @@ from netfold.codegen.numbers import Number, built_in, call_by_lane, maximum, min
 from netfold.ir import DType, Op, dtypes
 from netfold.lowering.formula import Anchor, Formula, Literal, Load, Term
 from netfold.lowering.narrow import MultiplyAdd, Recentre, Requantize
+from netfold.lowering.operands import compute_type
 from netfold.ops import Activation, Cast, Pointwise
-from netfold.targets.cpu.kernels.kernel import Frame, compute_type
+from netfold.targets.cpu.kernels.kernel import Frame
 
 
 def _safe_divisor(x: Number, y: Number) -> Number:

@@ -17,7 +17,8 @@ from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot, minimum, multiply_add
 from netfold.codegen.products import add_products
 from netfold.ir import Dim, DType, Shape, dims, dtypes
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.lowering.operands import Operand
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling

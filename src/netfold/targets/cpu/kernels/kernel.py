@@ -6,7 +6,6 @@ byte offset for each pointer, and then the symbolic sizes. `bases[0]` is the add
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,36 +15,8 @@ from netfold.codegen.function import Function, Odometer
 from netfold.codegen.machine import Machine
 from netfold.codegen.memory import SCALAR, Lanes, Pointer
 from netfold.codegen.numbers import Index, Number, dot
-from netfold.ir import Dim, DType, Expr, Shape, dims, dtypes
-from netfold.ir.op import map_sizes
-from netfold.lowering.views import View
-
-
-@dataclass(frozen=True)
-class Operand:
-    """A view as a kernel sees it: pointer number `slot`, strides, and each lookup's indices and stride."""
-
-    slot: int
-    dtype: DType
-    strides: Shape
-    lookups: tuple[tuple[Operand, Dim], ...] = ()
-
-    def varies_along(self, axis: int) -> bool:
-        return self.strides[axis] != 0 or any(indices.varies_along(axis) for indices, _ in self.lookups)
-
-
-class Slots:
-    """Collects the views of one call, in the order of the kernel's pointers."""
-
-    def __init__(self) -> None:
-        self.views: list[View] = []
-
-    def operand(self, view: View) -> Operand:
-        self.views.append(view)
-        slot = len(self.views) - 1
-        return Operand(
-            slot, view.dtype, view.strides, tuple((self.operand(at.indices), at.stride) for at in view.lookups)
-        )
+from netfold.ir import Dim, Expr, Shape, dims, dtypes
+from netfold.lowering.operands import Operand
 
 
 @dataclass(frozen=True)
@@ -66,18 +37,6 @@ class Kernel:
 
     def generate(self, frame: Frame) -> None:
         raise NotImplementedError
-
-
-@functools.cache
-def _argument(place: int) -> Expr:
-    return dims.symbol(f"size{place}")
-
-
-def generalise(kernel: Kernel) -> tuple[Kernel, tuple[Dim, ...]]:
-    """The kernel with a numbered argument in place of each symbolic size, and those sizes."""
-    sizes: dict[Dim, int] = {}
-    general = map_sizes(kernel, lambda size: _argument(sizes.setdefault(size, len(sizes))))
-    return general, tuple(sizes)
 
 
 class Frame(Function):
@@ -165,7 +124,3 @@ class Frame(Function):
         pointer = self._locate(operand, coordinates, axis, lanes)
         stored = halves.narrow(item, operand.dtype) if dtypes.is_half(operand.dtype) else item.to(pointer.dtype)
         pointer.store(stored, lanes)
-
-
-def compute_type(dtype: DType) -> DType:
-    return dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from netfold.codegen.memory import SCALAR
 from netfold.codegen.numbers import Index, minimum, select
 from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.lowering.operands import Operand, Slots
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand, Slots
-from netfold.targets.cpu.kernels.tail import Tail, TailViews
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
+from netfold.targets.cpu.kernels.tail import Tail
 
 _TASK_ELEMENTS = 2048
 
@@ -24,7 +26,7 @@ class Map(Kernel):
     @staticmethod
     def of(tail: TailViews, slots: Slots) -> Map:
         views, _ = coalesce(tail.views, [tail.views[0].order()])
-        return Map(views[0].shape, TailViews(tail.formula, tuple(views)).bind(slots))
+        return Map(views[0].shape, Tail.of(TailViews(tail.formula, tuple(views)), slots))
 
     @property
     def tasks(self) -> Shape:

@@ -16,11 +16,13 @@ from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number, maximum, minimum, select
 from netfold.ir import Dim, DType, Shape, dims, dtypes
 from netfold.lowering.formula import Load, Term
+from netfold.lowering.operands import Operand, Slots, compute_type
+from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
 from netfold.ops import Reduce
 from netfold.targets.cpu.kernels.arithmetic import compute, divide, rounded, term_cost
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand, Slots, compute_type
-from netfold.targets.cpu.kernels.tail import Tail, TailViews
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
+from netfold.targets.cpu.kernels.tail import Tail
 
 _LONGEST_FLOAT32_SUM = 2048  # additions into one lane; a longer or unknown run adds in float64
 _KEPT_VECTORS = 4  # independent accumulators
@@ -58,7 +60,7 @@ class Reduction(Kernel):
         if moving and moving[-1] not in axes:
             wide = lanes * (_KEPT_VECTORS if all(term.dtype == dtypes.FLOAT32 for term in tail.formula) else 1)
             kept_lanes = min(wide, Lanes.covering(kept[-1]).width) if isinstance(kept[-1], int) else wide
-        return Reduction(kept, reduced, kept_lanes, TailViews(tail.formula, tuple(views)).bind(slots))
+        return Reduction(kept, reduced, kept_lanes, Tail.of(TailViews(tail.formula, tuple(views)), slots))
 
     @property
     def tasks(self) -> Shape:

@@ -10,7 +10,8 @@ from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot, maximum, minimum, multiply_add
 from netfold.codegen.products import add_products
 from netfold.ir import Dim, Shape, dims, dtypes
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.lowering.operands import Operand
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.tail import Tail
 
 _MOST_UNROLLED_TAPS = 15

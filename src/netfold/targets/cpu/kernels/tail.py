@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number
-from netfold.ir import Shape
-from netfold.lowering.formula import Anchor, Formula, Load, Term
-from netfold.lowering.views import View
+from netfold.lowering.formula import Anchor, Formula
+from netfold.lowering.operands import Operand, Slots
+from netfold.lowering.tails import TailViews
 from netfold.targets.cpu.kernels.arithmetic import compute, cost
-from netfold.targets.cpu.kernels.kernel import Frame, Operand, Slots
+from netfold.targets.cpu.kernels.kernel import Frame
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,11 @@ class Tail:
     formula: Formula
     operands: tuple[Operand, ...]
     result: Operand
+
+    @staticmethod
+    def of(tail: TailViews, slots: Slots) -> Tail:
+        result, *operands = map(slots.operand, tail.views)
+        return Tail(tail.formula, tuple(operands), result)
 
     @property
     def cost(self) -> int:
@@ -34,32 +39,3 @@ class Tail:
 
     def loader(self, frame: Frame, coordinates: Sequence[Index], axis: int, lanes: Lanes) -> Callable[[int], Number]:
         return lambda operand: frame.load(self.operands[operand], coordinates, axis, lanes)
-
-
-@dataclass(frozen=True)
-class TailViews:
-    """A tail before it is part of a kernel. The result comes first among the views, and all have one shape."""
-
-    formula: Formula
-    views: tuple[View, ...]
-
-    @staticmethod
-    def storing(result: View) -> TailViews:
-        """The tail that stores its anchor's result as it is."""
-        return TailViews((Term(Anchor(), result.dtype),), (result,))
-
-    def reading(self, anchor: View) -> TailViews:
-        """This tail on its own, with the anchor's result in memory."""
-        load = Term(Load(len(self.views) - 1), anchor.dtype)
-        return TailViews(tuple(load if term.what == Anchor() else term for term in self.formula), (*self.views, anchor))
-
-    @property
-    def shape(self) -> Shape:
-        return self.views[0].shape
-
-    def map(self, change: Callable[[View], View]) -> TailViews:
-        return TailViews(self.formula, tuple(map(change, self.views)))
-
-    def bind(self, slots: Slots) -> Tail:
-        result, *operands = map(slots.operand, self.views)
-        return Tail(self.formula, tuple(operands), result)

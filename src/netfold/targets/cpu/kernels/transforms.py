@@ -10,7 +10,8 @@ from typing import TypeAlias
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number, minimum, multiply_add
 from netfold.ir import Dim, Shape, dims, dtypes
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand
+from netfold.lowering.operands import Operand
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
 from netfold.targets.cpu.kernels.tail import Tail
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Number, minimum
 from netfold.ir import Dim, Shape, dims
+from netfold.lowering.operands import Operand, Slots
 from netfold.lowering.views import View, coalesce
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Operand, Slots
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 
 _ELEMENT_BYTES = 4
 

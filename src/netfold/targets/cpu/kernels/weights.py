@@ -10,7 +10,8 @@ from netfold.codegen import halves
 from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot
 from netfold.ir import dims, dtypes
-from netfold.targets.cpu.kernels.kernel import Frame, Operand
+from netfold.lowering.operands import Operand
+from netfold.targets.cpu.kernels.kernel import Frame
 
 if TYPE_CHECKING:
     from netfold.targets.cpu.kernels.contraction import Contraction

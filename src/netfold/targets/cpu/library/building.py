@@ -11,6 +11,7 @@ from netfold.codegen.machine import Machine
 from netfold.errors import OptionError, UnsupportedError
 from netfold.ir import Graph, TensorType, dims
 from netfold.ir.collector import collector_paused
+from netfold.lowering.walk import has_kernel
 from netfold.passes import optimise
 from netfold.passes.specialise import fix_defaults
 from netfold.runtime import progress
@@ -20,12 +21,11 @@ from netfold.runtime.feeds import bind_sizes, list_inputs
 from netfold.targets.cpu.compiler import generate_steps
 from netfold.targets.cpu.kernels.loops import CheckIndices
 from netfold.targets.cpu.library.entries import STEPS, WEIGHTS, entry_functions
-from netfold.targets.cpu.lowering import Lowering
+from netfold.targets.cpu.lowering import CpuSteps
 from netfold.targets.cpu.module import Module
-from netfold.targets.cpu.pipeline import has_kernel, lower
+from netfold.targets.cpu.pipeline import lower
 from netfold.targets.cpu.plans import Planner
 from netfold.targets.cpu.scheduler import scheduler_functions, stop_function
-from netfold.targets.cpu.steps import StepList
 
 _MOST_WEIGHT_BYTES = 2_000_000_000  # x86-64 code reaches its data through signed 32-bit offsets
 _MOST_LAYERS_NAMED = 3
@@ -62,8 +62,8 @@ def build_library(graph: Graph, name: str, machine: Machine, options: Options) -
     progress.report("Optimising")
     lowered = lower(optimise(fix_defaults(_with_fixed_sizes(graph))), options, machine)
     _refuse_host_steps(lowered)
-    steps = StepList(machine, options)
-    Lowering(lowered, steps).run()
+    steps = CpuSteps(machine, options)
+    steps.lower(lowered)
     progress.report("Compiling kernels")
     module, kernels = generate_steps(steps, len(lowered.inputs), len(lowered.outputs))
     if len(module.weights) > _MOST_WEIGHT_BYTES:

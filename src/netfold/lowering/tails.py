@@ -1,0 +1,35 @@
+"""The elementwise end of a kernel, with the views that it reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from netfold.ir import Shape
+from netfold.lowering.formula import Anchor, Formula, Load, Term
+from netfold.lowering.views import View
+
+
+@dataclass(frozen=True)
+class TailViews:
+    """A tail before it is part of a kernel. The result comes first among the views, and all have one shape."""
+
+    formula: Formula
+    views: tuple[View, ...]
+
+    @staticmethod
+    def storing(result: View) -> TailViews:
+        """The tail that stores its anchor's result as it is."""
+        return TailViews((Term(Anchor(), result.dtype),), (result,))
+
+    def reading(self, anchor: View) -> TailViews:
+        """This tail on its own, with the anchor's result in memory."""
+        load = Term(Load(len(self.views) - 1), anchor.dtype)
+        return TailViews(tuple(load if term.what == Anchor() else term for term in self.formula), (*self.views, anchor))
+
+    @property
+    def shape(self) -> Shape:
+        return self.views[0].shape
+
+    def map(self, change: Callable[[View], View]) -> TailViews:
+        return TailViews(self.formula, tuple(map(change, self.views)))
