@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from netfold import targets
 from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.errors import InputError, OptionError, UnsupportedError
@@ -67,10 +68,8 @@ def _after(stage: str, graph: Graph, compilation: CompileOptions) -> Graph:
     if stage != "lowered":
         return optimise(fix_defaults(graph), stop_after_stage=stage)
 
-    from netfold.targets import cpu
-
     options = Options(compilation.threads or usable_cores(), compilation.fast_math)
-    return cpu.lower(optimise(fix_defaults(graph)), options)
+    return targets.lower(optimise(fix_defaults(graph)), compilation.target, options)
 
 
 def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:

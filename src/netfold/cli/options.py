@@ -70,7 +70,7 @@ class ModelOptions:
 
 @dataclass(frozen=True)
 class CompileOptions:
-    target: Annotated[str, typer.Option(metavar="|".join(targets.NAMES), help="Native code, or NumPy.")] = "cpu"
+    target: Annotated[str, typer.Option(metavar="|".join(targets.NAMES), help="Where the model runs.")] = "cpu"
     threads: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="By default, the physical cores that may be used.")
     ] = None

@@ -1,7 +1,8 @@
-"""Targets. Each has a `build(graph, options)` that returns an `Executable`, and is imported when first used."""
+"""Targets, each imported when first used. A native one has `require_usable`, `lower` and `build`, as `cpu` does."""
 
 from __future__ import annotations
 
+import importlib
 from functools import partial
 
 from netfold.errors import OptionError
@@ -11,7 +12,7 @@ from netfold.runtime.cache.store import Draft
 from netfold.runtime.executable import Executable, Options
 from netfold.runtime.program import Interface, Program, Variant
 
-NAMES = ("cpu", "ref")
+NAMES = ("cpu", "gpu", "onednn", "ref")
 
 
 def require_known(target: str) -> None:
@@ -19,8 +20,14 @@ def require_known(target: str) -> None:
         raise OptionError(f"there is no target {target!r}; choose from {', '.join(NAMES)}")
 
 
+def lower(graph: Graph, target: str, options: Options) -> Graph:
+    """An optimised graph as the target makes its steps from it. `ref` has none, and shows `cpu`'s."""
+    lowered: Graph = importlib.import_module(f"{__name__}.{'cpu' if target == 'ref' else target}").lower(graph, options)
+    return lowered
+
+
 def compile_graph(graph: Graph, target: str, options: Options) -> Program:
-    """`cpu` optimises the graph first, and `ref` runs it as it is."""
+    """`ref` runs the graph as it is, and the others optimise it first."""
     require_known(target)
     builder = partial(build, target, options)
     return Program(Interface.of(graph), Variant.of(graph, builder), lambda: graph, target, options, builder)
@@ -40,9 +47,10 @@ def build(
         return graph, ref.build(graph, options)
 
     from netfold.passes import optimise
-    from netfold.targets import cpu
 
+    module = importlib.import_module(f"{__name__}.{target}")
+    module.require_usable()
     with progress.shown_if_slow():
         progress.report("Optimising")
         graph = optimise(graph)
-        return graph, cpu.build(graph, options, draft)
+        return graph, module.build(graph, options, draft)

@@ -10,6 +10,13 @@ from netfold.runtime.cache.store import Draft
 from netfold.runtime.executable import Executable, Options
 
 
+def require_usable() -> None:
+    """Raises, with the reason, if this machine cannot run the target."""
+    from netfold.codegen.machine import current_machine
+
+    current_machine()
+
+
 def lower(graph: Graph, options: Options) -> Graph:
     """The graph with composites expanded and regions fused."""
     from netfold.targets.cpu import pipeline
