@@ -66,7 +66,7 @@ def test_a_source_that_is_no_file_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"target": "tpu"}, "no target 'tpu'; choose from cpu, ref"),
+        ({"target": "tpu"}, "no target 'tpu'; choose from cpu, gpu, onednn, ref"),
         ({"threads": 0}, "at least 1"),
         ({"threads": 1.5}, "whole number"),
         ({"shapes": {"x": (1, 3)}}, "give them to load"),
