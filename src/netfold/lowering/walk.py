@@ -22,6 +22,7 @@ _MOST_LOOKUPS = 4
 class Lowering:
     def __init__(self, graph: Graph, steps: Steps) -> None:
         self.graph, self.steps, self.placement = graph, steps, Placement(graph)
+        self.rules = RULES
         self.views = {
             value: View.dense(Buffer("input", value.dtype, value.type.size, index), value.shape)
             for index, value in enumerate(graph.parameters)
@@ -34,7 +35,7 @@ class Lowering:
                 self.views[node.output] = scratch(node.output.dtype, node.output.shape)
             else:
                 operands = (self.views[value] for value in node.inputs)
-                self.views[node.output] = RULES[type(node.op)](self, node, node.op, *operands)
+                self.views[node.output] = self.rules[type(node.op)](self, node, node.op, *operands)
         for output, target in zip(self.graph.outputs, self.placement.outputs):
             self.steps.origin = output.value.node.origin if output.value.node else output.name
             self._move(self.views[output.value], target)

@@ -26,6 +26,7 @@ class StepInfo:
     origin: str
     flops: int
     native: bool
+    primitive: str = ""  # the name of a library's implementation, where no generated kernel does the work
 
 
 @dataclass(frozen=True)
