@@ -10,14 +10,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from netfold.codegen.llvm.objects import Library
-from netfold.errors import InputError
+from netfold.errors import InputError, NetfoldError
 from netfold.ir import Array, TensorType, dims
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
 from netfold.runtime.arena import aligned_bytes
 from netfold.runtime.executable import Profile, StepInfo
 from netfold.targets.cpu.module import Module
 from netfold.targets.cpu.plans import Plan, Planner
-from netfold.targets.cpu.threads import scheduler
+from netfold.targets.cpu.threads import Runner, scheduler
 
 _MOST_PLANS = 64
 _MOST_SPARE_BYTES = 1 << 28
@@ -28,7 +28,7 @@ def _address(array: Array) -> int:
     return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
-class _Workspace:
+class Workspace:
     """What one run has to itself. The arena only grows."""
 
     def __init__(self, module: Module, arrays: int) -> None:
@@ -48,25 +48,30 @@ class _Workspace:
 
 
 class NativeExecutable:
-    def __init__(self, module: Module, outputs: Sequence[TensorType], threads: int) -> None:
-        self.module, self.outputs, self._scheduler = module, tuple(outputs), scheduler()
+    def __init__(
+        self, module: Module, outputs: Sequence[TensorType], threads: int, runner: Runner | None = None
+    ) -> None:
+        self.module, self.outputs, self._scheduler = module, tuple(outputs), runner or scheduler()
         self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
         self._library = Library(module.code.objects)
-        planner = Planner(module, self._library.addresses, outputs, threads)
-        self._plan = functools.lru_cache(_MOST_PLANS)(planner.plan)
-        self._idle: list[_Workspace] = []
+        self._planner = Planner(module, self._library.addresses, outputs, threads)
+        self._plan = functools.lru_cache(_MOST_PLANS)(self._planner.plan)
+        self._idle: list[Workspace] = []
 
-    def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Plan, _Workspace, list[Array]]:
-        plan = self._plan(tuple(sizes.items()))
+    def plan(self, sizes: tuple[tuple[str, int], ...]) -> Plan:
+        return self._plan(sizes)
+
+    def _begin(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Plan, Workspace, list[Array]]:
+        plan = self.plan(tuple(sizes.items()))
         results = [np.empty(shape, output.dtype) for shape, output in zip(plan.output_shapes, self.outputs)]
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self.module, len(arrays) + len(results))
+            workspace = Workspace(self.module, len(arrays) + len(results))
         workspace.prepare(plan.arena_bytes, [*arrays, *results])
         return plan, workspace, results
 
-    def _fault(self, workspace: _Workspace, step: int) -> InputError:
+    def _fault(self, workspace: Workspace, step: int) -> NetfoldError:
         _, index, size = workspace.fault
         origin = self._calls[step % len(self._calls)].origin
         return InputError(f"the index {index} is out of range for an axis of size {size} in layer {origin!r}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from netfold.codegen.machine import Machine, current_machine
@@ -26,10 +26,17 @@ from netfold.targets.cpu.lowering import CpuSteps
 from netfold.targets.cpu.module import Batch
 
 
-def lower(graph: Graph, options: Options, machine: Machine | None = None) -> Graph:
-    """The graph with composites expanded and regions fused."""
+def lower(
+    graph: Graph,
+    options: Options,
+    machine: Machine | None = None,
+    also_keeps: Callable[[Op, Value], bool] | None = None,
+) -> Graph:
+    """The graph with regions fused, and composites expanded unless there is a kernel or `also_keeps` wants them."""
 
     def is_native(op: Op, result: Value) -> bool:
+        if also_keeps and also_keeps(op, result):
+            return True
         return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
 
     if any(value.dtype.itemsize <= 2 and value.dtype != dtypes.BOOL for value in _values(graph)):

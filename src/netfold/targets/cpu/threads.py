@@ -7,6 +7,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Protocol
 
 from netfold.codegen.llvm.objects import COMPILER_VERSION, Library, compile_object
 from netfold.codegen.machine import Machine, current_machine
@@ -26,6 +27,11 @@ def _compile_scheduler(machine: Machine) -> tuple[dict[str, bytes], int]:
 
     texts = [function.text for function in scheduler_functions(machine)]
     return {text.name: compile_object(text.source(), machine.processor) for text in texts}, POOL_WORDS
+
+
+class Runner(Protocol):
+    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
+        """Walks a table, and gives the number of steps that ended without a fault."""
 
 
 class Scheduler:

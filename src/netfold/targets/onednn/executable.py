@@ -1,0 +1,99 @@
+"""Runs a module whose steps include primitives. Each plan has its own, made for its sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from netfold.errors import CompileError, NetfoldError
+from netfold.ir import Array, Dim, TensorType, dims
+from netfold.runtime.executable import Profile
+from netfold.targets.cpu.executable import NativeExecutable, Workspace
+from netfold.targets.cpu.module import Module
+from netfold.targets.cpu.plans import Plan, Planner
+from netfold.targets.onednn.library import NoImplementationError
+from netfold.targets.onednn.primitives import Prepared, Primitive, Size
+from netfold.targets.onednn.steps import record_symbol, scratch_symbol
+from netfold.targets.onednn.team import Team, usable_threads
+
+Sizes = tuple[tuple[str, int], ...]
+
+_MOST_PLANS = 16
+_MOST_SPECIAL = 4
+
+
+@dataclass(frozen=True)
+class _Plan(Plan):
+    prepared: tuple[Prepared, ...]  # the table points into these
+
+
+def _evaluator(sizes: Sizes) -> Size:
+    bound = dict(sizes)
+    return functools.cache(lambda size: dims.evaluate(size, bound))
+
+
+def _plan(planner: Planner, primitives: Sequence[Primitive], sizes: Sizes, threads: int) -> _Plan:
+    size, bound = _evaluator(sizes), dict(sizes)
+    prepared = tuple(primitive.prepare(size, threads) for primitive in primitives)
+    for number, ready in enumerate(prepared):
+        bound[record_symbol(number)], bound[scratch_symbol(number)] = ready.record.ctypes.data, ready.scratch_bytes
+    plain = planner.plan(tuple(bound.items()))
+    return _Plan(**(vars(plain) | {"threads": threads}), prepared=prepared)
+
+
+class PrimitiveExecutable(NativeExecutable):
+    """`primitives` has the primitive of each step that is one, in order."""
+
+    def __init__(
+        self,
+        module: Module,
+        outputs: Sequence[TensorType],
+        threads: int,
+        team: Team,
+        primitives: Mapping[int, Primitive],
+    ) -> None:
+        super().__init__(module, outputs, threads, team)
+        self._primitives, self._threads = primitives, threads
+        self._plans = functools.lru_cache(_MOST_PLANS)(functools.partial(_plan, self._planner, [*primitives.values()]))
+
+    def plan(self, sizes: Sizes) -> _Plan:
+        return self._plans(sizes, usable_threads(self._threads))
+
+    def _fault(self, workspace: Workspace, step: int) -> NetfoldError:
+        if step not in self._primitives:
+            return super()._fault(workspace, step)
+        return CompileError(f"oneDNN failed with status {workspace.fault[1]} in layer {self._calls[step].origin!r}")
+
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
+        profile = super().profile(arrays, sizes)
+        for index, ready in zip(self._primitives, self.plan(tuple(sizes.items())).prepared):
+            step, seconds = profile.timings[index]
+            profile.timings[index] = replace(step, primitive=ready.implementation), seconds
+        return profile
+
+
+class AnySize:
+    """Runs the steps that were chosen at the usual sizes. Sizes that one of their primitives refuses get their own."""
+
+    def __init__(self, build: Callable[[Callable[[Dim], int]], PrimitiveExecutable]) -> None:
+        self._build, self._usual = build, build(dims.estimate)
+        self._special: list[PrimitiveExecutable] = []
+
+    def _executable(self, bound: Mapping[str, int]) -> PrimitiveExecutable:
+        sizes = tuple(bound.items())
+        for executable in (self._usual, *self._special):
+            try:
+                executable.plan(sizes)
+            except NoImplementationError:
+                continue
+            return executable
+        executable = self._build(_evaluator(sizes))
+        self._special = [*self._special, executable][-_MOST_SPECIAL:]
+        return executable
+
+    def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        return self._executable(sizes).run(arrays, sizes)
+
+    def profile(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Profile:
+        return self._executable(sizes).profile(arrays, sizes)

@@ -1,0 +1,152 @@
+"""Each kind of step as a primitive where oneDNN proves to have one, and otherwise as cpu's kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netfold.codegen.machine import Machine
+from netfold.ir import Dim, Op, dims, dtypes
+from netfold.lowering.formula import Anchor, Load
+from netfold.lowering.placement import result_order, scratch
+from netfold.lowering.tails import TailViews
+from netfold.lowering.views import View
+from netfold.ops import MatMul, Pool, Reduce
+from netfold.ops.reduce import reduced_shape
+from netfold.runtime.executable import Options
+from netfold.targets.cpu.lowering import CpuSteps
+from netfold.targets.cpu.steps import Step
+from netfold.targets.onednn.anchors import attached, flops_of, has_primitive, problem_of, shared_weights
+from netfold.targets.onednn.calls import PrimitiveCall
+from netfold.targets.onednn.formulas import rest_of, spelt_out
+from netfold.targets.onednn.library import Library, NoImplementationError
+from netfold.targets.onednn.post_ops import chains, compact, is_strided
+from netfold.targets.onednn.primitives import Primitive, Size
+from netfold.targets.onednn.problems import (
+    INFERENCE,
+    RESULT,
+    SECOND_SOURCE,
+    SOURCE,
+    Algorithm,
+    Binary,
+    Layout,
+    Problem,
+    Tensor,
+)
+from netfold.targets.onednn.team import usable_threads
+
+_REDUCTIONS = {"sum": Algorithm.SUM, "mean": Algorithm.MEAN}  # oneDNN's max and min drop NaN
+LONGEST_SUM = 1 << 16  # oneDNN adds in one float32 vector, whose error grows with the length
+
+
+def record_symbol(number: int) -> str:
+    return f"onednn.record.{number}"
+
+
+def scratch_symbol(number: int) -> str:
+    return f"onednn.scratch.{number}"
+
+
+def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
+    return not view.lookups and view.strides == View.dense(view.buffer, view.shape, order).strides
+
+
+def ends(source: View, result: View) -> tuple[Tensor, Tensor]:
+    return Tensor(SOURCE, source, Layout.ROW_MAJOR), Tensor(RESULT, result, Layout.ROW_MAJOR)
+
+
+class PrimitiveSteps(CpuSteps):
+    """`size` gives the sizes at which each primitive is created, as proof that it exists."""
+
+    def __init__(self, machine: Machine, options: Options, library: Library, size: Size) -> None:
+        super().__init__(machine, options)
+        self.library, self.size = library, size
+        self.primitives: list[Primitive] = []
+
+    def attempt(self, problem: Problem, label: str, flops: Dim = 0) -> bool:
+        """Adds the step if oneDNN has an implementation."""
+        if any(tensor.view.rank == 0 for tensor in problem.tensors):
+            return False
+        primitive, number = Primitive(self.library, problem), len(self.primitives)
+        try:
+            primitive.prepare(self.size, usable_threads(self.options.threads))
+        except NoImplementationError:
+            return False
+        self.primitives.append(primitive)
+        room = scratch(dtypes.UINT8, (dims.symbol(scratch_symbol(number)),))
+        views = (*(tensor.view for tensor in primitive.variables), room)
+        self.steps.append(Step(PrimitiveCall(dims.symbol(record_symbol(number))), views, label, self.origin, flops))
+        return True
+
+    def anchor(self, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> None:
+        mark = len(self.steps), len(self.primitives)
+        if not (has_primitive(op, operands) and self._anchor(op, operands, tail, label)):
+            del self.steps[mark[0] :], self.primitives[mark[1] :]  # copies that were made for the primitive
+            super().anchor(op, operands, spelt_out(tail, self.options.fast_math), label)
+
+    def _anchor(self, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> bool:
+        """As much of the tail as oneDNN takes becomes post-ops, and the rest a step of its own."""
+        order, flops = result_order(op, len(tail.shape)), flops_of(op, operands, tail.shape)
+        x, *others = operands
+        if isinstance(op, MatMul):
+            others = [shared_weights(others[0], x.rank)]
+        if not (is_dense(x, order) if isinstance(op, Pool) else is_strided(x)):
+            x = self.dense_copy(x, order)
+        operands = [x, *(view if is_strided(view) else self.dense_copy(view) for view in others)]
+        start = next(place for place, term in enumerate(tail.formula) if term.what == Anchor())
+        for place, post_ops in chains(tail, start, self.options.fast_math):
+            is_whole = place == len(tail.formula) - 1
+            result = tail.views[0] if is_whole else scratch(dtypes.FLOAT32, tail.shape, order)
+            done, left = _split_label(label, tail, start, place)
+            for lying in (True, False) if isinstance(op, MatMul) else (True,):
+                if self.attempt(problem_of(op, operands, result, post_ops, lying), done, flops):
+                    if not is_whole:
+                        self.map(rest_of(tail, place, result), left)
+                    return True
+        return False
+
+    def map(self, tail: TailViews, label: str) -> None:
+        problem = self._pointwise(tail)
+        if not (problem and self.attempt(problem, label)):
+            super().map(spelt_out(tail, self.options.fast_math), label)
+
+    def _pointwise(self, tail: TailViews) -> Problem | None:
+        """Only a whole formula on dense views: a generated kernel does anything else in fewer passes."""
+        order = tail.views[0].order()
+        tail = tail.map(lambda view: view.transpose(order))
+        if not all(view.dtype == dtypes.FLOAT32 and is_dense(compact(view)) for view in tail.views):
+            return None
+        for start, term in enumerate(tail.formula):
+            if not (isinstance(term.what, Load) and is_dense(x := tail.views[1 + term.what.operand])):
+                continue
+            place, post_ops = chains(tail, start, self.options.fast_math)[0]
+            if place < len(tail.formula) - 1 or not post_ops:
+                continue
+            (source, result), (first, *rest) = ends(x, tail.views[0]), post_ops
+            following = attached(rest, tail.shape, Layout.ROW_MAJOR)
+            if isinstance(first, Binary):
+                second = Tensor(SECOND_SOURCE, first.operand, Layout.ROW_MAJOR)
+                return Problem("binary", (first.algorithm, source, second, result), following)
+            parameters = (INFERENCE, first.algorithm, source, result, first.alpha, first.beta)
+            return Problem("eltwise_forward", parameters, following)
+        return None
+
+    def reduce(self, tail: TailViews, axes: tuple[int, ...], order: Sequence[int], label: str) -> None:
+        op, (result, *reads) = tail.formula[-1].what, tail.views
+        if len(tail.formula) == 2 and isinstance(op, Reduce) and op.kind in _REDUCTIONS and len(reads) == 1:
+            x, result = reads[0].transpose(order), result.broadcast(reduced_shape(tail.shape, axes)).transpose(order)
+            is_short = self.size(dims.product(tail.shape[axis] for axis in axes)) <= LONGEST_SUM
+            fits = x.dtype == dtypes.FLOAT32 and is_dense(x) and is_short
+            if fits and self.attempt(Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0)), label):
+                return
+        super().reduce(spelt_out(tail, self.options.fast_math), axes, order, label)
+
+
+def _split_label(label: str, tail: TailViews, start: int, place: int) -> tuple[str, str]:
+    """The names of the ops up to the term at `place`, and those of the others."""
+    computing = [index for index, term in enumerate(tail.formula) if index == start or isinstance(term.what, Op)]
+    done = {place}
+    for index in reversed(range(place + 1)):
+        done.update(tail.formula[index].arguments if index in done else ())
+    names = list(zip(computing, label.split("+")))
+    first, second = ("+".join(name for index, name in names if (index in done) == side) for side in (True, False))
+    return first, second

@@ -1,0 +1,103 @@
+"""Walks a table of steps with oneDNN's own OpenMP team, so that there is no second pool to fight it for the cores."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from netfold.codegen.function import Function
+from netfold.codegen.llvm.objects import Library as Linked
+from netfold.codegen.llvm.objects import compile_object
+from netfold.codegen.machine import Machine, current_machine
+from netfold.codegen.memory import Pointer
+from netfold.codegen.numbers import maximum, minimum
+from netfold.ir.dtypes import INT32, INT64
+from netfold.targets.cpu.module import HEADER
+from netfold.targets.cpu.threads import native_function
+from netfold.targets.onednn.library import Library
+
+_RUN, _CLAIM, _SET_MODE = "team.run", "team.claim", "team.set_mode"
+_OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_set_num_threads")
+_STEP, _BASES, _SHARE, _NEXT, _JOB_WORDS = 0, 1, 2, 16, 32  # the counter has a cache line to itself
+_CLAIMS_BY_THREAD = 4
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def usable_threads(threads: int) -> int:
+    """After a fork, GNU OpenMP would wait for ever for workers that only the parent has."""
+    return threads if os.getpid() == _IMPORTING_PROCESS else 1
+
+
+def _claim(machine: Machine) -> Function:
+    """claim(job) runs shares of a step's tasks until none is left."""
+    f = Function(_CLAIM, 1, machine)
+    job = Pointer.at(f.parameters[0], INT64)
+    step, share = Pointer.at((job + _STEP).load(), INT64), (job + _SHARE).load()
+    tasks, first = (step + 2).load(), f.variable((job + _NEXT).atomic_add(share))
+    with f.repeat_while(lambda: first.get() < tasks):
+        stop = minimum(first.get() + share, tasks)
+        f.call_address((step + 1).load(), (step + HEADER).address, (job + _BASES).load(), first.get(), stop)
+        first.set((job + _NEXT).atomic_add(share))
+    return f
+
+
+def _set_mode(machine: Machine) -> Function:
+    f = Function(_SET_MODE, 1, machine)
+    f.set_float_mode(f.parameters[0])
+    return f
+
+
+def _run(machine: Machine, parallel: int, get_threads: int, set_threads: int, claim: int, set_mode: int) -> Function:
+    """run(table, steps, bases, threads, flush denormals) gives the number of steps that ended without a fault.
+
+    The team may be another library's too, so its size and its floating-point mode are put back afterwards.
+    """
+    f = Function(_RUN, 5, machine)
+    table, count, bases, threads, flushes = f.parameters
+    fault, job = Pointer.at(Pointer.at(bases, INT64).load(), INT64), f.stack(INT64, _JOB_WORDS)
+    record, finished = f.variable(table), f.variable(0)
+    fault.store(0)
+    callers_mode, callers_threads = f.float_mode(), f.call_address(f.number(get_threads)).to(INT32).to(INT64)
+    f.call_address(f.number(set_threads), threads)
+    f.call_address(f.number(parallel), set_mode, callers_mode | (flushes * f.flush_denormals_bits), threads, 0)
+    (job + _BASES).store(bases)
+    with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
+        step = Pointer.at(record.get(), INT64)
+        tasks, shared = (step + 2).load(), (step + 3).load().unequal(0) & (threads > 1)
+        with f.when(shared):
+            (job + _STEP).store(step.address)
+            (job + _SHARE).store(maximum(tasks // (_CLAIMS_BY_THREAD * threads), 1))
+            (job + _NEXT).store(0)
+            f.call_address(f.number(parallel), claim, job.address, threads, 0)
+        with f.when(~shared & (tasks > 0)):
+            f.call_address((step + 1).load(), (step + HEADER).address, bases, 0, tasks)
+        record.set((step + step.load()).address)
+        finished.set(finished.get() + 1 - fault.load())
+    f.call_address(f.number(parallel), set_mode, callers_mode, threads, 0)
+    f.call_address(f.number(set_threads), callers_threads)
+    f.leave(finished.get())
+    return f
+
+
+def _link(machine: Machine, *functions: Function) -> Linked:
+    return Linked({f.text.name: compile_object(f.text.source(), machine.processor) for f in functions})
+
+
+class Team:
+    """OpenMP keeps a team for each calling thread, until that thread ends."""
+
+    def __init__(self, library: Library) -> None:
+        machine = current_machine()
+        self._members = _link(machine, _claim(machine), _set_mode(machine))
+        members = (self._members.addresses[name] for name in (_CLAIM, _SET_MODE))
+        self._leader = _link(machine, _run(machine, *map(library.address, _OPENMP), *members))
+        self._run = native_function(self._leader.addresses[_RUN], 5)
+
+    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
+        return self._run(table, steps, bases, threads, flush_denormals)
+
+
+@functools.cache
+def team(library: Library) -> Team:
+    return Team(library)
