@@ -7,6 +7,10 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
 
+# oneDNN needs the C++ library of its own prefix, so its tests and its benchmark have processes of their own.
+ONEDNN ?= build/onednn
+WITH_ONEDNN := NETFOLD_ONEDNN="$(abspath $(ONEDNN))" LD_PRELOAD="$(abspath $(ONEDNN))/lib/libstdc++.so.6"
+
 .PHONY: demo test test-full lint bench
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/.extra-%
@@ -17,8 +21,9 @@ demo: $(VENV)/.core
 test: $(VENV)/.extra-test
 	$(PYTEST) -m "not full"
 
-test-full: test $(VENV)/.extra-test-full
-	$(PYTEST) -m full --dist loadgroup
+test-full: test $(VENV)/.extra-test-full $(ONEDNN)/lib/libdnnl.so.3
+	$(PYTEST) -m full --dist loadgroup --ignore tests/onednn
+	$(WITH_ONEDNN) $(PYTEST) -m full --dist loadgroup tests/onednn
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
@@ -27,9 +32,10 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/lint-imports
 
 # CHART=docs/speed.svg draws the speed ratios. With ARGS, such as "--models resnet50 --threads 1", only they are measured.
-bench: $(VENV)/.extra-bench
+bench: $(VENV)/.extra-bench $(if $(ARGS),,$(ONEDNN)/lib/libdnnl.so.3)
 	$(BIN)/python -m benchmarks.speed $(if $(CHART),--chart $(CHART)) $(ARGS)
 ifndef ARGS
+	$(WITH_ONEDNN) $(BIN)/python -m benchmarks.onednn
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.batches
 	$(BIN)/python -m benchmarks.decoding
@@ -41,6 +47,10 @@ ifndef ARGS
 	$(BIN)/python -m benchmarks.sizes
 	NETFOLD_CACHE_MB=0 $(BIN)/python -m benchmarks.scaling
 endif
+
+$(ONEDNN)/lib/libdnnl.so.3:
+	@command -v micromamba >/dev/null || { echo "install micromamba, or set ONEDNN to a prefix with conda-forge's onednn" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(abspath $(ONEDNN))" --override-channels --channel conda-forge "onednn=3.13.*=omp*"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "netfold needs Python 3.11 or later: set PYTHON")'

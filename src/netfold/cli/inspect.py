@@ -147,3 +147,16 @@ def _show(report: dict[str, Any]) -> None:
         if slow:
             console.show(f"in NumPy    {', '.join(f'{kernel} ({count})' for kernel, count in slow.most_common())}")
     console.show(f"stages      {', '.join(report['stages'])}; print one with --stage")
+    if plan and plan["target"] == "onednn":
+        console.show()
+        console.show_table(["step", "runs as", ">count"], _by_implementation(plan["steps"]))
+
+
+def _by_implementation(steps: Iterable[dict[str, Any]]) -> list[tuple[str, str, int]]:
+    def runs_as(step: dict[str, Any]) -> str:
+        if step["primitive"]:
+            return f"primitive {step['primitive']}"
+        return "generated kernel" if step["native"] else "NumPy"
+
+    counts = Counter((step["kernel"], runs_as(step)) for step in steps)
+    return [(kernel, how, count) for (kernel, how), count in counts.most_common()]

@@ -23,11 +23,10 @@ _EXACT = {
     "neg": Eltwise(Algorithm.LINEAR, -1.0, -0.0),
     "hard_swish": Eltwise(Algorithm.HARD_SWISH, 1 / 6, 0.5),
 }
-# Left out: exp and clip, which lose NaN; gelu, which turns infinity into NaN; and softplus, which can be negative.
+# Left out: exp and clip lose NaN, gelu turns infinity into NaN, softplus can be negative, and log is coarse.
 _APPROXIMATE = {
     "tanh": Eltwise(Algorithm.TANH),
     "sigmoid": Eltwise(Algorithm.LOGISTIC),
-    "log": Eltwise(Algorithm.LOG),
     "gelu_tanh": Eltwise(Algorithm.GELU_TANH),
     "silu": Eltwise(Algorithm.SWISH, 1.0),
     "mish": Eltwise(Algorithm.MISH),

@@ -25,7 +25,6 @@ class Algorithm(IntEnum):
     LOGISTIC = 0x29
     GELU_TANH = 0x2B
     SWISH = 0x2C
-    LOG = 0x2D
     ROUND = 0x32
     MISH = 0x33
     HARD_SWISH = 0x34
