@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from netfold.ir import Op, dtypes
+from netfold.ir import Op, Shape, dtypes
 from netfold.ir.dims import estimate
 from netfold.lowering.formula import Literal, Load, Term
 from netfold.lowering.tails import TailViews
@@ -91,6 +93,13 @@ def _link(tail: TailViews, term: Term, running: int, fast_math: bool) -> tuple[P
     else:
         return ()
     return (Binary(_BINARY[op.function], operand),) if is_strided(operand) and (is_first or op.commutative) else ()
+
+
+def are_safe(post_ops: Sequence[PostOp], shape: Shape, channels: int | None) -> bool:
+    """oneDNN accepts more broadcasts than it gets right, so an operand is whole, one number, or along `channels`."""
+    along = tuple(size if axis == channels else 1 for axis, size in enumerate(shape))
+    operands = (post_op.operand for post_op in post_ops if isinstance(post_op, Binary))
+    return all(operand.shape in (shape, along, (1,) * len(shape)) for operand in operands)
 
 
 def chains(tail: TailViews, start: int, fast_math: bool) -> list[tuple[int, tuple[PostOp, ...]]]:

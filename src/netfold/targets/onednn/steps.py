@@ -19,7 +19,7 @@ from netfold.targets.onednn.anchors import attached, flops_of, has_primitive, pr
 from netfold.targets.onednn.calls import PrimitiveCall
 from netfold.targets.onednn.formulas import rest_of, spelt_out
 from netfold.targets.onednn.library import Library, NoImplementationError
-from netfold.targets.onednn.post_ops import chains, compact, is_strided
+from netfold.targets.onednn.post_ops import are_safe, chains, compact, is_strided
 from netfold.targets.onednn.primitives import Primitive, Size
 from netfold.targets.onednn.problems import (
     INFERENCE,
@@ -94,6 +94,8 @@ class PrimitiveSteps(CpuSteps):
         operands = [x, *(view if is_strided(view) else self.dense_copy(view) for view in others)]
         start = next(place for place, term in enumerate(tail.formula) if term.what == Anchor())
         for place, post_ops in chains(tail, start, self.options.fast_math):
+            if not are_safe(post_ops, tail.shape, order[-1]):
+                continue
             is_whole = place == len(tail.formula) - 1
             result = tail.views[0] if is_whole else scratch(dtypes.FLOAT32, tail.shape, order)
             done, left = _split_label(label, tail, start, place)
@@ -119,7 +121,7 @@ class PrimitiveSteps(CpuSteps):
             if not (isinstance(term.what, Load) and is_dense(x := tail.views[1 + term.what.operand])):
                 continue
             place, post_ops = chains(tail, start, self.options.fast_math)[0]
-            if place < len(tail.formula) - 1 or not post_ops:
+            if place < len(tail.formula) - 1 or not post_ops or not are_safe(post_ops[1:], tail.shape, None):
                 continue
             (source, result), (first, *rest) = ends(x, tail.views[0]), post_ops
             following = attached(rest, tail.shape, Layout.ROW_MAJOR)
