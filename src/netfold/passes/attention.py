@@ -1,16 +1,17 @@
 """Recognising attention that arrives in pieces, for a runtime that has it as one layer.
 
-These rules are in no stage of the pipeline: the native targets would only expand the composite again.
+These rules are in no stage of the pipeline: the cpu target would only expand the composite again.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from netfold import ops
-from netfold.ir import Value, dtypes
+from netfold.ir import Op, Value, dtypes
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import compact_constant, scalar_constant
 from netfold.passes.axes import reshape_groups
@@ -39,9 +40,9 @@ def _scaled(pattern: Pattern, name: str) -> Pattern:
 
 _products = MatMul(_scaled(variable("query"), "query_scale"), _scaled(variable("key"), "key_scale"))
 _scores = _scaled(_products, "scale")
-_weights = Softmax(Add(_scores, variable("bias")) | _scores).bind("softmax").capture("weights")
+WEIGHTS = Softmax(Add(_scores, variable("bias")) | _scores).bind("softmax").capture("weights")
 _is_number = Equal(variable("weights"), variable("weights"))
-_guarded = Select(pointwise("not")(_is_number), 0, _weights) | Select(_is_number, _weights, 0)
+GUARDED_WEIGHTS = Select(pointwise("not")(_is_number), 0, WEIGHTS) | Select(_is_number, WEIGHTS, 0)
 
 
 def _has_finite_floor(value: Value) -> bool:
@@ -72,10 +73,18 @@ def _may_hide_every_key(bias: Value) -> bool:
     return _may_be_minus_infinity(bias) if array is None else bool(np.isneginf(array).all(-1).any())
 
 
-def _attention(
-    b: GraphBuilder, softmax: ops.Softmax, operands: list[Value], bias: Value | None, scales: list[Value | None]
+def as_one_layer(
+    b: GraphBuilder,
+    softmax: ops.Softmax,
+    operands: list[Value],
+    bias: Value | None,
+    scales: list[Value | None],
+    layer: Callable[[float], Op] = ops.Attention,
 ) -> Outcome:
-    """`operands` are the query, the transposed key and the value. Below rank 4 there is one head."""
+    """`operands` are the query, the transposed key and the value. Below rank 4 there is one head.
+
+    `layer` makes the op from its scale. Any but the composite must itself see to the rounding of 16-bit scores.
+    """
     query, key, value = operands
     leading = query.shape[:-2]
     if softmax.axes != (query.rank - 1,):
@@ -84,18 +93,18 @@ def _attention(
         return decline("the operands are not a batch of heads")
     factor = math.prod(number for scale in scales if scale and (number := scalar_constant(scale)) is not None)
     low, high = normal_range(query.dtype)
-    if dtypes.is_half(query.dtype) or not low <= abs(factor) <= high:
+    if (layer is ops.Attention and dtypes.is_half(query.dtype)) or not low <= abs(factor) <= high:
         return decline("the scores have 16 bits, or their scale is zero or extreme")
 
     def by_head(part: Value) -> Value:
         return b.reshape(part, (*(*leading, 1, 1)[:2], *part.shape[-2:]))
 
     parts = [by_head(query), b.transpose(by_head(key), (0, 1, 3, 2)), by_head(value)]
-    result = b.emit(ops.Attention(float(factor)), *parts, *([by_head(bias)] if bias else []))
+    result = b.emit(layer(float(factor)), *parts, *([by_head(bias)] if bias else []))
     return b.reshape(result, (*query.shape[:-1], value.shape[-1]))
 
 
-@rule(MatMul(_weights, variable("value")))
+@rule(MatMul(WEIGHTS, variable("value")))
 def recognise_attention(
     b: GraphBuilder,
     softmax: ops.Softmax,
@@ -109,10 +118,10 @@ def recognise_attention(
 ) -> Outcome:
     if bias is not None and _may_hide_every_key(bias):
         return decline("a query whose whole bias is minus infinity gives NaN here, and zeros in the composite")
-    return _attention(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+    return as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
 
 
-@rule(MatMul(_guarded, variable("value")))
+@rule(MatMul(GUARDED_WEIGHTS, variable("value")))
 def recognise_guarded_attention(
     b: GraphBuilder,
     softmax: ops.Softmax,
@@ -128,7 +137,7 @@ def recognise_guarded_attention(
 
     That also hides a NaN that comes from the operands, which the composite passes on, as PyTorch itself does.
     """
-    return _attention(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+    return as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
 
 
 @rule(Transpose(Reshape(Transpose(x).bind("inner").capture("moved")).capture("split")).bind("outer"), priority=1)

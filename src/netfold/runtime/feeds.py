@@ -51,8 +51,10 @@ def as_array(feed: Any, value: Value) -> Array:
         return feed
     expected = f"input {value.name!r} must be {value.type}"
     try:
+        if hasattr(feed, "__dlpack__") and not hasattr(feed, "__array__"):
+            feed = np.from_dlpack(feed)
         array = np.asarray(feed.detach() if hasattr(feed, "detach") else feed)  # a torch tensor may carry gradients
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{expected}, but this {type(feed).__name__} is no array: {error}") from None
     if array.dtype != value.dtype and not (array.dtype.kind in "biu" or dtypes.is_float(array.dtype)):
         raise InputError(f"{expected}, but got {type(feed).__name__} with elements of type {array.dtype.name}")

@@ -56,6 +56,7 @@ class Variant:
         self, inputs: tuple[Value, ...], guards: tuple[Guard, ...], executable: Executable, fed: tuple[str, ...] = ()
     ) -> None:
         self.inputs, self.guards, self.executable, self.fed = inputs, guards, executable, fed
+        self.take: Callable[[Any, Value], Array] = getattr(executable, "take", as_array)
         self.bind = lru_cache(_REMEMBERED_SHAPES)(partial(bind_sizes, inputs, guards=guards))
 
     @staticmethod
@@ -104,6 +105,11 @@ class Program:
     def outputs(self) -> tuple[Output, ...]:
         return self._interface.outputs
 
+    @property
+    def device(self) -> str | None:
+        """What runs a program for `gpu`: the name of the GPU, or Triton's interpreter. None for other targets."""
+        return getattr(self._usual.executable, "device_name", None)
+
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """The outputs by name, in the model's order."""
         return dict(zip(self._output_names, self._execute(*self._prepare(feeds), _run)))
@@ -115,7 +121,7 @@ class Program:
             raise InputError("a program is called with arrays; for a dict of them, use program.run(feeds)")
         if len(feeds) != len(variant.inputs):
             raise InputError(f"the model takes {list_inputs(self.inputs)}, but the call gave {len(feeds)}")
-        results = self._execute(variant, list(map(as_array, feeds, variant.inputs)), _run)
+        results = self._execute(variant, list(map(variant.take, feeds, variant.inputs)), _run)
         return results[0] if len(results) == 1 else tuple(results)
 
     def describe(self, feeds: Feeds) -> PlanInfo:
@@ -128,12 +134,13 @@ class Program:
         return self._execute(*self._prepare(feeds), _profile).timings
 
     def __repr__(self) -> str:
-        return f"<Program for {self.target}, threads={self.options.threads}: {self._interface.summary}>"
+        where = f" ({self.device})" if self.device else f", threads={self.options.threads}"
+        return f"<Program for {self.target}{where}: {self._interface.summary}>"
 
     def _prepare(self, feeds: Feeds) -> tuple[Variant, list[Array]]:
         usual = type(feeds) is dict and feeds.keys() == self._input_names
         variant = self._usual if usual else self._variant_for(feeds)
-        return variant, [as_array(feeds[value.name], value) for value in variant.inputs]
+        return variant, [variant.take(feeds[value.name], value) for value in variant.inputs]
 
     def _execute(self, variant: Variant, arrays: list[Array], action: Action[T]) -> T:
         shapes = tuple([array.shape for array in arrays])

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netfold.ir import Dim, Op, Shape, dims
+from netfold.ir import Dim, Op, dims
 from netfold.ir.dims import estimate
 from netfold.lowering.formula import Literal, Term
 from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul, IntegerPool
@@ -17,10 +15,10 @@ from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last, scratch
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
+from netfold.lowering.windows import WindowAxis, transposed_phases, weights_by_tap, window_of
 from netfold.ops import Conv, ConvTranspose, MatMul, Pool
 from netfold.ops.movement import Padding
-from netfold.ops.windows import extent
-from netfold.targets.cpu.kernels.sliding import Sliding, WindowAxis, tile_width
+from netfold.targets.cpu.kernels.sliding import Sliding, tile_width
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.products import Compact, Integers, contract
 from netfold.targets.cpu.steps import StepList
@@ -28,20 +26,6 @@ from netfold.targets.cpu.winograd import lower_winograd
 from netfold.targets.cpu.words import fills_words, with_slack
 
 _MOST_PLANES = 15
-
-
-def _window_axis(taps: int, stride: int, dilation: int, before: Dim, size: Dim, outputs: Dim) -> WindowAxis:
-    reach = (outputs - 1) * stride + extent(taps, dilation) - before
-    inside = dims.provably_at_most(before, 0) and dims.provably_at_most(reach, size)
-    return WindowAxis(taps, stride, dilation, before, size, not inside)
-
-
-def _window(op: Conv | Pool, window: Shape, x: View, result: Shape) -> tuple[WindowAxis, ...]:
-    axes = zip(dims.static(window) or (), op.strides, op.dilations, op.padding, x.shape[2:], result[2:])
-    return tuple(
-        _window_axis(taps, stride, dilation, before, size, outputs)
-        for taps, stride, dilation, (before, _), size, outputs in axes
-    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +37,7 @@ class AnchorLowering:
         if isinstance(op, MatMul):
             self._matmul(op, tail, *operands)
         elif isinstance(op, Pool):
-            window = _window(op, op.window, operands[0], tail.shape)
+            window = window_of(op, op.window, operands[0], tail.shape)
             counted = tuple(replace(axis, counted=part) for axis, part in zip(window, op.counted))
             self._slide(op, counted, operands[0], None, tail)
         elif isinstance(op, Conv):
@@ -77,7 +61,7 @@ class AnchorLowering:
         return copy
 
     def _conv(self, conv: Conv, x: View, weights: View, tail: TailViews) -> None:
-        window = _window(conv, weights.shape[2:], x, tail.shape)
+        window = window_of(conv, weights.shape[2:], x, tail.shape)
         if conv.is_depthwise(weights.shape):
             self._slide(conv, window, x, weights.transpose((*conv.spatial_axes, 0)), tail)
             return
@@ -93,9 +77,7 @@ class AnchorLowering:
             x = self._in_words(x, order, weights.shape[1])
         elif is_padded and must_copy:
             x = self.steps.dense_copy(x, order)
-        grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
-        by_tap = grouped.transpose((0, *range(3, grouped.rank), 2, 1))
-        self._convolve(self.steps.strided(x), by_tap, window, tail, narrow)
+        self._convolve(self.steps.strided(x), weights_by_tap(conv, weights), window, tail, narrow)
 
     def _with_border(self, x: View, padding: Padding, narrow: Integers | None) -> View:
         """A picture with few channels gains real zeros, which costs less than testing each tap. Floats keep planes."""
@@ -107,29 +89,13 @@ class AnchorLowering:
         return whole
 
     def _conv_transpose(self, conv: ConvTranspose, x: View, weights: View, tail: TailViews) -> None:
-        """The outputs with the same remainders by the strides form an ordinary convolution with some of the taps."""
         x = self.steps.contiguous_along(x, channels_last(x.rank))
-        grouped = weights.split_axis(0, conv.groups, weights.shape[0] // conv.groups)
-        by_tap = grouped.transpose((0, *range(3, grouped.rank), 1, 2))
         apart = weights.shape[2:] == conv.strides and set(conv.dilations) == {1} and set(conv.padding) == {(0, 0)}
         if apart and conv.groups == 1 and dims.provably_at_most(2 * tail.shape[1], self.steps.machine.lanes(x.dtype)):
             self._narrow_upsampling(x, weights, tail)
             return
-        for phase in itertools.product(*map(range, conv.strides)):
-            part, part_tail, window = by_tap, tail, []
-            for axis, (remainder, stride, dilation) in enumerate(zip(phase, conv.strides, conv.dilations)):
-                shift = remainder + dims.evaluate(conv.padding[axis][0], {})
-                every = range(dims.evaluate(weights.shape[2 + axis], {}))
-                taps = [tap for tap in every if (shift - tap * dilation) % stride == 0]
-                last, common = max(taps, default=0), math.gcd(stride, dilation)
-                outputs = dims.ceil_divide(tail.shape[2 + axis] - remainder, stride)
-                part = part.slice_axis(1 + axis, last, len(taps), -stride // common)
-                views = (view.slice_axis(2 + axis, remainder, outputs, stride) for view in part_tail.views)
-                part_tail = TailViews(tail.formula, tuple(views))
-                before = (last * dilation - shift) // stride
-                window.append(_window_axis(len(taps), 1, dilation // common, before, x.shape[2 + axis], outputs))
-            if 0 not in part_tail.shape:
-                self._convolve(x, part, tuple(window), part_tail)
+        for part, window, part_tail in transposed_phases(conv, x, weights_by_tap(conv, weights), tail):
+            self._convolve(x, part, window, part_tail)
 
     def _narrow_upsampling(self, x: View, weights: View, tail: TailViews) -> None:
         """Windows that do not overlap, with too few channels to fill a vector.

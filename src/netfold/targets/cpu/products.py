@@ -14,9 +14,9 @@ from netfold.lowering.operands import Slots
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce, merged_axes
 from netfold.lowering.weights import NIBBLE_VALUES
+from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.contraction import Contraction
 from netfold.targets.cpu.kernels.packing import pack
-from netfold.targets.cpu.kernels.sliding import WindowAxis
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling, choose_tiling
 from netfold.targets.cpu.kernels.weights import Widening

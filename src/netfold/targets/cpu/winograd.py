@@ -19,8 +19,8 @@ from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
+from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.bands import local_budget, pipeline
-from netfold.targets.cpu.kernels.sliding import WindowAxis
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.transforms import InputTransform, Matrix, OutputTransform
 from netfold.targets.cpu.products import contract

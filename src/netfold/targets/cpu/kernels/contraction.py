@@ -18,8 +18,9 @@ from netfold.codegen.numbers import Index, Number, dot, minimum, multiply_add
 from netfold.codegen.products import add_products
 from netfold.ir import Dim, DType, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
+from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
-from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
+from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling
 from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights, Widening
@@ -225,7 +226,7 @@ class _Task:
         kernel, frame = self.kernel, self.frame
         plain = len(outputs) - len(taps)
         axes = list(zip(kernel.window, outputs[plain:], taps))
-        corner = [axis.cell(frame, output, 0) for axis, output, _ in axes]
+        corner = [cell_of(axis, frame, output, 0) for axis, output, _ in axes]
         pointer = frame.pointer(kernel.left, [*self.batch, *outputs[:plain], *corner, first])
         strides = frame.sizes(kernel.left.strides[len(self.batch) + plain : -1])
         pointer += dot([tap * axis.dilation for axis, _, tap in axes], strides)

@@ -11,36 +11,26 @@ from netfold.codegen.numbers import Index, Number, dot, maximum, minimum, multip
 from netfold.codegen.products import add_products
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
+from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.tail import Tail
 
 _MOST_UNROLLED_TAPS = 15
 
 
-@dataclass(frozen=True)
-class WindowAxis:
-    """Tap `t` of output `o` reads cell `o * stride - before + t * dilation`, if that is from 0 to `size - 1`."""
+def cell_of(axis: WindowAxis, frame: Frame, output: Index, tap: Index) -> Number:
+    return frame.number(output * axis.stride - frame.size(axis.before) + tap * axis.dilation)
 
-    taps: int
-    stride: int
-    dilation: int
-    before: Dim
-    size: Dim
-    padded: bool  # False where every tap is known to be inside
-    counted: tuple[Dim, Dim] = (0, 0)  # the padding that an average counts
 
-    def cell(self, frame: Frame, output: Index, tap: Index) -> Number:
-        return frame.number(output * self.stride - frame.size(self.before) + tap * self.dilation)
+def counted_taps(axis: WindowAxis, frame: Frame, output: Index) -> Index:
+    if not axis.padded:
+        return axis.taps
+    start, (before, after) = cell_of(axis, frame, output, 0), frame.sizes(axis.counted)
 
-    def counted_taps(self, frame: Frame, output: Index) -> Index:
-        if not self.padded:
-            return self.taps
-        start, (before, after) = self.cell(frame, output, 0), frame.sizes(self.counted)
+    def taps_below(cell: Index) -> Number:
+        return minimum((maximum(cell - start, 0) + (axis.dilation - 1)) // axis.dilation, axis.taps)
 
-        def taps_below(cell: Index) -> Number:
-            return minimum((maximum(cell - start, 0) + (self.dilation - 1)) // self.dilation, self.taps)
-
-        return taps_below(frame.size(self.size) + after) - taps_below(-before)
+    return taps_below(frame.size(axis.size) + after) - taps_below(-before)
 
 
 def all_inside(frame: Frame, axes: Sequence[WindowAxis], cells: Sequence[Number]) -> Number:
@@ -115,7 +105,7 @@ class Sliding(Kernel):
             for tap in range(unrolled):
                 columns.setdefault(output * last.stride + tap * last.dilation, []).append((output, tap))
         with frame.nest([*(axis.taps for axis in self.axes[:-1]), last.taps // unrolled]) as taps:
-            cells = [axis.cell(frame, output, tap) for axis, output, tap in zip(self.axes, outputs, taps)]
+            cells = [cell_of(axis, frame, output, tap) for axis, output, tap in zip(self.axes, outputs, taps)]
             with frame.when(all_inside(frame, self.axes[:-1], cells)):
                 row = frame.pointer(self.source, [batch, *cells, channel])
                 weights = [
@@ -141,7 +131,7 @@ class Sliding(Kernel):
         if self.kind == "average":
             count: Index = 1
             for axis, output in zip(self.axes, at[1:-1]):
-                count = count * axis.counted_taps(frame, output)
+                count = count * counted_taps(axis, frame, output)
             total = total if self.zero is None else total.to(dtypes.FLOAT32)
             total = total / frame.number(count).to(total.dtype)
         self.tail.emit(frame, at, lanes, total)

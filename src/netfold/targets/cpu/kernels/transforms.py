@@ -11,8 +11,9 @@ from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number, minimum, multiply_add
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
+from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
-from netfold.targets.cpu.kernels.sliding import WindowAxis, all_inside
+from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tail import Tail
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -107,7 +108,7 @@ class InputTransform(_Transform):
         with self._each_vector(frame) as (tile, channel, lanes):
 
             def load(y: int, x: Index) -> Number:
-                at = [axis.cell(frame, place, tap) for axis, place, tap in zip(self.axes, tile[1:], (y, x))]
+                at = [cell_of(axis, frame, place, tap) for axis, place, tap in zip(self.axes, tile[1:], (y, x))]
                 pointer = frame.pointer(self.source, [tile[0], *at, channel])
                 return pointer.unless(~all_inside(frame, self.axes, at), zeros).load(lanes)
 

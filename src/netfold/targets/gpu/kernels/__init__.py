@@ -1,0 +1,1 @@
+"""Frozen descriptions of kernels, each of which writes its own Triton source."""

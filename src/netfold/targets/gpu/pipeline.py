@@ -1,0 +1,67 @@
+"""From an optimised graph to an executable: expand, fuse, and lower to steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netfold.ir import Array, Graph, Node, Value, dtypes
+from netfold.ir.collector import collector_paused
+from netfold.lowering import weights
+from netfold.lowering.expand import expansions, widen_halves
+from netfold.lowering.regions import Fused, fuse
+from netfold.lowering.segments import Segmented
+from netfold.lowering.walk import has_kernel
+from netfold.ops import GraphBuilder, Pointwise
+from netfold.passes import optimise
+from netfold.rewrite import rewrite
+from netfold.runtime.executable import Executable, Options, Profile
+from netfold.targets.gpu import flash
+from netfold.targets.gpu.device import Device, Feed
+from netfold.targets.gpu.executable import DeviceExecutable
+from netfold.targets.gpu.kernels.floats import ONLY_FLOAT32
+from netfold.targets.gpu.module import Module
+from netfold.targets.gpu.occupancy import join_projections, split_long_rows
+
+
+def lower(graph: Graph) -> Graph:
+    graph = rewrite(graph, [weights.unpack_weights], GraphBuilder)
+    graph = rewrite(graph, [join_projections(graph), *flash.RULES], GraphBuilder)
+    expanding = [rule for rule in expansions(lambda op, result: False) if rule is not widen_halves]
+    return fuse(rewrite(graph, [*expanding, *weights.TABLE_RULES, split_long_rows], GraphBuilder))
+
+
+def is_native(node: Node) -> bool:
+    return has_kernel(node) and not any(
+        isinstance(inner.op, Pointwise) and inner.op.function in ONLY_FLOAT32 and inner.output.dtype == dtypes.FLOAT64
+        for inner in (node.op.body.nodes if isinstance(node.op, Fused) else ())
+    )
+
+
+@collector_paused()
+def build(graph: Graph, options: Options, device: Device) -> Executable:
+    def native(part: Graph) -> Executable:
+        return DeviceExecutable(*Module.of(part), device, options.fast_math)
+
+    lowered = lower(graph)
+    if all(map(is_native, lowered.nodes)):
+        return native(lowered)
+    return _WithHost(
+        Segmented(lowered, is_native, native, lambda inner: build(optimise(inner), options, device)), device
+    )
+
+
+class _WithHost:
+    """Segments meet in the host's memory, so that is where their inputs go."""
+
+    def __init__(self, segmented: Segmented, device: Device) -> None:
+        self._segmented, self._device, self.device_name = segmented, device, device.name
+
+    def take(self, feed: Any, value: Value) -> Feed:
+        return self._device.take(feed, value)
+
+    def run(self, arrays: Sequence[Feed], sizes: Mapping[str, int]) -> list[Array]:
+        return self._segmented.run(list(map(self._device.on_host, arrays)), sizes)
+
+    def profile(self, arrays: Sequence[Feed], sizes: Mapping[str, int]) -> Profile:
+        return self._segmented.profile(list(map(self._device.on_host, arrays)), sizes)

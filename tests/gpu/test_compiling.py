@@ -1,0 +1,73 @@
+"""Every family of kernel through Triton's compiler, for NVIDIA and AMD. It needs no device."""
+
+import re
+
+import pytest
+
+from netfold import ops
+from netfold.ir import symbol
+from netfold.targets.gpu.hardware import Hardware
+from netfold.targets.gpu.kernels.kernel import Kernel
+from netfold.targets.gpu.plans import Plan
+from tests.gpu.networks import Layers, convolutional, module_of, transformer
+
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("gpu")]
+
+H100 = Hardware("cuda", 90, 132, 227 << 10)
+MATRIX_INSTRUCTIONS = {
+    H100: "wgmma",
+    Hardware("hip", "gfx1100", 48, 64 << 10): "v_wmma",
+    Hardware("hip", "gfx942", 304, 64 << 10): "v_mfma",
+}
+every_gpu = pytest.mark.parametrize("hardware", MATRIX_INSTRUCTIONS, ids=lambda hardware: str(hardware.architecture))
+
+
+def compiled(graph, hardware, wide=False, **sizes):
+    """The family and the assembly of each kernel, with its likeliest tile."""
+    from netfold.targets.gpu.compiler import compile_for
+
+    for launch in Plan(module_of(graph), 0, sizes).launches:
+        request = launch.request.widened if wide else launch.request
+        kernel = compile_for(request.source(request.kernel.tiles(launch.counts, hardware)[0], True), hardware)
+        assert kernel.metadata.shared <= hardware.shared_bytes
+        yield type(request.kernel), kernel.asm["ptx" if hardware.backend == "cuda" else "amdgcn"]
+
+
+def product(dtype):
+    net = Layers(dtype)
+    return net.b.finish({"y": net.relu(net.linear(net.b.input("x", dtype, (symbol("rows"), 512)), 512))})
+
+
+def families(kind=Kernel):
+    return {leaf for each in kind.__subclasses__() for leaf in families(each)} or {kind}
+
+
+@every_gpu
+def test_every_family_compiles(hardware):
+    b, length = ops.GraphBuilder(), symbol("length")
+    counted = b.mul(b.iota(length), length)
+    graphs = convolutional("float16"), transformer("float16", length)
+    found = {family for graph in graphs for family, _ in compiled(graph, hardware, length=100)}
+    found |= {family for family, _ in compiled(b.finish({"y": counted}), hardware, wide=True, length=100)}
+    assert found == families()
+
+
+@every_gpu
+def test_a_float16_matmul_uses_the_matrix_units(hardware):
+    ((_, assembly),) = compiled(product("float16"), hardware, rows=2048)
+    assert MATRIX_INSTRUCTIONS[hardware] in assembly
+
+
+def test_a_float32_matmul_keeps_its_precision():
+    ((_, assembly),) = compiled(product("float32"), H100, rows=64)
+    assert "fma.rn.f32" in assembly
+    assert "tf32" not in assembly
+
+
+def test_loads_are_wide_and_pipelined_whatever_the_free_sizes():
+    net = Layers("float16")
+    x = net.b.transpose(net.b.input("x", "float16", (symbol("batch"), 14, 14, 128)), (0, 3, 1, 2))
+    ((_, assembly),) = compiled(net.b.finish({"y": net.b.transpose(net.conv(x, 128, 3), (0, 2, 3, 1))}), H100, batch=32)
+    assert set(re.findall(r"cp\.async\.c[ag]\.shared\.global [^;]*\], (\w+)", assembly)) == {"0x10"}
+    assert "wgmma" in assembly
+    assert set(re.findall(r"st\.global\.(\w+)", assembly)) == {"v4"}
