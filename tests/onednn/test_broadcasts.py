@@ -72,3 +72,10 @@ def test_two_operands_after_a_layer(name, seed=0):
         feeds = {x.name: numbers(*(dims.evaluate(size, sizes) for size in x.shape)) + int(x.name) / 8 for x in inputs}
         for output, (actual, expected) in enumerate(zip(program.run(feeds).values(), reference.run(feeds).values())):
             np.testing.assert_allclose(actual, expected, 1e-4, 1e-3, err_msg=f"{output} at {sizes}")
+
+
+def test_a_broadcast_post_op_after_a_single_number():
+    b, feeds = ops.GraphBuilder(), {"x": numbers(7, 5, 1), "scale": numbers(1, 1, 1), "shift": numbers(1, 5, 1)}
+    x, scale, shift = (b.input(name, "float32", array.shape) for name, array in feeds.items())
+    program = nf.compile(b.finish({"y": b.add(b.mul(x, scale), shift)}), "onednn")
+    np.testing.assert_allclose(program.run(feeds)["y"], feeds["x"] * feeds["scale"] + feeds["shift"], 1e-5, 1e-6)

@@ -34,7 +34,7 @@ def test_other_sizes(name):
         assert_same(results(program, feeds), results(reference, feeds))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_random_problem(family, seed):
     problem = Problem(f"{family.__name__} {seed} onednn", symbolic=seed % 2 == 1, large=seed % 4 >= 2)

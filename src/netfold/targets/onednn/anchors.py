@@ -29,16 +29,10 @@ def has_primitive(op: Op, operands: Sequence[View]) -> bool:
     """Max pooling is left out: oneDNN's drops NaN, and gives the lowest finite number for -inf."""
     if type(op) not in (MatMul, Conv, ConvTranspose, Pool) or any(view.dtype != dtypes.FLOAT32 for view in operands):
         return False
-    if not isinstance(op, Windowed):
-        return True
-    window = dims.static(op.window if isinstance(op, Pool) else operands[1].shape[2:]) or ()
-    for taps, dilation, sides in zip(window, op.dilations, op.padding):
-        if any(isinstance(side, int) and not 0 <= side < extent(taps, dilation) for side in sides):
-            return False  # some outputs would see no input
     if isinstance(op, Pool):
         is_plain = op.kind == "average" and set(op.dilations) == {1}
-        return is_plain and (op.counted == op.padding or set(op.counted) == {(0, 0)}) and len(window) <= 3
-    return len(window) <= 3
+        return is_plain and (op.counted == op.padding or set(op.counted) == {(0, 0)})
+    return True
 
 
 def flops_of(op: Op, operands: Sequence[View], shape: Shape) -> Dim:
@@ -75,12 +69,15 @@ def problem_of(op: Op, operands: Sequence[View], result: View, post_ops: Sequenc
         return _matmul(operands[0], operands[1], result, post_ops, Layout.STRIDED if lying else Layout.ROW_MAJOR)
     assert isinstance(op, Windowed)
     gaps, (before, after) = tuple(dilation - 1 for dilation in op.dilations), zip(*op.padding)
+    window = dims.static(op.window if isinstance(op, Pool) else operands[1].shape[2:]) or ()
+    axes = zip(window, op.dilations, op.padding)  # with wider padding, some outputs would see no input
+    limits = tuple((side, extent(taps, dilation) - 1) for taps, dilation, sides in axes for side in sides)
     target = Tensor(RESULT, result, Layout.CHOSEN)
     if isinstance(op, Pool):
         algorithm = Algorithm.AVERAGE_WITH_PADDING if op.counted == op.padding else Algorithm.AVERAGE_WITHOUT_PADDING
         source = Tensor(SOURCE, operands[0], Layout.STRIDED)
         parameters = (INFERENCE, algorithm, source, target, op.strides, op.window, gaps, before, after)
-        return Problem("pooling_forward", parameters, attached(post_ops, result.shape, Layout.CHOSEN))
+        return Problem("pooling_forward", parameters, attached(post_ops, result.shape, Layout.CHOSEN), limits)
 
     assert isinstance(op, Conv | ConvTranspose)
     x, weights = operands
@@ -101,6 +98,7 @@ def problem_of(op: Op, operands: Sequence[View], result: View, post_ops: Sequenc
         f"{kind}_forward",
         (INFERENCE, algorithm, *tensors, op.strides, gaps, before, after),
         attached(post_ops, result.shape, Layout.CHOSEN),
+        limits,
     )
 
 

@@ -75,7 +75,7 @@ class PrimitiveCall(Kernel):
                 status.set(status.get() | given.to(INT32).to(INT64))
 
         pointers = f.stack(INT64, 1 + len(f.addresses)) + 1
-        for slot, address in enumerate((0, *f.addresses), ABSOLUTE):
+        for slot, address in enumerate([f.number(0), *f.addresses], ABSOLUTE):
             (pointers + slot).store(address)
         stream, pairs = f.stack(INT64, 1), f.stack(INT64, 2 * _MOST_ARGUMENTS)
         stream.store(0)

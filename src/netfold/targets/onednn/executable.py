@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netfold.errors import CompileError, NetfoldError
-from netfold.ir import Array, Dim, TensorType, dims
+from netfold.ir import Array, TensorType, dims
 from netfold.runtime.executable import Profile
 from netfold.targets.cpu.executable import NativeExecutable, Workspace
 from netfold.targets.cpu.module import Module
@@ -33,13 +33,16 @@ def _evaluator(sizes: Sizes) -> Size:
     return functools.cache(lambda size: dims.evaluate(size, bound))
 
 
-def _plan(planner: Planner, primitives: Sequence[Primitive], sizes: Sizes, threads: int) -> _Plan:
+def _plan(planner: Planner, primitives: Sequence[Primitive], sizes: Sizes, threads: int) -> _Plan | None:
     size, bound = _evaluator(sizes), dict(sizes)
-    prepared = tuple(primitive.prepare(size, threads) for primitive in primitives)
+    try:
+        prepared = tuple(primitive.prepare(size, threads) for primitive in primitives)
+    except NoImplementationError:
+        return None
     for number, ready in enumerate(prepared):
         bound[record_symbol(number)], bound[scratch_symbol(number)] = ready.record.ctypes.data, ready.scratch_bytes
     plain = planner.plan(tuple(bound.items()))
-    return _Plan(**(vars(plain) | {"threads": threads}), prepared=prepared)
+    return _Plan(**vars(replace(plain, threads=threads)), prepared=prepared)
 
 
 class PrimitiveExecutable(NativeExecutable):
@@ -57,8 +60,14 @@ class PrimitiveExecutable(NativeExecutable):
         self._primitives, self._threads = primitives, threads
         self._plans = functools.lru_cache(_MOST_PLANS)(functools.partial(_plan, self._planner, [*primitives.values()]))
 
+    def takes(self, sizes: Sizes) -> bool:
+        return self._plans(sizes, usable_threads(self._threads)) is not None
+
     def plan(self, sizes: Sizes) -> _Plan:
-        return self._plans(sizes, usable_threads(self._threads))
+        plan = self._plans(sizes, usable_threads(self._threads))
+        if plan is None:
+            raise NoImplementationError(f"oneDNN has lost a primitive that it had at the sizes {dict(sizes)}")
+        return plan
 
     def _fault(self, workspace: Workspace, step: int) -> NetfoldError:
         if step not in self._primitives:
@@ -76,18 +85,15 @@ class PrimitiveExecutable(NativeExecutable):
 class AnySize:
     """Runs the steps that were chosen at the usual sizes. Sizes that one of their primitives refuses get their own."""
 
-    def __init__(self, build: Callable[[Callable[[Dim], int]], PrimitiveExecutable]) -> None:
+    def __init__(self, build: Callable[[Size], PrimitiveExecutable]) -> None:
         self._build, self._usual = build, build(dims.estimate)
         self._special: list[PrimitiveExecutable] = []
 
     def _executable(self, bound: Mapping[str, int]) -> PrimitiveExecutable:
         sizes = tuple(bound.items())
         for executable in (self._usual, *self._special):
-            try:
-                executable.plan(sizes)
-            except NoImplementationError:
-                continue
-            return executable
+            if executable.takes(sizes):
+                return executable
         executable = self._build(_evaluator(sizes))
         self._special = [*self._special, executable][-_MOST_SPECIAL:]
         return executable

@@ -77,7 +77,7 @@ class Library:
         handle = Handle()
         self.call(by or f"{kind}_create", ctypes.byref(handle), *arguments)
         destroy = getattr(self.functions, f"dnnl_{kind}_destroy")
-        weakref.finalize(handle, destroy, ctypes.c_void_p(handle.value)).atexit = False  # type: ignore[misc]
+        weakref.finalize(handle, destroy, ctypes.c_void_p(handle.value)).atexit = False
         return handle
 
     @contextmanager

@@ -62,6 +62,8 @@ class Primitive:
         return last[1]
 
     def _prepare(self, size: Size) -> Prepared:
+        if not all(0 <= size(amount) <= most for amount, most in self.problem.limits):
+            raise NoImplementationError("a size is beyond what oneDNN computes as netfold does")
         lying = {tensor: self._memory(tensor, Layout.STRIDED, size) for tensor in self.problem.tensors}
         description = self._describe({tensor: self._memory(tensor, tensor.layout, size) for tensor in lying}, size)
         name = ctypes.c_char_p()
@@ -166,7 +168,9 @@ class Primitive:
                 library.create("memory", memory, library.engine, ctypes.c_void_p(array.ctypes.data))
                 for memory, array in ((lying, self.constants[tensor]), (wanted, packed))
             )
-            arguments = (_ExecutionArgument * 2)((SOURCE, source.value), (RESULT, target.value))
+            arguments = (_ExecutionArgument * 2)(
+                _ExecutionArgument(SOURCE, source.value), _ExecutionArgument(RESULT, target.value)
+            )
             reorder = library.create("primitive", self._reorder(lying, wanted, None))
             library.call("primitive_execute", reorder, library.create("stream", library.engine, IN_ORDER), 2, arguments)
             self._packed[tensor].append((wanted, packed))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
-from netfold.ir import Shape
+from netfold.ir import Dim, Shape
 from netfold.lowering.views import View
 
 SOURCE, SECOND_SOURCE, RESULT, WEIGHTS, BIAS, SCRATCHPAD = 1, 2, 17, 33, 41, 80
 INFERENCE = 96
+LONGEST_SUM = 1 << 16  # oneDNN adds in one float32 vector, whose error grows with the length
 
 
 class Algorithm(IntEnum):
@@ -77,11 +78,15 @@ def post_op_role(place: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`parameters` are those of `dnnl_<kind>_primitive_desc_create` between the engine and the attributes."""
+    """`parameters` are those of `dnnl_<kind>_primitive_desc_create` between the engine and the attributes.
+
+    oneDNN is trusted with it only while each size in `limits` lies between 0 and the number beside it.
+    """
 
     kind: str
     parameters: tuple[Tensor | Shape | int | float | None, ...]
     post_ops: tuple[Eltwise | tuple[Algorithm, Tensor], ...] = ()
+    limits: tuple[tuple[Dim, int], ...] = ()
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -12,8 +12,8 @@ from netfold.lowering.views import View
 from netfold.lowering.walk import Lowering
 from netfold.ops import GraphBuilder, LayerNorm, Softmax
 from netfold.targets.onednn.formulas import definition, traced
-from netfold.targets.onednn.problems import INFERENCE, Algorithm, Problem
-from netfold.targets.onednn.steps import LONGEST_SUM, PrimitiveSteps, ends, is_dense
+from netfold.targets.onednn.problems import INFERENCE, LONGEST_SUM, Algorithm, Problem
+from netfold.targets.onednn.steps import PrimitiveSteps, ends, is_dense
 
 ROW_OPS = (Softmax, LayerNorm)
 
@@ -58,9 +58,10 @@ class RowLowering(Lowering):
         outer, length, inner = (dims.product(x.shape[axis] for axis in group) for group in groups)
         shape = (outer, length) if inner == 1 else (outer, length, inner)
         source, target = (view.transpose(order).reshape(shape) for view in (x, result))
-        if source is None or target is None or self.steps.size(length) > LONGEST_SUM:
+        if source is None or target is None:
             return None
+        limits = ((length, LONGEST_SUM),)
         if isinstance(op, Softmax):
-            return Problem("softmax_forward", (INFERENCE, Algorithm.SOFTMAX, *ends(source, target), 1))
+            return Problem("softmax_forward", (INFERENCE, Algorithm.SOFTMAX, *ends(source, target), 1), limits=limits)
         parameters = (INFERENCE, *ends(source, target), None, float(op.epsilon), 0)
-        return Problem("layer_normalization_forward", parameters) if inner == 1 else None
+        return Problem("layer_normalization_forward", parameters, limits=limits) if inner == 1 else None

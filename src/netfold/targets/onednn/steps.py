@@ -23,6 +23,7 @@ from netfold.targets.onednn.post_ops import are_safe, chains, compact, is_stride
 from netfold.targets.onednn.primitives import Primitive, Size
 from netfold.targets.onednn.problems import (
     INFERENCE,
+    LONGEST_SUM,
     RESULT,
     SECOND_SOURCE,
     SOURCE,
@@ -35,7 +36,6 @@ from netfold.targets.onednn.problems import (
 from netfold.targets.onednn.team import usable_threads
 
 _REDUCTIONS = {"sum": Algorithm.SUM, "mean": Algorithm.MEAN}  # oneDNN's max and min drop NaN
-LONGEST_SUM = 1 << 16  # oneDNN adds in one float32 vector, whose error grows with the length
 
 
 def record_symbol(number: int) -> str:
@@ -136,9 +136,9 @@ class PrimitiveSteps(CpuSteps):
         op, (result, *reads) = tail.formula[-1].what, tail.views
         if len(tail.formula) == 2 and isinstance(op, Reduce) and op.kind in _REDUCTIONS and len(reads) == 1:
             x, result = reads[0].transpose(order), result.broadcast(reduced_shape(tail.shape, axes)).transpose(order)
-            is_short = self.size(dims.product(tail.shape[axis] for axis in axes)) <= LONGEST_SUM
-            fits = x.dtype == dtypes.FLOAT32 and is_dense(x) and is_short
-            if fits and self.attempt(Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0)), label):
+            limits = ((dims.product(tail.shape[axis] for axis in axes), LONGEST_SUM),)
+            problem = Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0), limits=limits)
+            if x.dtype == dtypes.FLOAT32 and is_dense(x) and self.attempt(problem, label):
                 return
         super().reduce(spelt_out(tail, self.options.fast_math), axes, order, label)
 
