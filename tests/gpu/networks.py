@@ -9,7 +9,7 @@ from netfold import ops
 from netfold.passes import optimise
 from netfold.targets.gpu import pipeline
 from netfold.targets.gpu.module import Module
-from netfold.verification.comparison import compare_outputs
+from netfold.verification.comparison import TOLERANCE, compare_outputs
 
 WORDS, WIDTH, HEADS = 50, 64, 2
 
@@ -80,5 +80,7 @@ def module_of(graph):
 
 
 def assert_like_ref(program, feeds, results=None):
-    comparisons = compare_outputs(results or program.run(feeds), nf.compile(program.graph, "ref").run(feeds))
+    """Within 1e-4 of the largest value, or for float16, within two units in its last place."""
+    tolerance = 2**-9 if program.outputs[0].dtype == np.float16 else TOLERANCE
+    comparisons = compare_outputs(results or program.run(feeds), nf.compile(program.graph, "ref").run(feeds), tolerance)
     assert [str(comparison) for comparison in comparisons if not comparison.ok] == []

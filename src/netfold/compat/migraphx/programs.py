@@ -57,7 +57,7 @@ class program(StandIn):
     def compile(
         self, t: target, offload_copy: bool = True, fast_math: bool = True, exhaustive_tune: bool = False
     ) -> None:
-        """netfold does not tune by trial, so `exhaustive_tune` changes nothing."""
+        """`exhaustive_tune` changes nothing: the gpu target always times its few candidates."""
         if _name(t) not in _IN_HOST_MEMORY and not offload_copy:
             raise UnsupportedError(f"netfold's arguments are in the host's memory, so {t.name} needs offload_copy=True")
         self._compile(self.graph, t.name, fast_math)

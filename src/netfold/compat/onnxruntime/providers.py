@@ -1,4 +1,4 @@
-"""Execution providers. There is one, and it is netfold's cpu target."""
+"""Execution providers. They are netfold's cpu target, and its gpu target where that has a real device."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from netfold.errors import OptionError
+from netfold.targets.gpu import devices
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]] | None
 
 CPU = "CPUExecutionProvider"
+_ON_GPU = {"cuda": ("CUDAExecutionProvider",), "hip": ("MIGraphXExecutionProvider", "ROCMExecutionProvider")}
 
 
 class ProviderError(OptionError, ValueError):
@@ -19,31 +21,41 @@ class ProviderError(OptionError, ValueError):
 
 
 def get_available_providers() -> list[str]:
-    return [CPU]
+    return [*_ON_GPU.get(devices.real_backend() or "", ()), CPU]
 
 
 def get_all_providers() -> list[str]:
-    return [CPU]
+    return get_available_providers()
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if devices.real_backend() else "CPU"
 
 
-def check_providers(providers: Providers, options: ProviderOptions) -> None:
-    """Warns the caller's caller of each one that is not there. The CPU provider's options only tune its allocator."""
+def chosen_provider(providers: Providers, options: ProviderOptions) -> str:
+    """The first that is there. Warns the caller's caller of each one that is not, and of a choice among GPUs."""
     if providers is None:
-        return
+        return CPU
     if not isinstance(providers, Sequence):
         raise ProviderError(f"providers must be a list, as in [{CPU!r}], not {providers!r}")
     listed = [providers] if isinstance(providers, str) else providers
     if options is not None and len(options) != len(listed):
         raise ProviderError(f"there are {len(listed)} providers, but provider_options has {len(options)} entries")
-    for name in dict.fromkeys(map(_name, listed)):
-        if name != CPU:
+    names = list(map(_name, listed))
+    available = [CPU] if set(names) <= {CPU} else get_available_providers()
+    chosen = next((name for name in names if name in available), CPU)
+    for name in dict.fromkeys(names):
+        if name not in available:
             # Programs filter ONNX Runtime's warning by these first words.
             start = f"Specified provider {name!r} is not in available provider names."
-            warnings.warn(f"{start} netfold runs this model as {CPU!r}", stacklevel=3)
+            warnings.warn(f"{start} netfold runs this model as {chosen!r}", stacklevel=3)
+    if chosen != CPU:
+        place = names.index(chosen)
+        entry = listed[place]
+        own = (options[place] if options else {}) if isinstance(entry, str) else entry[1]
+        if str(own.get("device_id", 0)) != "0":
+            warnings.warn("netfold does not honour device_id; it takes PyTorch's current device", stacklevel=3)
+    return chosen
 
 
 def _name(provider: object) -> str:

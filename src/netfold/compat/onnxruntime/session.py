@@ -14,7 +14,7 @@ import numpy as np
 
 from netfold import api
 from netfold.compat.onnxruntime.options import RunOptions, SessionOptions
-from netfold.compat.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
+from netfold.compat.onnxruntime.providers import CPU, ProviderOptions, Providers, chosen_provider
 from netfold.compat.onnxruntime.values import ModelMetadata, NodeArg, OrtValue, describe
 from netfold.compat.standing_in import StandIn
 from netfold.errors import InputError, ModelError, NetfoldError, OptionError
@@ -53,15 +53,21 @@ class InferenceSession(StandIn):
         if not isinstance(options, SessionOptions):
             kind = f"{type(options).__module__}.{type(options).__name__}"
             raise OptionError(f"sess_options must be a netfold.compat.onnxruntime.SessionOptions, not a {kind}")
-        check_providers(providers, provider_options)
+        provider = chosen_provider(providers, provider_options)
         _warn([*options._unhonoured(), *(f"the keyword {name}" for name in keywords if name not in _TUNING_KEYWORDS)])
         self._source = source = _onnx_source(path_or_bytes)
         self._stamp = _stamp(source)
         self._header = _with_sizes(read_header(source), options._sizes)
-        self._compile = partial(api.compile, source, threads=max(options.intra_op_num_threads, 0) or None)
-        self.program = self._compile(shapes=_shapes(self._header, shared=True) if options._sizes else None)
+        self._use(provider)
         self._inputs = describe(self.program.inputs, self._header.inputs, self.program.inputs, self._header)
         self._outputs = describe(self.program.outputs, self._header.outputs, self.program.inputs, self._header)
+
+    def _use(self, provider: str) -> None:
+        threads = max(self._options.intra_op_num_threads, 0) or None
+        compile = partial(api.compile, self._source, "cpu" if provider == CPU else "gpu", threads=threads)
+        self.program = compile(shapes=_shapes(self._header, shared=True) if self._options._sizes else None)
+        self._provider, self._compile = provider, compile
+        vars(self).pop("_unshared", None)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
@@ -104,19 +110,21 @@ class InferenceSession(StandIn):
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [CPU]
+        return list(dict.fromkeys([self._provider, CPU]))
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU: {}}
+        return {name: {} for name in self.get_providers()}
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
-        check_providers(providers, provider_options)
+        if (provider := chosen_provider(providers, provider_options)) != self._provider:
+            self._require_unchanged()
+            self._use(provider)
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """netfold never falls back on another provider."""
 
     def enable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """netfold never falls back on another provider."""
 
     def _run(self, feeds: Feeds) -> dict[str, Array]:
         try:
@@ -141,10 +149,13 @@ class InferenceSession(StandIn):
         except ValueError:  # a ragged list
             return False
 
-    @cached_property
-    def _unshared(self) -> Program:
+    def _require_unchanged(self) -> None:
         if _stamp(self._source) != self._stamp:
             raise ModelError(f"{self._source!s} has changed or gone since this session was made; make a new one")
+
+    @cached_property
+    def _unshared(self) -> Program:
+        self._require_unchanged()
         return self._compile(shapes=_shapes(self._header, shared=False))
 
 
