@@ -67,7 +67,9 @@ def test_a_float32_matmul_keeps_its_precision():
 def test_loads_are_wide_and_pipelined_whatever_the_free_sizes():
     net = Layers("float16")
     x = net.b.transpose(net.b.input("x", "float16", (symbol("batch"), 14, 14, 128)), (0, 3, 1, 2))
-    ((_, assembly),) = compiled(net.b.finish({"y": net.b.transpose(net.conv(x, 128, 3), (0, 2, 3, 1))}), H100, batch=32)
+    y = net.b.emit(ops.Conv((1, 1), (1, 1), ((1, 1),) * 2), x, net.weights(128, 128, 3, 3))
+    ((_, assembly),) = compiled(net.b.finish({"y": net.b.transpose(y, (0, 2, 3, 1))}), H100, batch=32)
+    assert re.findall(r"ld\.global\.(\w+)", assembly) == ["b64"]  # the input's address
     assert set(re.findall(r"cp\.async\.c[ag]\.shared\.global [^;]*\], (\w+)", assembly)) == {"0x10"}
     assert "wgmma" in assembly
     assert set(re.findall(r"st\.global\.(\w+)", assembly)) == {"v4"}

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import netfold as nf
 from netfold import ops
+from netfold.cli.app import app
 from netfold.compat import migraphx
 from netfold.compat import onnxruntime as ort
 from netfold.ir import symbol
@@ -156,6 +158,14 @@ def test_a_kernel_that_fits_in_no_way_is_an_error(stand_in):
 def test_a_program_says_what_runs_it(gpu):
     program = scaled()
     assert ("interpreter" in program.device, program.device in repr(program)) == (not gpu, True)
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["bench", "--seconds", "0.05"]])
+def test_reports_say_what_ran(command, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(single("Relu", rand(0, 3, 4)).model.SerializeToString())
+    result = CliRunner().invoke(app, [*command, str(path), "--target", "gpu"])
+    assert devices.current_device().name in result.output
 
 
 def test_the_stand_ins_reach_the_target(monkeypatch):

@@ -62,6 +62,7 @@ def bench(
     flops = sum(step.flops for step in program.describe(feeds).steps)
     report: dict[str, Any] = {
         "target": program.target,
+        **({"device": program.device} if program.device else {}),
         "threads": program.options.threads,
         "inputs": {name: array.shape for name, array in feeds.items()},
         "flops": flops,
@@ -112,7 +113,8 @@ def _rate_cell(gflops: float | None) -> str:
 
 def _show(report: dict[str, Any]) -> None:
     shapes = "".join(f", {name!r} {format_shape(shape)}" for name, shape in report["inputs"].items())
-    console.show(f"{report['target']}, {console.counted(report['threads'], 'thread')}{shapes}")
+    where = report.get("device") or console.counted(report["threads"], "thread")
+    console.show(f"{report['target']}, {where}{shapes}")
     console.show(f"Compiling and the first run took {console.duration(report['first_result_seconds'])}.\n")
     console.show_table(
         ["engine", ">runs", *(f">p{rank}" for rank in _PERCENTILES), ">GFLOP/s"],

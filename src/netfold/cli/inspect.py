@@ -93,13 +93,18 @@ def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
         flops: Dim = sum(dims.substitute(node.flops, sizes) for node in graph.nodes)
         nested = any(isinstance(node.op, ControlFlow) for node in graph.nodes)  # only a run tells what those compute
         report["flops"] = flops if isinstance(flops, int) and not nested else None
-        plan = compilation.compile(graph).describe(complete_feeds(graph))
+        program = compilation.compile(graph)
+        plan = program.describe(complete_feeds(graph))
     except (InputError, UnsupportedError) as error:
         console.note(f"there is no plan to describe: {error}")
         return report
     if nested:
         report["flops"] = sum(step.flops for step in plan.steps) or None
-    report["plan"] = {"target": compilation.target, **asdict(plan)}
+    report["plan"] = {
+        "target": compilation.target,
+        **({"device": program.device} if program.device else {}),
+        **asdict(plan),
+    }
     return report
 
 
@@ -142,7 +147,8 @@ def _show(report: dict[str, Any]) -> None:
         console.show(f"work        {console.quantity(report['flops'], 'FLOP')} in matmuls and convolutions")
     if plan := report["plan"]:
         slow = Counter(step["kernel"] for step in plan["steps"] if not step["native"])
-        console.show(f"plan        {console.counted(len(plan['steps']), 'step')} on {plan['target']}")
+        where = f" ({plan['device']})" if "device" in plan else ""
+        console.show(f"plan        {console.counted(len(plan['steps']), 'step')} on {plan['target']}{where}")
         console.show(f"arena       {console.quantity(plan['arena_bytes'], 'B')}")
         if slow:
             console.show(f"in NumPy    {', '.join(f'{kernel} ({count})' for kernel, count in slow.most_common())}")

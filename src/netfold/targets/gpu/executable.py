@@ -123,6 +123,5 @@ class DeviceExecutable:
             self._send(plan, arrays)
             for launch in plan.launches:
                 step = StepInfo(launch.call.label, launch.call.origin, dims.evaluate(launch.call.flops, sizes), True)
-                work = self._device.capture(self._tuner.bind(launch, self._memory.address))
-                timings.append((step, self._device.seconds(work)))
+                timings.append((step, self._tuner.seconds(self._tuner.bind(launch, self._memory.address))))
             return Profile(self._receive(plan, sizes), timings, plan.arena_bytes)

@@ -55,7 +55,7 @@ class Tuner:
         works = {tile: self._work(launch, base, tile, launcher) for tile, launcher in candidates.items()}
         if len(works) == 1:
             return works.popitem()[1]
-        best = min(works, key=lambda tile: self._seconds(works[tile]))
+        best = min(works, key=lambda tile: self.seconds(works[tile]))
         self._candidates[launch.request.text] = {best: candidates[best]}
         if cache := open_cache():
             cache.write("kernel", self._key(launch), astuple(best))
@@ -67,8 +67,10 @@ class Tuner:
             raise UnsupportedError(f"layer {launch.call.origin!r} is too large for one launch; feed smaller inputs")
         return functools.partial(launcher, programs, launch.arguments(base))
 
-    def _seconds(self, work: Work) -> float:
+    def seconds(self, work: Work) -> float:
         """In a captured graph, since a launch from Python takes longer than a small kernel does."""
+        if self._device.identity is None:
+            return self._device.seconds(work)
 
         def repeated() -> None:
             for _ in range(_REPEATS):
@@ -76,4 +78,4 @@ class Tuner:
 
         work()
         replay = self._device.capture(repeated)
-        return min(self._device.seconds(replay) for _ in range(_ROUNDS))
+        return min(self._device.seconds(replay) for _ in range(_ROUNDS)) / _REPEATS

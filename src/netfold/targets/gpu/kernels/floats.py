@@ -10,10 +10,11 @@ from netfold.ir import DType, dtypes
 from netfold.targets.gpu.kernels.code import Block
 from netfold.targets.gpu.kernels.numbers import bits_type, constant
 
-BUILTINS = ("exp", "log", "sin", "cos", "erf", "floor", "ceil", "abs")
+BUILTINS = ("log", "sin", "cos", "erf", "floor", "ceil", "abs")
 ONLY_FLOAT32 = ("pow", "rem", "mod")  # they owe their accuracy to a wider type
 
 _LARGE = 1e8  # beside its square, 1 is lost even in float64
+_LOG_TWO_HEAD = 0.693359375  # its product with any exponent is exact
 _DIGIT = 24  # the bits of a float32; the product of two such numbers is exact in float64
 _WIDEST_QUOTIENT = 277  # bits, from the largest float32 over the smallest
 
@@ -83,13 +84,21 @@ class Floats:
         rest = size - below
         return self._signed_as(((rest > 0.5) | (rest.equals(0.5) & self._is_odd(below))).choose(below + 1.0, below), x)
 
+    def exp(self, x: Block) -> Block:
+        """NVIDIA's float32 exp loses digits as its operand grows, so whole powers of two are taken out first."""
+        if not self._is_single:
+            return x.call("exp")
+        twos = (x * math.log2(math.e)).call("floor").call("maximum", -126.0).call("minimum", 127.0)
+        rest = x - twos * _LOG_TWO_HEAD - twos * (math.log(2) - _LOG_TWO_HEAD)
+        return rest.call("exp") * twos.call("exp2")
+
     def sigmoid(self, x: Block) -> Block:
         small = self.neg(x.call("abs")).call("exp")
         return (x < 0.0).choose(small, 1.0) / (small + 1.0)
 
     def expm1(self, x: Block) -> Block:
         series = _polynomial(x, [1 / math.factorial(power) for power in range(1, 9 if self._is_single else 16)])
-        return (x.call("abs") < 0.5).choose(x * series, x.call("exp") - 1.0)
+        return (x.call("abs") < 0.5).choose(x * series, self.exp(x) - 1.0)
 
     def log1p(self, x: Block) -> Block:
         """log(u) * x / (u - 1) makes up for the rounding of u = 1 + x."""
@@ -103,7 +112,7 @@ class Floats:
 
     def _half_exp(self, size: Block) -> Block:
         """It stays finite a little longer than exp."""
-        root = (size * 0.5).call("exp")
+        root = self.exp(size * 0.5)
         return root * 0.5 * root
 
     def sinh(self, x: Block) -> Block:
@@ -113,7 +122,7 @@ class Floats:
 
     def cosh(self, x: Block) -> Block:
         size = x.call("abs")
-        grown = size.call("exp")
+        grown = self.exp(size)
         return (size < 20.0).choose((grown + 1.0 / grown) * 0.5, self._half_exp(size))
 
     def asinh(self, x: Block) -> Block:

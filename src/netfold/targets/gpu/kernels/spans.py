@@ -55,7 +55,8 @@ class Span:
     def _coordinate(self, inner: Dim, size: Dim, is_outermost: bool) -> Block:
         """index // inner % size, as a scalar or a plain range wherever the span cannot cross that axis's end."""
         if inner == 1 and self._fills(size) and not is_outermost:
-            return self.start % size + self._lanes
+            # start % size, as a product, since Triton loses sight of the alignment of a scalar's remainder.
+            return self.start // self.length % (size // self.length) * self.length + self._lanes
         quotient = (self.start if self._fills(inner) else self.index) // inner
         return quotient if is_outermost else quotient % size
 
