@@ -23,7 +23,7 @@ test: $(VENV)/.extra-test
 
 test-full: test $(VENV)/.extra-test-full $(ONEDNN)/lib/libdnnl.so.3
 	$(PYTEST) -m full --dist loadgroup --ignore tests/onednn
-	$(WITH_ONEDNN) $(PYTEST) -m full --dist loadgroup tests/onednn
+	$(WITH_ONEDNN) OMP_WAIT_POLICY=passive $(PYTEST) -m full --dist loadgroup tests/onednn
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
