@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 WORKERS ?= 2
+GPU_WORKERS ?= 8
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
@@ -11,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
 ONEDNN ?= build/onednn
 WITH_ONEDNN := NETFOLD_ONEDNN="$(abspath $(ONEDNN))" LD_PRELOAD="$(abspath $(ONEDNN))/lib/libstdc++.so.6"
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-full lint bench bench-gpu
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/.extra-%
 
@@ -47,6 +48,15 @@ ifndef ARGS
 	$(BIN)/python -m benchmarks.sizes
 	NETFOLD_CACHE_MB=0 $(BIN)/python -m benchmarks.scaling
 endif
+
+# It installs and downloads nothing: $(PYTHON) must have netfold's dependencies, Triton, a PyTorch for the GPU,
+# onnxscript, ONNX Runtime, pytest and pytest-xdist.
+# With ARGS, such as "--models vit --batches 1", the tests are left out.
+bench-gpu: export PYTHONPATH := $(abspath src)$(if $(PYTHONPATH),:$(PYTHONPATH))
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu --probe
+	$(if $(ARGS),,$(PYTHON) -m pytest --quiet --numprocesses $(GPU_WORKERS) tests/gpu/test_results.py tests/gpu/test_running.py)
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 $(ONEDNN)/lib/libdnnl.so.3:
 	@command -v micromamba >/dev/null || { echo "install micromamba, or set ONEDNN to a prefix with conda-forge's onednn" >&2; exit 1; }

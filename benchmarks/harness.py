@@ -8,9 +8,12 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from benchmarks.zoo import Feeds
 from netfold.verification.comparison import compare_outputs
+
+if TYPE_CHECKING:
+    from benchmarks.zoo import Feeds
 
 NO_USAGE_REPORTS = {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}  # the second is for OpenVINO
 
