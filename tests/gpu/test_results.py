@@ -52,6 +52,7 @@ def test_random_problem(family, seed, monkeypatch):
         assert all(step.native for step in program.describe(runs[-1]).steps)
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 @pytest.mark.parametrize("dtype", [*DTYPES, "float16"])
 def test_every_function_and_cast_of_special_values(dtype):
     graph, feeds = every_function(dtype, "rows")
@@ -88,6 +89,24 @@ def test_a_query_without_keys_gives_what_ref_gives(in_pieces):
     program = nf.compile(transformer("float32", in_pieces=in_pieces), "gpu")
     assert np.isnan(program.run(feeds)["states"][0]).all() == in_pieces
     assert_like_ref(program, feeds)
+
+
+@pytest.mark.parametrize("form", ["layer", "guarded"])
+def test_attention_over_several_tiles_with_hidden_keys_and_nan(form):
+    b, random = ops.GraphBuilder(), np.random.default_rng(0)
+    shared = 2 if form == "layer" else 4
+    shapes = {"q": (1, 4, 5, 24), "k": (1, shared, 300, 24), "v": (1, shared, 300, 7), "bias": (1, 4, 5, 300)}
+    query, key, value, bias = (b.input(name, "float32", shape) for name, shape in shapes.items())
+    if form == "layer":
+        mixed = b.emit(ops.Attention(0.3, 2.0), query, key, value, bias)
+    else:
+        weights = b.emit(ops.Softmax((3,)), b.add(b.matmul(query, b.transpose(key, (0, 1, 3, 2))), bias))
+        mixed = b.matmul(b.select(b.pointwise("equal", weights, weights), weights, 0), value)
+    feeds = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    feeds["bias"][0, 0, 0], feeds["bias"][0, 1, 1, :290], feeds["q"][0, 2, 2, 0] = -np.inf, -np.inf, np.nan
+    program = nf.compile(b.finish({"y": mixed}), "gpu")
+    assert_like_ref(program, feeds)
+    assert [step.kernel for step in program.describe(feeds).steps] == ["flash_attention"]
 
 
 @pytest.mark.parametrize("kind", ["fp16", "int8-weights"])
