@@ -1,9 +1,11 @@
-"""What the walk over a lowered graph asks of a target: six kinds of step, each on views."""
+"""What the walk over a lowered graph asks of a target: five kinds of step, each on views."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from netfold.ir import Dim, Op
 from netfold.lowering.formula import copy_formula
@@ -11,6 +13,17 @@ from netfold.lowering.placement import scratch
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import Iota, Sizes
+
+Kernel = TypeVar("Kernel")
+
+
+@dataclass(frozen=True)
+class KernelCall(Generic[Kernel]):
+    kernel: Kernel
+    views: tuple[View, ...]  # one for each of the kernel's pointers
+    label: str
+    origin: str
+    flops: Dim
 
 
 class Steps(ABC):

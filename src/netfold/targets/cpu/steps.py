@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from netfold.codegen.machine import Machine
 from netfold.ir import Dim
 from netfold.lowering.operands import Slots
-from netfold.lowering.steps import Steps
+from netfold.lowering.steps import KernelCall, Steps
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.runtime.executable import Options
@@ -15,14 +16,7 @@ from netfold.targets.cpu.kernels.kernel import Kernel
 from netfold.targets.cpu.kernels.loops import Map
 from netfold.targets.cpu.kernels.transposition import Transposition
 
-
-@dataclass(frozen=True)
-class Step:
-    kernel: Kernel
-    views: tuple[View, ...]  # one for each of the kernel's pointers
-    label: str
-    origin: str
-    flops: Dim
+Step: TypeAlias = KernelCall[Kernel]
 
 
 @dataclass

@@ -6,12 +6,13 @@ Each step has one space of axes, and all its views are spread over that space, w
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TypeAlias
 
 from netfold.ir import Dim, Op, Shape, dims, dtypes
 from netfold.lowering.operands import Operand, Slots
 from netfold.lowering.placement import channels_last
-from netfold.lowering.steps import Steps
+from netfold.lowering.steps import KernelCall, Steps
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce
 from netfold.lowering.windows import WindowAxis, transposed_phases, weights_by_tap, window_of
@@ -28,13 +29,7 @@ from netfold.targets.gpu.kernels.spans import Bound, Group
 _MOST_PLANES = 15  # a picture with more channels is copied to channels-last before its windows are read
 
 
-@dataclass(frozen=True)
-class Step:
-    kernel: Kernel
-    views: tuple[View, ...]  # one for each of the kernel's pointers
-    label: str
-    origin: str
-    flops: Dim
+Step: TypeAlias = KernelCall[Kernel]
 
 
 class _Space:

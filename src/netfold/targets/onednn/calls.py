@@ -14,9 +14,9 @@ import numpy as np
 
 from netfold.codegen.memory import Pointer
 from netfold.codegen.numbers import Index
-from netfold.ir import Array, Dim, Shape
+from netfold.ir import Array, Dim
 from netfold.ir.dtypes import INT32, INT64
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel
+from netfold.targets.cpu.kernels.kernel import Frame, Serial
 from netfold.targets.onednn.library import Handle, Library
 
 ABSOLUTE = -1
@@ -51,18 +51,10 @@ def record_of(library: Library, executions: Sequence[Execution]) -> Array:
 
 
 @dataclass(frozen=True)
-class PrimitiveCall(Kernel):
+class PrimitiveCall(Serial):
     """`record` is a size that each plan binds to an address. Streams and memories last one call, so runs share none."""
 
     record: Dim
-
-    @property
-    def tasks(self) -> Shape:
-        return (1,)
-
-    @property
-    def work(self) -> Dim:
-        return 0
 
     def generate(self, frame: Frame) -> None:
         f, record = frame, Pointer.at(frame.number(frame.size(self.record)), INT64)

@@ -39,6 +39,19 @@ class Kernel:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class Serial(Kernel):
+    """One task, which the calling thread runs."""
+
+    @property
+    def tasks(self) -> Shape:
+        return (1,)
+
+    @property
+    def work(self) -> Dim:
+        return 0
+
+
 class Frame(Function):
     """The function of a generalised kernel, with its arguments loaded."""
 

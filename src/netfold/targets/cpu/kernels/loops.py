@@ -10,7 +10,7 @@ from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand, Slots
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel
+from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Serial
 from netfold.targets.cpu.kernels.tail import Tail
 
 _TASK_ELEMENTS = 2048
@@ -46,22 +46,14 @@ class Map(Kernel):
 
 
 @dataclass(frozen=True)
-class _Serial(Kernel):
-    """One task that fills a dense `result`."""
+class _Filling(Serial):
+    """Fills a dense `result`."""
 
     result: Operand
 
-    @property
-    def tasks(self) -> Shape:
-        return (1,)
-
-    @property
-    def work(self) -> Dim:
-        return 0
-
 
 @dataclass(frozen=True)
-class Count(_Serial):
+class Count(_Filling):
     length: Dim
 
     def generate(self, frame: Frame) -> None:
@@ -70,7 +62,7 @@ class Count(_Serial):
 
 
 @dataclass(frozen=True)
-class WriteSizes(_Serial):
+class WriteSizes(_Filling):
     elements: Shape
 
     def generate(self, frame: Frame) -> None:
@@ -79,7 +71,7 @@ class WriteSizes(_Serial):
 
 
 @dataclass(frozen=True)
-class CheckIndices(_Serial):
+class CheckIndices(_Filling):
     """Counts negative indices from the end, and fails the run at one that is out of range, before any is used."""
 
     indices: Operand
