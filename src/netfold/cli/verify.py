@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,10 +12,12 @@ from netfold.cli import console
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.errors import OptionError
 from netfold.importers.sources import checked_source
 from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import choose_oracle, verify_program
 from netfold.verification.report import Report
+from netfold.verification.samples import complete_feeds
 
 
 def verify(
@@ -31,20 +34,38 @@ def verify(
             show_default=f"{TOLERANCE:g}, or what a quantised model's rounding explains",
         ),
     ] = None,
+    bisect: Annotated[
+        bool, typer.Option("--bisect", help="On a mismatch, find the first wrong layer and save a model that shows it.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="A new folder for that model.", show_default="MODEL-bisect"),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check a compiled model against the source's own runtime.
 
     Where that is not installed, the unoptimised graph on ref takes its place. Exits with 1 if they differ.
     """
+    if output and not bisect:
+        raise OptionError("--output is the folder for what --bisect finds; add --bisect")
     graph = source.load()
     feeds = inputs.read(graph, pictures)
     oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
-    report = verify_program(compilation.compile(graph), oracle, feeds, inputs.seed, tolerance)
-    if as_json:
-        console.show_json(report_fields(report))
-    else:
+    program = compilation.compile(graph)
+    report = verify_program(program, oracle, feeds, inputs.seed, tolerance)
+    fields = report_fields(report) | ({"bisection": None} if bisect else {})
+    if not as_json:
         console.show(str(report))
+    if bisect and not report.ok:
+        from netfold.cli.bisection import bisect_mismatch
+
+        found = bisect_mismatch(source, program, oracle, complete_feeds(graph, feeds, inputs.seed), tolerance, output)
+        fields["bisection"] = found.fields()
+        if not as_json:
+            console.show(f"\n{found}")
+    if as_json:
+        console.show_json(fields)
     raise typer.Exit(0 if report.ok else 1)
 
 

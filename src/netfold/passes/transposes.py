@@ -27,7 +27,7 @@ _TIDYING = (*constants.RULES, *broadcasts.RULES, *moves.RULES)
 
 
 def cancel_transposes(graph: Graph, trace: Trace | None = None) -> Graph:
-    trace = trace or Trace()
+    trace = trace or Trace.current()
     for _ in range(_MOST_ROUNDS):
         if not any(isinstance(node.op, ops.Transpose) for node in graph.nodes):
             break

@@ -22,7 +22,7 @@ _NOTHING_YET = Match()
 @collector_paused()
 def rewrite(graph: Graph, rules: Iterable[Rule], builder: Callable[[], Builder], trace: Trace | None = None) -> Graph:
     """A new graph in which no rule applies, no two nodes compute the same, and none is dead."""
-    return _Driver(graph, rules, builder, trace or Trace()).run()
+    return _Driver(graph, rules, builder, trace or Trace.current()).run()
 
 
 def _computation(node: Node) -> Hashable:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -63,3 +65,19 @@ class Trace:
     @property
     def stopped(self) -> bool:
         return self.stop_after is not None and len(self.steps) >= self.stop_after
+
+    @contextmanager
+    def recording(self) -> Iterator[Trace]:
+        """Within the block, this is the trace of every rewrite that is given none, such as a target's."""
+        token = _RECORDING.set(self)
+        try:
+            yield self
+        finally:
+            _RECORDING.reset(token)
+
+    @staticmethod
+    def current() -> Trace:
+        return _RECORDING.get() or Trace()
+
+
+_RECORDING: ContextVar[Trace | None] = ContextVar("trace", default=None)

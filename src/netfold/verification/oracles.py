@@ -35,14 +35,14 @@ def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = Fal
     `edited` says that the graph was loaded with other shapes or outputs than the source declares.
     """
     try:
-        return Oracle(_own_runtime(graph, source, edited))
+        return Oracle(own_runtime(graph, source, edited))
     except UnsupportedError as error:
         reason = str(error)
     peer = Peer("the unoptimised graph on ref", targets.compile_graph(graph, "ref", Options()).run)
     return Oracle(peer, (f"the import itself was not checked: {reason}",))
 
 
-def _own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Peer:
+def own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Peer:
     if source is None:
         raise UnsupportedError("a graph was given without its source")
     kind = kind_of(source)

@@ -27,7 +27,7 @@ def load(
     """`shapes` overrides the sizes of the inputs that it names, and `outputs` cuts the model at any named values."""
     path = source if isinstance(source, Path) else None
     try:
-        return _import(_parse(source), TensorReader(path), shapes or {}, outputs)
+        return _import(parse(source), TensorReader(path), shapes or {}, outputs)
     except NetfoldError as error:
         kind = UnsupportedError if isinstance(error, UnknownStructureError) else type(error)
         message = f"{path or 'the ONNX model'}: {error}"
@@ -37,7 +37,7 @@ def load(
         raise kind(message) from error.__cause__
 
 
-def _parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
+def parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
         model = source
     else:

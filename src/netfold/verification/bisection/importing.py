@@ -1,0 +1,95 @@
+"""Finds the first layer on which the imported graph leaves the source's own runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from netfold import targets
+from netfold.errors import NetfoldError, UnsupportedError
+from netfold.importers.signature import Shapes
+from netfold.importers.sources import CheckedSource, import_source, kind_of
+from netfold.ir import Array, Graph
+from netfold.runtime.executable import Options
+from netfold.verification.bisection.finding import Finding, Sample
+from netfold.verification.comparison import Comparison
+from netfold.verification.oracles import own_runtime
+from netfold.verification.rounding import compare_results
+
+if TYPE_CHECKING:
+    from netfold.importers.onnx.excerpts import Excerpts
+
+_TENSORS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Importer:
+    source: CheckedSource
+    shapes: Shapes | None
+    feeds: Mapping[str, Array]
+    tolerance: float | None
+
+    def find(self, graph: Graph) -> Finding:
+        """Nothing is fused here, so many values can be compared in one run."""
+        excerpts = None
+        if kind_of(self.source) == "onnx":
+            from netfold.importers.onnx.excerpts import Excerpts
+
+            excerpts = Excerpts(self.source, [output.name for output in graph.outputs])
+        # TensorFlow's and TFLite's layers have the names of their results.
+        layers = excerpts.layers if excerpts else {node.origin: node.origin for node in graph.nodes if node.inputs}
+        wrong = next((each for each in self._comparisons(list(layers)) if not each.ok), None)
+        if wrong is None:
+            return Finding("import", None, "no inner value differs, of those that the source's runtime gives out")
+        difference = f"its value {wrong.problem}"
+        if excerpts is None:
+            return Finding("import", layers[wrong.name], difference, tensor=wrong.name)
+        sample, kind = self._sample(excerpts, wrong.name), excerpts.op_type(wrong.name)
+        return Finding("import", layers[wrong.name], difference, (kind,), sample, wrong.name)
+
+    def _comparisons(self, names: Sequence[str]) -> Iterator[Comparison]:
+        """In order, without the values that either side cannot give out."""
+        pending = [names[start : start + _TENSORS_AT_ONCE] for start in range(0, len(names), _TENSORS_AT_ONCE)]
+        refusals = 0
+        while pending and refusals < _TENSORS_AT_ONCE:
+            part = pending.pop(0)
+            try:
+                yield from self._compared(self._loaded(part), self.source, self.feeds)[0]
+            except NetfoldError:
+                refusals += 1
+                pending[:0] = [part[: len(part) // 2], part[len(part) // 2 :]] * (len(part) > 1)
+
+    def _loaded(self, outputs: Sequence[str]) -> Graph:
+        return import_source(self.source, self.shapes, outputs)
+
+    def _compared(
+        self, graph: Graph, source: CheckedSource, feeds: Mapping[str, Array]
+    ) -> tuple[tuple[Comparison, ...], dict[str, Array]]:
+        """The comparisons, and the results of the source's runtime."""
+        if not all(value.name in feeds for value in graph.inputs):
+            raise UnsupportedError("this part of the model needs other inputs")
+        fed = {value.name: feeds[value.name] for value in graph.parameters if value.name in feeds}
+        actual = targets.compile_graph(graph, "ref", Options()).run(fed)
+        expected = own_runtime(graph, source, edited=True).run(fed)
+        return compare_results(graph, fed, actual, expected, self.tolerance), expected
+
+    def _sample(self, excerpts: Excerpts, tensor: str) -> Sample | None:
+        """The one node, on the operands that the source's runtime gives it, if that is still wrong."""
+        with suppress(NetfoldError):
+            names = excerpts.operands(tensor)
+            operands = self._compared(self._loaded(names), self.source, self.feeds)[1] if names else {}
+            model, feeds = excerpts.around(tensor, operands, self.feeds.keys())
+            comparisons, expected = self._compared(import_source(model), model, feeds)
+            if not all(each.ok for each in comparisons):
+                return Sample(partial(_write, model), feeds, expected, 1)
+        return None
+
+
+def _write(model: bytes, folder: Path) -> Path:
+    path = folder / "model.onnx"
+    path.write_bytes(model)
+    return path

@@ -1,0 +1,70 @@
+"""Decides on which side of the imported graph a fault lies, and saves what shows it."""
+
+from __future__ import annotations
+
+import itertools
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from netfold import targets
+from netfold.importers.signature import Shapes
+from netfold.importers.sources import CheckedSource
+from netfold.ir import Array
+from netfold.passes.specialise import fix_defaults
+from netfold.runtime.arrays import write_arrays
+from netfold.runtime.executable import Options
+from netfold.runtime.program import Program
+from netfold.verification.bisection.cases import Case
+from netfold.verification.bisection.compiling import Compiler
+from netfold.verification.bisection.finding import Finding
+from netfold.verification.bisection.importing import Importer
+from netfold.verification.oracles import Oracle
+from netfold.verification.rounding import compare_results
+
+INPUTS, EXPECTED = "inputs.npz", "expected.npz"
+
+
+def bisect(
+    program: Program,
+    oracle: Oracle,
+    feeds: Mapping[str, Array],
+    tolerance: float | None = None,
+    source: CheckedSource | None = None,
+    shapes: Shapes | None = None,
+) -> Finding:
+    """For a program that differs from the oracle on `feeds`, which are complete. It was loaded from `source`."""
+    graph, reference = program.graph, targets.compile_graph(program.graph, "ref", Options())
+    meant = reference.run(feeds)
+    if not all(each.ok for each in compare_results(graph, feeds, reference.run(feeds), meant, tolerance)):
+        return Finding("unknown", None, "the model draws random numbers, so no two runs agree")
+    imported = compare_results(graph, feeds, meant, oracle.peer.run(feeds), tolerance)
+    if source is not None and not all(each.ok for each in imported):
+        return Importer(source, shapes, feeds, tolerance).find(graph)
+    case, compiler = Case(fix_defaults(graph, feeds), feeds), Compiler(program.target, program.options, tolerance)
+    if compiler.fails(case):
+        return compiler.find(case)
+    return Finding(
+        "unknown", None, "the import and the compiler each stay within the tolerance; their rounding adds up"
+    )
+
+
+def unused_folder(stem: Path) -> Path:
+    """Makes the folder `stem`, or else `stem-2` and so on."""
+    for number in itertools.count(1):
+        folder = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+def save(finding: Finding, feeds: Mapping[str, Array], folder: Path) -> Path | None:
+    """Writes the sample and gives its model's path. Without one, the source's own `feeds` are written."""
+    sample = finding.sample
+    for name, arrays in ({INPUTS: sample.feeds, EXPECTED: sample.expected} if sample else {INPUTS: feeds}).items():
+        with zipfile.ZipFile(folder / name, "w") as archive:
+            write_arrays(archive, arrays)
+    return sample.write(folder) if sample else None
