@@ -1,0 +1,1 @@
+"""Long searches for faults: `make fuzz`. The tests run a quick cut of each."""
