@@ -17,6 +17,10 @@ class UnsupportedError(NetfoldError):
     """The model is valid, but needs something that netfold or the chosen target lacks."""
 
 
+class LimitError(UnsupportedError):
+    """The model, or a run of it, asks for more than `netfold.limits` allows or the machine has."""
+
+
 class InputError(NetfoldError):
     """A feed is missing, unknown, or of the wrong type, shape or value."""
 

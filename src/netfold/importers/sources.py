@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from netfold import limits
 from netfold.errors import ModelError, OptionError
 from netfold.extras import require_extra
 from netfold.importers.contents import Kind, kind_of_content, refuse_other_content
@@ -99,7 +100,8 @@ def _importer(source: CheckedSource) -> Any:
 
 
 def import_source(source: CheckedSource, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
-    graph: Graph = _importer(source).load(source, shapes, outputs)
+    with limits.exhaustion_refused(str(source) if isinstance(source, Path) else "the model"):
+        graph: Graph = _importer(source).load(source, shapes, outputs)
     require_given_types(graph.inputs, shapes or {})
     return graph
 

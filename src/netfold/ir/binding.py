@@ -8,7 +8,7 @@ from netfold.errors import GuardError
 from netfold.ir import dims
 from netfold.ir.dtypes import Array
 from netfold.ir.graph import Graph, Node, Value
-from netfold.ir.types import Guard, format_shape
+from netfold.ir.types import Guard, format_shape, layer_named
 
 Sizes = dict[str, int]
 
@@ -17,8 +17,7 @@ def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> None:
     """Passes over those that still have unbound symbols."""
     for guard in guards:
         if all(symbol.name in sizes for symbol in guard.symbols) and not guard.holds(sizes):
-            layer = f"layer {guard.origin!r}" if guard.origin else "the model"
-            raise GuardError(f"{layer} cannot take these inputs: {guard.failure(sizes)}")
+            raise GuardError(f"{layer_named(guard.origin)} cannot take these inputs: {guard.failure(sizes)}")
 
 
 def _bind_shapes(values: Sequence[Value], shapes: Sequence[tuple[int, ...]], sizes: Sizes, where: str) -> None:

@@ -10,13 +10,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Expr
 from netfold.ir.dtypes import Array
 from netfold.ir.graph import Graph, Node, Output, Value, schedule
 from netfold.ir.op import Op, as_tuple
-from netfold.ir.types import Guard, TensorType
+from netfold.ir.types import Guard, TensorType, layer_named, require_within_limits
 
 
 class Builder:
@@ -25,6 +26,7 @@ class Builder:
     def __init__(self, symbol_names: set[str] | None = None) -> None:
         self.symbol_names = set() if symbol_names is None else symbol_names
         self.origin = ""
+        self.depth = 0
         self.inputs: list[Value] = []
         self.defaults: dict[Value, Array] = {}
         self.nodes: list[Node] = []
@@ -33,8 +35,9 @@ class Builder:
 
     def nested(self) -> Self:
         """A builder for a graph inside this one, which may use this one's sizes but not its values."""
+        limits.NESTING.require(self.depth + 1, layer_named(self.origin))
         inner = type(self)(self.symbol_names)
-        inner.origin = self.origin
+        inner.origin, inner.depth = self.origin, self.depth + 1
         return inner
 
     def fresh_symbol(self, hint: str, low: int = 0, high: int = dims.LARGEST_SIZE) -> Expr:
@@ -46,6 +49,7 @@ class Builder:
 
     def input(self, name: str, dtype: DTypeLike, shape: Iterable[Dim] | None) -> Value:
         type = TensorType.unranked(np.dtype(dtype)) if shape is None else TensorType(np.dtype(dtype), tuple(shape))
+        limits.require_tensor(type.shape or (), type.dtype.itemsize, f"the input {name!r}")
         self.symbol_names.update(symbol.name for size in type.shape or () for symbol in dims.symbols_of(size))
         value = Value(type, name=name)
         self.inputs.append(value)
@@ -79,6 +83,9 @@ class Builder:
                 self.guard(guard)
         except GraphError as error:
             raise GraphError(f"{op.label}({', '.join(map(str, types))}): {error}") from None
+        require_within_limits(results, self.origin)
+        if len(self.nodes) >= limits.NODES.most:
+            limits.NODES.require(len(self.nodes) + 1, f"the graph up to {layer_named(self.origin)}")
         folded = self.fold(op, operands, results)
         if folded is not None:
             return folded

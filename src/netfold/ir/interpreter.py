@@ -8,12 +8,14 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import InputError
+from netfold.ir import dims
 from netfold.ir.binding import Sizes, bind_results, enter_graph
 from netfold.ir.dtypes import Array
 from netfold.ir.graph import Graph, Node
 from netfold.ir.op import Op, as_tuple
-from netfold.ir.types import Guard
+from netfold.ir.types import Guard, layer_named, require_within_limits
 
 # Runs a nested graph on arrays, given the sizes that are bound around it.
 Call: TypeAlias = Callable[[Graph, Sequence[Array], Mapping[str, int]], list[Array]]
@@ -57,8 +59,14 @@ def evaluate_node(
     if isinstance(op, ControlFlow):
         results = op.execute(call, node, operands, sizes)
     else:
+        if op.symbols:
+            types = (value.type for value in node.outputs if value.type.ranked)
+            bound = (type.with_shape(dims.substitute(size, sizes) for size in type.shape) for type in types)
+            require_within_limits(bound, node.origin)
         try:
             results = evaluate_op(op.with_sizes(sizes), operands)
+        except MemoryError as error:
+            raise limits.out_of_memory(layer_named(node.origin), error) from None
         except InputError as error:
             raise InputError(f"{error} in layer {node.origin!r}" if node.origin else str(error)) from None
     if op.defined_symbols or isinstance(op, ControlFlow):

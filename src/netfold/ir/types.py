@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, cast
 
+from netfold import limits
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Shape, Symbol
 from netfold.ir.dtypes import DType
@@ -43,6 +44,16 @@ class TensorType:
 
     def __str__(self) -> str:
         return self.dtype.name + (format_shape(self.shape) if self.ranked else "[...]")
+
+
+def layer_named(origin: str) -> str:
+    return f"layer {origin!r}" if origin else "the model"
+
+
+def require_within_limits(results: Iterable[TensorType], origin: str) -> None:
+    for type in results:
+        if not limits.tensor_fits(type.shape or (), type.dtype.itemsize):
+            limits.require_tensor(type.shape, type.dtype.itemsize, f"a tensor of {layer_named(origin)}")
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,24 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import dims
 from netfold.ir.dims import Expr, Symbol
 from netfold.ir.graph import Graph, Node, Value
 from netfold.ir.op import as_tuple, require
-from netfold.ir.types import TensorType
+from netfold.ir.types import TensorType, layer_named, require_within_limits
 
 
 def verify_graph(graph: Graph) -> None:
     """Raises GraphError for the first broken invariant, in `graph` or in a graph nested in it."""
-    _verify(graph, set(), {})
+    _verify(graph, set(), {}, 0)
 
 
 def verify_types(node: Node) -> None:
     """Raises GraphError unless the op accepts its operands and gives the types that `node` records."""
     operands = [value.type for value in node.inputs]
+    require_within_limits((value.type for value in node.outputs), node.origin)
     try:
         inferred = as_tuple(node.op.infer(*operands))
         guards = list(node.op.guards(*operands))
@@ -46,7 +48,7 @@ def nested_graphs(attribute: object) -> Iterator[Graph]:
             yield from nested_graphs(getattr(attribute, field.name))
 
 
-def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol]) -> None:
+def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol], depth: int) -> None:
     """A nested graph may use the sizes that are bound around it, but no values."""
     _require_unique("input", (value.name for value in graph.parameters))
     _require_unique("output", (output.name for output in graph.outputs))
@@ -54,6 +56,7 @@ def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol]) -> No
     for value in graph.parameters:
         require(value.node is None, f"the input {value.name!r} is also the result of a node")
         _bind(_symbols_in(value.type), bound, declared)
+        limits.require_tensor(value.shape or (), value.dtype.itemsize, f"the input {value.name!r}")
     for value, default in graph.defaults.items():
         given = TensorType(default.dtype, default.shape)
         require(given == value.type, f"the input {value.name!r} is {value.type}, but its default is {given}")
@@ -61,7 +64,7 @@ def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol]) -> No
     defined = set(graph.parameters)
     for index, node in enumerate(graph.nodes):
         try:
-            _verify_node(node, defined, bound, declared)
+            _verify_node(node, defined, bound, declared, depth)
         except GraphError as error:
             origin = f" from {node.origin!r}" if node.origin else ""
             raise GraphError(f"node {index} ({node.op.label}{origin}): {error}") from None
@@ -72,7 +75,7 @@ def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol]) -> No
         _require_bound(guard.symbols, bound, declared, f"the guard {guard}")
 
 
-def _verify_node(node: Node, defined: set[Value], bound: set[Symbol], declared: dict[str, Symbol]) -> None:
+def _verify_node(node: Node, defined: set[Value], bound: set[Symbol], declared: dict[str, Symbol], depth: int) -> None:
     for index, value in enumerate(node.inputs):
         require(value in defined, f"its operand {index} is not defined before it")
     for value in node.outputs:
@@ -80,7 +83,8 @@ def _verify_node(node: Node, defined: set[Value], bound: set[Symbol], declared: 
         require(value.node is node, "its result belongs to another node")
     verify_types(node)
     for inner in nested_graphs(node.op):
-        _verify(inner, bound, declared)
+        limits.NESTING.require(depth + 1, layer_named(node.origin))
+        _verify(inner, bound, declared, depth + 1)
     for symbol in node.op.defined_symbols:
         require(symbol not in bound, f"it defines the size {symbol.text}, which is already bound")
     _bind(node.op.defined_symbols, bound, declared)

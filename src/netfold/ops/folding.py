@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import InputError
 from netfold.ir import Array, Dim, Guard, Op, TensorType, Value, dims, dtypes
 from netfold.ir.interpreter import evaluate_op
@@ -17,7 +18,6 @@ from netfold.ops.movement import Broadcast, Concat, Gather, Reshape, Slice, Tran
 from netfold.ops.pointwise import Cast, Elementwise, Pointwise
 from netfold.ops.reduce import Reduce
 
-_ALWAYS_AFFORDABLE = 16384  # bytes
 _MOST_SIZES = 64
 
 
@@ -40,7 +40,11 @@ def fold_constants(op: Op, operands: Sequence[Value], results: Sequence[TensorTy
     if len(arrays) < len(operands) or None in shapes:
         return None
     needed = sum(math.prod(shape or ()) * result.dtype.itemsize for shape, result in zip(shapes, results))
-    if needed > max(sum(array.nbytes for array in compact), _ALWAYS_AFFORDABLE):
+    held = sum(array.nbytes for array in compact)
+    if needed > max(held, limits.FOLDED_RESULT_BYTES):
+        return None
+    reads_all = not isinstance(op, Elementwise | Slice)
+    if reads_all and sum(array.nbytes for array in arrays) > held + limits.FOLDED_OPERAND_BYTES:
         return None
     try:
         return evaluate_op(op, arrays)
