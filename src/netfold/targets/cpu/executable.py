@@ -54,7 +54,8 @@ class NativeExecutable:
         self.module, self.outputs, self._scheduler = module, tuple(outputs), runner or scheduler()
         self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
         self._library = Library(module.code.objects)
-        self._planner = Planner(module, self._library.addresses, outputs, threads)
+        self.kernel_addresses = self._library.addresses
+        self._planner = Planner(module, self.kernel_addresses, outputs, threads)
         self._plan = functools.lru_cache(_MOST_PLANS)(self._planner.plan)
         self._idle: list[Workspace] = []
 

@@ -78,6 +78,11 @@ def _batch(graph: Graph) -> Batch | None:
 def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
     steps = CpuSteps(current_machine(), options)
     steps.lower(graph)
+    return executable_of(graph, steps, draft)
+
+
+def executable_of(graph: Graph, steps: CpuSteps, draft: Draft | None) -> NativeExecutable:
+    """`steps` are the lowered graph's."""
     module = compile_steps(steps, len(graph.parameters), len(graph.outputs), draft)
     module = replace(module, code=replace(module.code, batch=_batch(graph)))
-    return NativeExecutable(module, [output.value.type for output in graph.outputs], options.threads)
+    return NativeExecutable(module, [output.value.type for output in graph.outputs], steps.options.threads)

@@ -1,0 +1,113 @@
+"""Seeded graphs for the guarded runs, from the tests' own generators and cases."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from random import Random
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import netfold as nf
+from netfold import ops
+from netfold.ir import Array, Graph, Value
+
+Sample: TypeAlias = tuple[Graph, list[dict[str, Array]]]
+
+
+def _tests(name: str) -> Any:
+    """The tests have no annotations, so their names are of any type."""
+    return importlib.import_module(f"tests.{name}")
+
+
+def _problem(seed: int, large: float) -> Any:
+    random = Random(seed)
+    return _tests("cpu.problem").Problem(seed, symbolic=random.random() < 0.5, large=random.random() < large)
+
+
+def _finish(problem: Any, core: Value) -> Sample:
+    graph, runs = problem.finish([_tests("cpu.moves").moved(problem, problem.tail(core))])
+    return graph, runs
+
+
+def family(seed: int) -> Sample:
+    problem, families = _problem(seed, 0.25), _tests("cpu.families").FAMILIES
+    return _finish(problem, families[seed % len(families)](problem))
+
+
+def winograd(seed: int) -> Sample:
+    problem = _problem(seed, 0)
+    random, b = problem.random, problem.b
+    window = random.choice([(3, 3), (3, 3), (3, 3), (5, 5), (3, 1), (1, 5), (2, 2), (3,), (5,)])
+    inputs, outputs = random.randint(37, 130), random.randint(43, 130)
+    sizes = [problem.size(taps if problem.symbolic else 14, 50 if len(window) > 1 else 300) for taps in window]
+    x = problem.input((problem.size(1, 2), inputs, *sizes))
+    padding, ones = tuple((random.randrange(taps), random.randrange(taps)) for taps in window), (1,) * len(window)
+    weights = b.constant(problem.values((outputs, inputs, *window), "float32", 0.05))
+    return _finish(problem, b.emit(ops.Conv(ones, ones, padding), x, weights))
+
+
+def pipeline(seed: int) -> Sample:
+    """A feed-forward block that is large enough to be run in bands."""
+    problem = _problem(seed, 0)
+    random, b = problem.random, problem.b
+    narrow, wide = random.randint(9, 40), random.randint(90, 200)
+    x = y = problem.input((problem.size(1, 2), problem.size(1 if problem.symbolic else 70, 90), 131, narrow))
+    for shape in (narrow, wide), (wide, narrow):
+        y = b.emit(ops.Activation("relu"), b.matmul(y, b.constant(problem.values(shape, "float32", 0.1))))
+    return _finish(problem, b.add(x, y))
+
+
+def _drawn(seed: int, make: Callable[[Any, Any], Value]) -> Sample:
+    helpers = _tests("cpu.test_quantized")
+    b = helpers.Draw(seed)
+    return b.finish({"y": make(helpers, b)}), [b.feeds]
+
+
+def integers(seed: int) -> Sample:
+    return _drawn(seed, lambda helpers, b: b.pick(helpers.integer_sums, helpers.quantized_layer)(b))
+
+
+def narrow_weights(seed: int) -> Sample:
+    def make(helpers: Any, b: Any) -> Any:
+        kind = b.pick(*helpers.NARROW_KINDS)
+        if b.pick(True, False):
+            return helpers.narrow_product(b, kind)
+        shape = b.random.integers(1, 700, 2).tolist()
+        matrix, axis = helpers.narrow_matrix(b, kind, *shape), b.pick(0, 1, None)
+        if axis is None:
+            return b.matmul(b.fed(b.random.standard_normal((b.pick(1, 2, 7), shape[0]), np.float32), [0]), matrix)
+        return b.gather(matrix, b.fed(np.array([[0, -1], [shape[axis] - 1, -shape[axis]]])), axis)
+
+    return _drawn(seed, make)
+
+
+def case(seed: int) -> Sample:
+    """Each case with fixed sizes and then with free ones, in an order that spreads over the families."""
+    cases = list(_tests("cases").CASES.values())
+    Random(0).shuffle(cases)
+    chosen = cases[seed // 2 % len(cases)]
+    if seed % 2 and chosen.stretch:
+        return nf.load(chosen.stretchable().model), [chosen.feeds, chosen.stretched_feeds(1 + seed % 19)]
+    return nf.load((chosen.symbolic() if seed % 2 else chosen).model), [chosen.feeds]
+
+
+def random_graph(seed: int) -> Sample:
+    drawn = importlib.import_module("fuzzing.generator").random_case(seed)
+    return drawn.graph, list(drawn.feeds)
+
+
+# Each source with its turns in a round. The cases are many and small.
+SOURCES: dict[str, tuple[Callable[[int], Sample], int]] = {
+    source.__name__: (source, turns)
+    for source, turns in (
+        (family, 7),
+        (winograd, 1),
+        (pipeline, 1),
+        (integers, 3),
+        (narrow_weights, 2),
+        (case, 20),
+        (random_graph, 6),
+    )
+}
