@@ -19,7 +19,7 @@ from netfold.ir.dims import Symbol
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow, evaluate_node
 from netfold.ops import Broadcast, Constant, Iota, Sizes
-from netfold.runtime.executable import Executable, Profile, StepInfo
+from netfold.runtime.executable import BufferInfo, Executable, Profile, StepInfo
 
 Build = Callable[[Graph], Executable]
 _REMEMBERED_SHAPES = 64
@@ -125,16 +125,15 @@ class Segmented:
 
     def _execute(self, arrays: Sequence[Array], outer: Mapping[str, int], profile: Profile | None) -> list[Array]:
         values, sizes = {**self._constants, **dict(zip(self._inputs, arrays))}, dict(outer)
-        arenas: dict[int, int] = {}
+        arenas: dict[int, tuple[int, int, tuple[BufferInfo, ...]]] = {}  # bytes, first step and buffers
 
         def timed(executable: Executable, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
             dense = [array if array.flags.carray else np.array(array, order="C") for array in arrays]
             if profile is None:
                 return executable.run(dense, sizes)
             part = executable.profile(dense, sizes)
-            arenas[id(executable)] = part.arena_bytes
+            arenas[id(executable)] = part.arena_bytes, len(profile.timings), part.buffers
             profile.timings += part.timings
-            profile.arena_bytes = sum(arenas.values())
             return part.results
 
         def call(graph: Graph, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
@@ -154,6 +153,10 @@ class Segmented:
                     profile.timings.append((StepInfo(step.op.label, step.origin, 0, native=False), seconds))
             for value in dead:
                 del values[value]
+        if profile:
+            for size, first, buffers in arenas.values():  # each part has an arena of its own, so they are stacked
+                profile.buffers += tuple(buffer.moved(profile.arena_bytes, first) for buffer in buffers)
+                profile.arena_bytes += size
         return [np.array(values[value], order="C") for value in self._outputs]
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

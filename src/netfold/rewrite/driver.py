@@ -91,7 +91,7 @@ class _Driver:
         if twin is None or twin is node or twin not in self.position:
             self.computed[key] = node
             return False
-        self._replace(node, twin.outputs)
+        self._replace(node, twin.outputs, "")
         return True
 
     def _try_rules(self, node: Node) -> bool:
@@ -128,7 +128,7 @@ class _Driver:
         self.guards.update(b.guards)
         for new in b.nodes:
             self._adopt(new, self.position[node][0])
-        self._replace(node, results)
+        self._replace(node, results, rule.name)
         self._remove_unread(b.nodes)
         self._enqueue(b.nodes)
         self.trace.steps.append((rule.name, node.origin))
@@ -145,24 +145,28 @@ class _Driver:
         if self.steps_left < 0:
             raise CompileError(f"rewriting does not end: {where} is still firing")
 
-    def _replace(self, node: Node, results: tuple[Value, ...]) -> None:
+    def _replace(self, node: Node, results: tuple[Value, ...], rule: str) -> None:
         for old, new in zip(node.outputs, results):
             moved, self.readers[old] = self.readers[old], {}
             for reader in moved:
                 reader.inputs = tuple(new if value is old else value for value in reader.inputs)
             self.readers[new].update(moved)
             self._enqueue(moved)
-        self._remove_unread([node], keep_definers=False)
+        heir = results[0].node.origin if results[0].node else results[0].name
+        for removed in self._remove_unread([node], keep_definers=False):
+            if removed.inputs and removed.origin != heir:
+                self.trace.heirs[removed.origin] = rule, heir
 
-    def _remove_unread(self, candidates: Iterable[Node], keep_definers: bool = True) -> None:
+    def _remove_unread(self, candidates: Iterable[Node], keep_definers: bool = True) -> list[Node]:
         """A node that defines a size may have readers that only name the size, so `schedule` decides about it."""
-        pending = [(node, keep_definers) for node in candidates]
+        pending, removed = [(node, keep_definers) for node in candidates], []
         while pending:
             node, keep = pending.pop()
             if node not in self.position or (keep and node.op.defined_symbols):
                 continue
             if not any(self.readers[value] for value in node.outputs):
                 del self.position[node]
+                removed.append(node)
                 if self.computed.get(key := _computation(node)) is node:
                     del self.computed[key]  # so that replaced weights are freed
                 for value in node.outputs:
@@ -171,3 +175,4 @@ class _Driver:
                     del self.readers[value][node]
                     if value.node:
                         pending.append((value.node, True))
+        return removed

@@ -57,6 +57,8 @@ class Trace:
     stop_after: int | None = None
     steps: list[tuple[str, str]] = field(default_factory=list)  # the rule, and the source layer where it fired
     declined: Counter[tuple[str, str]] = field(default_factory=Counter)  # the rule, and its reason
+    # For a source layer that lost a node: the rule ("" for equal nodes that merged), and the layer that took its work.
+    heirs: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @property
     def fired(self) -> Counter[str]:

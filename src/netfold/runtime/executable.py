@@ -30,9 +30,25 @@ class StepInfo:
 
 
 @dataclass(frozen=True)
+class BufferInfo:
+    """Bytes of the arena that are set aside from step `first` to step `last`."""
+
+    offset: int
+    size: int
+    first: int
+    last: int
+
+    def moved(self, offset: int, steps: int) -> BufferInfo:
+        return BufferInfo(self.offset + offset, self.size, self.first + steps, self.last + steps)
+
+
+@dataclass(frozen=True)
 class PlanInfo:
+    """`buffers` is empty where the target does not tell them. A loop's are those of its last turn."""
+
     steps: tuple[StepInfo, ...]
     arena_bytes: int
+    buffers: tuple[BufferInfo, ...] = ()
 
 
 @dataclass
@@ -40,6 +56,7 @@ class Profile:
     results: list[Array]
     timings: list[tuple[StepInfo, float]]  # in seconds
     arena_bytes: int = 0
+    buffers: tuple[BufferInfo, ...] = ()
 
 
 class Executable(Protocol):

@@ -127,7 +127,7 @@ class Program:
     def describe(self, feeds: Feeds) -> PlanInfo:
         """The steps and the memory of a run on these feeds. Branches and loops depend on them, so it runs once."""
         profile = self._execute(*self._prepare(feeds), _profile)
-        return PlanInfo(tuple(step for step, _ in profile.timings), profile.arena_bytes)
+        return PlanInfo(tuple(step for step, _ in profile.timings), profile.arena_bytes, profile.buffers)
 
     def profile(self, feeds: Feeds) -> list[tuple[StepInfo, float]]:
         """Runs once, and gives each step with its seconds."""

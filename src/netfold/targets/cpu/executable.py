@@ -14,7 +14,7 @@ from netfold.errors import InputError, NetfoldError
 from netfold.ir import Array, TensorType, dims
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
 from netfold.runtime.arena import aligned_bytes
-from netfold.runtime.executable import Profile, StepInfo
+from netfold.runtime.executable import BufferInfo, Profile, StepInfo
 from netfold.targets.cpu.module import Module
 from netfold.targets.cpu.plans import Plan, Planner
 from netfold.targets.cpu.threads import Runner, scheduler
@@ -69,7 +69,7 @@ class NativeExecutable:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.module, len(arrays) + len(results))
-        workspace.prepare(plan.arena_bytes, [*arrays, *results])
+        workspace.prepare(plan.arena.total, [*arrays, *results])
         return plan, workspace, results
 
     def _fault(self, workspace: Workspace, step: int) -> NetfoldError:
@@ -102,4 +102,7 @@ class NativeExecutable:
                 raise self._fault(workspace, index)
             word += int(plan.table[word])
         self._idle.append(workspace)
-        return Profile(results, timings, plan.arena_bytes)
+        places = zip(plan.arena.offsets.tolist(), plan.arena.capacities.tolist(), self.module.code.buffer_lives)
+        once = [BufferInfo(offset, size, *life) for offset, size, life in places]
+        buffers = (buffer.moved(0, turn * len(self._calls)) for turn in range(plan.rounds) for buffer in once)
+        return Profile(results, timings, plan.arena.total, tuple(buffers))

@@ -23,7 +23,7 @@ class Plan:
     table: Array
     table_address: int
     rounds: int
-    arena_bytes: int
+    arena: Layout
     output_shapes: tuple[tuple[int, ...], ...]
     threads: int
 
@@ -62,19 +62,19 @@ class Planner:
         bound, batch = dict(sizes), self.module.code.batch
         shapes = tuple(tuple([dims.evaluate(size, bound) for size in output.shape]) for output in self.outputs)
         if batch and bound.get(batch.symbol, 0) > 1:
-            words, strides, arena_bytes, threads = self._records(bound | {batch.symbol: 1})
-            if arena_bytes > max(self.module.weights.nbytes, _LEAST_ARENA_BY_SAMPLE):
+            words, strides, arena, threads = self._records(bound | {batch.symbol: 1})
+            if arena.total > max(self.module.weights.nbytes, _LEAST_ARENA_BY_SAMPLE):
                 table = words + strides * np.arange(bound[batch.symbol])[:, None]
-                return Plan(table.ravel(), table.ctypes.data, len(table), arena_bytes, shapes, threads)
-        table, _, arena_bytes, threads = self._records(bound)
-        return Plan(table, table.ctypes.data, 1, arena_bytes, shapes, threads)
+                return Plan(table.ravel(), table.ctypes.data, len(table), arena, shapes, threads)
+        table, _, arena, threads = self._records(bound)
+        return Plan(table, table.ctypes.data, 1, arena, shapes, threads)
 
-    def _records(self, bound: dict[str, int]) -> tuple[Array, Array, int, int]:
-        """The table, what each word of it gains from sample to sample, the arena's bytes, and the threads that help."""
+    def _records(self, bound: dict[str, int]) -> tuple[Array, Array, Layout, int]:
+        """The table, what each word of it gains from sample to sample, the arena, and the threads that help."""
         values = self.numbers.copy()
         values[list(self.symbolic.values())] = [dims.evaluate(size, bound) for size in self.symbolic]
         layout = self.layout = next_layout(self.module.code.buffer_lives, values[self.buffer_sizes], self.layout)
         table = values[self.words] + np.append(layout.offsets, 0)[self.buffers]
         tasks, work = table[self.starts + 2], table[self.starts + 3]
         shared = table[self.starts + 3] = (tasks > 1) & (tasks <= MOST_TASKS) & (work >= _LEAST_SHARED_WORK)
-        return table, values[self.strides], layout.total, self.threads if shared.any() else 1
+        return table, values[self.strides], layout, self.threads if shared.any() else 1

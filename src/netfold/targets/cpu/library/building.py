@@ -119,4 +119,4 @@ def _step_table(module: Module, options: Options) -> tuple[list[int | str], int]
     table: list[int | str] = plan.table.tolist()
     for start, call in zip(planner.starts, calls):
         table[start + 1] = call.function
-    return table, plan.arena_bytes
+    return table, plan.arena.total
