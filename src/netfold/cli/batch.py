@@ -17,6 +17,7 @@ from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions, preparation_of
 from netfold.errors import OptionError
+from netfold.names import printable
 from netfold.runtime import progress
 from netfold.runtime.executable import Options
 
@@ -94,7 +95,7 @@ def _reporting() -> Iterator[Observer]:
             console.note(outcome.story)
             told = True
         if outcome.problem:
-            console.error(f"{console.printable(outcome.name)}: {outcome.problem}")
+            console.error(f"{printable(outcome.name)}: {outcome.problem}")
         bar.update(task, total=summary.inputs, completed=summary.finished)
 
     with progress.hidden(), bar:

@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-# Control characters, line and paragraph separators, and overrides of the writing direction.
-_STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a name from a file cannot steer the terminal."""
-    return _STEERING.sub(lambda match: ascii(match[0])[1:-1], text)
+from netfold.names import printable
 
 
 def show(text: str = "") -> None:

@@ -19,6 +19,7 @@ from netfold.detection.detector import Detector, split_inputs
 from netfold.errors import OptionError
 from netfold.importers.sources import checked_source
 from netfold.ir import Array, Graph, Value, dtypes
+from netfold.names import printable
 from netfold.runtime.pictures import Fit
 
 
@@ -45,7 +46,7 @@ def run_detector(
     graph = source.load()
     frame = _frame(graph, inputs, pictures, family)
     detections = Detector(compilation.compile(graph), checked_source(source.model)).detect(frame, family)
-    boxes = [(found, console.printable(names.get(found.category, f"class {found.category}"))) for found in detections]
+    boxes = [(found, printable(names.get(found.category, f"class {found.category}"))) for found in detections]
     draw_boxes(picture, boxes, drawing)
     console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing}")
     if as_json:

@@ -12,6 +12,7 @@ import typer
 from netfold.cli import console
 from netfold.cli.options import CompileOptions
 from netfold.extras import require_extra
+from netfold.names import printable
 from netfold.serve.settings import DEFAULT_ENDPOINT, Compilation, Settings
 
 _LONGEST_LINE = 1000
@@ -25,7 +26,7 @@ class _Lines(logging.Formatter):
     """One line for each record, whatever names a client or a model has put in it."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return console.printable(super().format(record)[:_LONGEST_LINE])
+        return printable(super().format(record)[:_LONGEST_LINE])
 
 
 def serve(

@@ -91,7 +91,7 @@ class _Message:
 
     def text(self, number: int) -> str:
         span = self.spans.get(number, [range(0)])[-1]
-        return self._data[span.start : span.stop].decode(errors="replace")
+        return self._data[span.start : span.stop].decode(errors="backslashreplace")
 
     def child(self, number: int) -> _Message:
         return _Message(self._data, self.spans.get(number, []))

@@ -15,6 +15,7 @@ import numpy as np
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Value, format_shape
 from netfold.quantization.samples import Stream
+from netfold.runtime.arrays import array_name
 from netfold.runtime.feeds import Feeds, list_inputs, refuse_missing, refuse_unknown
 from netfold.runtime.pictures import Preparation, picture_as_input, picture_suffixes
 
@@ -106,7 +107,7 @@ def _members(path: Path, graph: Graph, stack: ExitStack) -> dict[str, IO[bytes]]
     if path.suffix.lower() == ".npy":
         return {_only_input(graph, path).name: stack.enter_context(path.open("rb"))}
     archive = stack.enter_context(zipfile.ZipFile(path))
-    names = {member.removesuffix(".npy"): member for member in archive.namelist()}
+    names = {array_name(member.removesuffix(".npy")): member for member in archive.namelist()}
     if list(names) == [f"arr_{index}" for index in range(len(graph.inputs))]:  # np.savez's names for unnamed arrays
         names = dict(zip((value.name for value in graph.inputs), names.values()))
     try:

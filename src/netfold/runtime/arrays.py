@@ -13,6 +13,8 @@ import numpy as np
 from netfold.errors import InputError
 from netfold.ir import Array
 
+_NUL_SYMBOL = "\u2400"  # a name in a zip file ends at a NUL
+
 
 def read_arrays(file: IO[bytes], path: Path) -> dict[str, Array] | None:
     """The arrays by name, or None for another kind of file. As with np.savez, nameless ones are arr_0, arr_1, ..."""
@@ -29,11 +31,16 @@ def read_arrays(file: IO[bytes], path: Path) -> dict[str, Array] | None:
         raise InputError(f"{path} cannot be read as NumPy arrays: {error}") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError(f"{path} is an archive of something other than NumPy arrays")
-    return arrays
+    return {array_name(key): array for key, array in arrays.items()}
+
+
+def array_name(key: str) -> str:
+    """The name that `write_arrays` stores under this key."""
+    return key.replace(_NUL_SYMBOL, "\0")
 
 
 def write_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
     """np.savez takes names as keywords, so it cannot store an array that is called "file"."""
     for name, array in arrays.items():
-        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        with archive.open(name.replace("\0", _NUL_SYMBOL) + ".npy", "w", force_zip64=True) as member:
             np.save(member, array)

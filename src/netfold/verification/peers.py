@@ -68,6 +68,9 @@ def open_onnxruntime(
     name = f"ONNX Runtime {onnxruntime.__version__}"
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        if not _has_text_names(session):
+            model = _edited(source, shapes, outputs, precise)
+            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions share no base of their own
         raise UnsupportedError(f"{name} cannot load this model: {error}") from error
     names = [output.name for output in session.get_outputs()]
@@ -81,14 +84,24 @@ def open_onnxruntime(
     return Peer(name, run)
 
 
+def _has_text_names(session: Any) -> bool:
+    try:
+        return all(isinstance(end.name, str) for end in (*session.get_inputs(), *session.get_outputs()))
+    except UnicodeDecodeError:
+        return False
+
+
 def _edited(
     source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, outputs: Sequence[str] | None, precise: bool
 ) -> bytes:
     """The model with another interface, and without the inner shapes that the old one implied."""
     import onnx
 
+    from netfold.formats.onnx_names import with_text_names
+
     data: Any = source.read_bytes() if isinstance(source, Path) else source
     model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())
+    model = with_text_names(model)
     graph = model.graph
     pending = [graph] if precise else []
     while pending:

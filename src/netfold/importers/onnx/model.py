@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from netfold.errors import GraphError, ModelError, NetfoldError, UnsupportedError
+from netfold.formats.onnx_names import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.source import OnnxSource
@@ -49,7 +50,7 @@ def parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
             raise ModelError("it is not an ONNX file, or it is cut short") from None
     if not model.HasField("graph"):
         raise ModelError("it is not an ONNX model, since it holds no graph")
-    return model
+    return with_text_names(model)
 
 
 def _import(

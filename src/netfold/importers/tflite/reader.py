@@ -115,7 +115,7 @@ def corrupt(problem: str) -> ModelError:
 
 
 def _text(stored: bytes | None) -> str:
-    return (stored or b"").decode(errors="replace")
+    return (stored or b"").decode(errors="backslashreplace")
 
 
 def _op_name(schema: Schema, code: Any) -> str:

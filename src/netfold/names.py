@@ -1,0 +1,11 @@
+"""Names from a model, made safe to show."""
+
+import re
+
+# Control characters, line and paragraph separators, marks and overrides of the writing direction, and surrogates.
+_STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name from a file cannot steer a terminal or reorder its neighbours."""
+    return _STEERING.sub(lambda match: ascii(match[0])[1:-1], text)
