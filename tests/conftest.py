@@ -1,7 +1,10 @@
 """What holds for every test."""
 
+import gc
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,20 @@ from netfold.codegen.machine import runnable_instruction_sets
 # ONNX Runtime and OpenVINO read these when they are imported, and then send no usage reports.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CI"] = "true"
+
+
+def pytest_collection_finish():
+    """The frameworks and the cases are millions of objects, which every full collection would walk for a second."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own lists all earlier folders to number the next, which adds up over thousands of tests."""
+    folder = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
