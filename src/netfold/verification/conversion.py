@@ -29,8 +29,8 @@ from netfold.verification.rounding import compare_results, quantises_activations
 from netfold.verification.runners import RUNNERS
 from netfold.verification.samples import complete_feeds
 
-_HALF_TOLERANCE = 2e-2
-_DEVICE_TOLERANCE = 1e-3  # runtimes for small devices use wide Winograd tiles and rough exponentials
+HALF_TOLERANCE = 2e-2
+DEVICE_TOLERANCE = 1e-3  # runtimes for small devices use wide Winograd tiles and rough exponentials
 
 
 @dataclass(frozen=True)
@@ -145,8 +145,8 @@ def _check(
             subject, actual, notes = _actual(draft, arrays, must_run=from_onnx and options.opset is None)
     except NetfoldError as error:
         raise CompileError(f"{draft.name} was not written, since the new file does not run: {error}") from error
-    halves = options.fp16 or _computes_in_halves(graph)
-    usual = _HALF_TOLERANCE if halves else _DEVICE_TOLERANCE if runner else TOLERANCE
+    halves = options.fp16 or computes_in_halves(graph)
+    usual = HALF_TOLERANCE if halves else DEVICE_TOLERANCE if runner else TOLERANCE
     tolerance = usual if check.tolerance is None else check.tolerance
     drawn = _drawn_outputs(graph)
     if len(drawn) == len(graph.outputs):
@@ -165,7 +165,7 @@ def _check(
     return Report(subject, against, inputs, tolerance, comparisons, notes, rounds)
 
 
-def _computes_in_halves(graph: Graph) -> bool:
+def computes_in_halves(graph: Graph) -> bool:
     """Weights that are only stored in 16 bits are the same numbers on both sides, and excuse nothing."""
     computed = (node for node in all_nodes(graph) if not isinstance(node.op, Constant | Broadcast))
     return any(dtypes.is_half(value.dtype) for node in computed for value in node.outputs)
