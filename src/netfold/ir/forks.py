@@ -1,0 +1,44 @@
+"""A forked child has only the thread that forked, so a lock that another thread held is never released there."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11 shares among all instances. Two threads may both compute the value."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
+
+
+class ForkSafeLock:
+    """It is free in a forked child. What it protects must make sense at whatever point its holder is cut off."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        _locks.add(self)
+
+    def __call__(self) -> threading.Lock:
+        """This process's lock."""
+        return self._lock
+
+
+_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for lock in _locks:
+        lock._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
