@@ -19,7 +19,24 @@ _NOISE, _HALF_NOISE = 2e-6, 1e-3
 _LARGEST = 1e4
 _MOVES = (ops.Reshape, ops.Assume, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather)
 _EXACT = frozenset(
-    "neg abs sign floor ceil trunc round max min select relu clip max_pool reduce_max reduce_min top_k".split()
+    [
+        "neg",
+        "abs",
+        "sign",
+        "floor",
+        "ceil",
+        "trunc",
+        "round",
+        "max",
+        "min",
+        "select",
+        "relu",
+        "clip",
+        "max_pool",
+        "reduce_max",
+        "reduce_min",
+        "top_k",
+    ]
 )
 
 
@@ -45,7 +62,7 @@ def _disturbed(case: Case, seed: int, sign: int) -> dict[str, Array]:
         for value, result in zip(node.outputs, results):
             values[value] = result
             if _rounds(node.op, result):
-                # A sum errs by the size of its terms, and an activation by that of its operand, however small the result.
+                # However small its result, a sum errs by the size of its terms, and an activation by its operand's.
                 size = np.abs(result.astype(np.float64))
                 noise = (_HALF_NOISE if dtypes.is_half(result.dtype) else _NOISE) * (size + max(size.mean(), 0.1))
                 values[value] = np.asarray(result + sign * noise * random.choice([-1, 1], result.shape), result.dtype)

@@ -50,7 +50,8 @@ class Drawing:
         return self.random.choice(choices)
 
     def axis(self, x: Value) -> int:
-        return self.pick(*range(x.rank))
+        needs(x.rank)
+        return self.random.randrange(x.rank)
 
     def axes(self, x: Value) -> tuple[int, ...]:
         first = self.axis(x)
@@ -110,7 +111,7 @@ class Drawing:
         return self.fed(shape, dtype, lambda sizes: self.array(sizes, dtype, scale))
 
     def partner(self, x: Value) -> Value:
-        """Something that broadcasts with `x`: an earlier value, a plain number, a bias along an axis, or any mixture."""
+        """Something that broadcasts with `x`: an earlier value, a plain number, a bias, or any mixture."""
         earlier = [other for other in self.values if other.dtype == x.dtype and _broadcasts(other.shape, x.shape)]
         if earlier and self.chance(0.45 if len(earlier) > 1 else 0.1):
             return self.pick(*earlier)

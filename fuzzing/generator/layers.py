@@ -87,7 +87,9 @@ def transposed_convolution(d: Drawing, x: Value) -> Value:
     groups, outputs = _groups(d, channels)
     padding = tuple((before, after - d.pick(0, 0, 1)) for before, after in padding)
     weights = _weights(d, x, (channels, outputs, *window), channels // groups * max(window), 1, _is_quantised(x))
-    return _finished(d, x, d.b.emit(ops.ConvTranspose(strides, dilations, padding, groups), x, weights), 1)
+    result = d.b.emit(ops.ConvTranspose(strides, dilations, padding, groups), x, weights)
+    needs(all(isinstance(size, int) or d.least(size) > 0 for size in result.shape))  # or else ONNX Runtime refuses
+    return _finished(d, x, result, 1)
 
 
 def pool(d: Drawing, x: Value) -> Value:

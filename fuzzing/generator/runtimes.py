@@ -1,0 +1,111 @@
+"""Holds one runtime to `ref` on one graph, in this process."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import netfold as nf
+from netfold.exporters import ExportOptions, Written, ncnn, tflite
+from netfold.ir import Array, Graph
+from netfold.verification.comparison import TOLERANCE, compare_outputs
+from netfold.verification.conversion import DEVICE_TOLERANCE, HALF_TOLERANCE, computes_in_halves
+from netfold.verification.peers import has_onnxruntime, open_onnxruntime
+from netfold.verification.rounding import compare_results
+from netfold.verification.runners import RUNNERS
+
+Feeds: TypeAlias = Mapping[str, Array]
+Run: TypeAlias = Callable[[Feeds], dict[str, Array]]
+
+DEVICES = {"ncnn": ".param", "litert": ".tflite", "onert": ".circle"}
+RUNTIMES = ("cpu", "nf", "onnxruntime", *DEVICES)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`not run` is for a file that was written, but meets a documented limit of its runtime."""
+
+    verdict: Literal["agrees", "refused", "not run", "differs", "raises", "crashes"]
+    detail: str = ""
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict in ("differs", "raises", "crashes")
+
+
+def is_installed(runtime: str) -> bool:
+    if runtime in DEVICES:
+        return not RUNNERS[DEVICES[runtime]].absence
+    return runtime != "onnxruntime" or has_onnxruntime()
+
+
+def check(runtime: str, graph: Graph, all_feeds: Sequence[Feeds], variant: int = 0) -> Outcome:
+    """`variant` chooses among the options, none of which may change the answer."""
+    with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+        try:
+            if runtime in DEVICES:
+                return _on_device(graph, all_feeds, Path(folder, "model" + DEVICES[runtime]), variant)
+            if runtime == "onnxruntime":
+                return _in_onnx_runtime(graph, all_feeds, Path(folder, "model.onnx"), variant)
+            if runtime == "nf":
+                nf.export(graph, Path(folder, "model.nf"), check=False)
+                return _compare(graph, all_feeds, nf.compile(Path(folder, "model.nf"), "ref").run)
+            program = nf.compile(graph, threads=1 + variant % 2, fast_math=variant % 5 != 4)
+            return _compare(graph, all_feeds, program.run)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return Outcome("raises", f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}")
+
+
+def _in_onnx_runtime(graph: Graph, all_feeds: Sequence[Feeds], path: Path, variant: int) -> Outcome:
+    try:
+        nf.export(graph, path, check=False, opset=(None, None, None, 13, 17, 18, 23)[variant % 7])
+    except nf.UnsupportedError as error:
+        return Outcome("refused", str(error))
+    try:
+        peer = open_onnxruntime(path, optimise=False)
+    except nf.UnsupportedError as error:
+        if "NOT_IMPLEMENTED" not in str(error):
+            raise
+        # It lacks many of the element types that ONNX allows. The export's own check then imports the file again.
+        outcome = _compare(graph, all_feeds, nf.compile(path, "ref").run)
+        return outcome if outcome.is_fault else Outcome("not run", str(error))
+    return _compare(graph, all_feeds, peer.run)
+
+
+def _on_device(graph: Graph, all_feeds: Sequence[Feeds], path: Path, variant: int) -> Outcome:
+    try:
+        if path.suffix == ".param":
+            written = ncnn.write(graph, path, ExportOptions())
+        else:
+            pictures = any(value.rank == 4 for value in graph.inputs)
+            written = tflite.write(graph, path, ExportOptions(channels_last=pictures and variant % 3 == 2))
+    except nf.UnsupportedError as error:
+        return Outcome("refused", str(error))
+    if written.stand_in:
+        return Outcome("not run", written.notes[0])
+    filled = [feeds for feeds in all_feeds if all(array.size for array in feeds.values())]
+    if not filled:
+        return Outcome("not run", "an input is empty")
+    runner = importlib.import_module(f"netfold.verification.runners.{RUNNERS[path.suffix].module}")
+    return _compare(graph, filled, runner.load(path, written.ports), written)
+
+
+def _compare(graph: Graph, all_feeds: Sequence[Feeds], run: Run, device: Written | None = None) -> Outcome:
+    """By the tolerances of the export's check. Only a device's int8 kernels may round to another step."""
+    tolerance = HALF_TOLERANCE if computes_in_halves(graph) else DEVICE_TOLERANCE if device else TOLERANCE
+    reference = nf.compile(graph, "ref")
+    for feeds in all_feeds:
+        actual, expected = run(feeds), reference.run(feeds)
+        if device:
+            found = compare_results(graph, feeds, actual, expected, usual=tolerance, requantised=device.requantised)
+        else:
+            found = compare_outputs(actual, expected, tolerance)
+        if wrong := next((each for each in found if not each.ok), None):
+            return Outcome("differs", str(wrong))
+    return Outcome("agrees")

@@ -1,0 +1,96 @@
+"""The quick cut of the search through random graphs, and that it notices what it looks for."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzzing import graphs
+from fuzzing.generator import random_case
+from fuzzing.generator.conditioning import is_steady
+from fuzzing.generator.isolation import Isolated
+from fuzzing.generator.runtimes import DEVICES, check, is_installed
+from netfold import ops
+from netfold.exporters.onnx import table
+from netfold.ir.text import format_graph
+from netfold.verification.bisection.cases import Case
+from tests.ncnn.running import graph_of
+
+
+def test_a_seed_gives_one_case():
+    first, again, other = map(random_case, (5, 5, 6))
+    assert format_graph(first.graph) == format_graph(again.graph) != format_graph(other.graph)
+    np.testing.assert_equal(first.feeds, again.feeds)
+
+
+def test_cpu_and_the_portable_formats_agree_with_ref():
+    tally = graphs.search(range(30), ["cpu", "nf", "onnxruntime"], check)
+    assert not tally.faults
+    assert tally.verdicts["cpu", "agrees"] == tally.verdicts["nf", "agrees"] == 30
+    assert tally.verdicts["onnxruntime", "agrees"] >= 25
+
+
+@pytest.mark.full
+def test_the_device_runtimes_agree_with_ref():
+    if not all(map(is_installed, DEVICES)):
+        pytest.skip("it needs ncnn, LiteRT and onert")
+    with Isolated() as child:
+        tally = graphs.search(range(100), list(DEVICES), child.check)
+    assert not tally.faults
+    assert all(tally.verdicts[runtime, "agrees"] >= 50 for runtime in DEVICES)
+
+
+def test_a_planted_fault_is_found_and_cut_down(monkeypatch):
+    def reversed_operands(w, op, result, *parts):
+        return w.node("Concat", *(w[part] for part in reversed(parts)), axis=op.axis)
+
+    monkeypatch.setitem(table.RULES, ops.Concat, [reversed_operands])
+    fault = next(fault for seed in range(60) for fault in graphs.search([seed], ["onnxruntime"], check).faults)
+    assert fault.outcome.verdict == "differs"
+    assert [node.op.label for node in fault.case.steps] == ["concat"]
+    assert len(random_case(fault.seed).graph.nodes) > len(fault.case.graph.nodes)
+    assert f"seed {fault.seed}: onnxruntime differs" in str(fault) and "= concat(" in str(fault)
+
+
+def test_a_stray_exception_is_a_fault_and_a_refusal_is_none(monkeypatch):
+    graph, feeds = graph_of(lambda b, x: b.concat([x, x], 0), [2]), [{"x0": np.float32([1, 2])}]
+    monkeypatch.setitem(table.RULES, ops.Concat, [])
+    assert check("onnxruntime", graph, feeds).verdict == "refused"
+    monkeypatch.setitem(table.RULES, ops.Concat, [lambda *_: 1 / 0])
+    assert check("onnxruntime", graph, feeds).verdict == "raises"
+
+
+class _Fatal:
+    """Ends the process that unpickles it."""
+
+    def __reduce__(self):
+        return os._exit, (7,)
+
+
+def test_the_search_outlives_a_crash():
+    case = random_case(0)
+    with Isolated() as child:
+        crash = child.check("nf", case.graph, [_Fatal()])
+        assert crash.is_fault and "status 7" in crash.detail
+        assert child.check("nf", case.graph, case.feeds).verdict == "agrees"
+
+
+@pytest.mark.parametrize(
+    ("build", "steady", "unsteady"),
+    [
+        (lambda b, x: b.pointwise("floor", b.mul(x, 3)), [0.5, 2.5], [0.5, 2]),
+        (lambda b, x: b.sub(b.pointwise("exp", x), 20), [1, 2], [2.9957, 2.9958]),
+        (lambda b, x: b.pointwise("log", x), [2, 3], [2, -3]),
+    ],
+    ids=["tie", "cancellation", "nan"],
+)
+def test_unsteady_cases_are_told_from_steady_ones(build, steady, unsteady):
+    case = Case(graph_of(build, [2]), {"x0": np.float32(steady)})
+    assert is_steady(case)
+    assert not is_steady(replace(case, feeds={"x0": np.float32(unsteady)}))
+
+
+def test_the_command_reports_its_counts(capsys):
+    assert graphs.main(["--minutes", "0", "--seed", "3", "--runtimes", "nf"]) == 0
+    assert "nf          agrees 1\n0 faults" in capsys.readouterr().out
