@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.ir import Array, DType
 
@@ -84,6 +85,8 @@ def read_container(source: Path | bytes) -> tuple[str, list[Array]]:
 
 def _weight(stored: Array, number: int, entry: Any) -> Array:
     dtype, shape, offset = _element_type(entry["dtype"]), tuple(entry["shape"]), entry["offset"]
+    if any(type(number) is not int for number in (offset, *shape)) or len(shape) > limits.RANK.most:
+        raise _corrupt(f"weight {number} has no proper shape or offset")
     end = offset + math.prod(shape) * dtype.itemsize
     if min((offset, *shape)) < 0 or offset % ALIGNMENT or end > len(stored):
         raise _corrupt(f"weight {number} lies outside the file")

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import importlib
-import types
-import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 from netfold import ops
 from netfold.errors import GraphError, NetfoldError, OptionError
@@ -18,7 +14,6 @@ from netfold.importers.signature import given_shape
 from netfold.ir import Array, Dim, Graph, Guard, Op, dims, format_shape, require
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow
-from netfold.ir.op import OPS
 from netfold.ir.text import parse_graph
 from netfold.ir.verifier import verify_graph
 
@@ -34,6 +29,7 @@ def load(
         if _ONNX_REMAINDER in text:
             importlib.import_module("netfold.importers.onnx")  # an op is known once its module is imported
         graph = _parse(text, weights)
+        _require_bindable(graph)
         graph = _trusted(_with_shapes(graph, shapes)) if shapes else graph
         verify_graph(graph)
         return graph if outputs is None else _with_outputs(graph, outputs)
@@ -59,10 +55,21 @@ def _trusted(graph: Graph) -> Graph:
         for value in node.outputs:
             require(value.dtype.name in ELEMENT_TYPES, f"{node.op.label} gives the element type {value.dtype.name}")
         if isinstance(node.op, ControlFlow):
+            require(not any(inner.defaults for inner in node.op.graphs), f"an input in {node.op.label} has a default")
             node.op = node.op.map_graphs(_trusted)  # nobody else holds these nodes yet
+        else:
+            require(all(x.type.ranked for x in node.inputs), f"{node.op.label} has an operand of unknown rank")
         for guard in node.op.guards(*(value.type for value in node.inputs)):
             guards.setdefault(dataclasses.replace(guard, origin=node.origin))
     return dataclasses.replace(graph, guards=tuple(filter(_is_open, guards)))
+
+
+def _require_bindable(graph: Graph) -> None:
+    """A run learns a free size only from an axis that is nothing but that size."""
+    sizes = [size for value in graph.inputs for size in value.shape or ()]
+    plain = set(map(dims.as_symbol, sizes))
+    for size in sizes:
+        require(dims.symbols_of(size) <= plain, f"an input has the size {size}, but no axis gives its symbols alone")
 
 
 def _is_open(guard: Guard) -> bool:
@@ -74,29 +81,6 @@ def _is_open(guard: Guard) -> bool:
 def _require_canonical(op: Op) -> None:
     canonical = type(op).__module__.startswith(ops.__name__ + ".") or isinstance(op, ops.Deferred)
     require(canonical, f"{op.name!r} is not a canonical op")
-    for name, hint in _attribute_hints(op.name).items():
-        require(_fits(getattr(op, name), hint), f"the attribute {name} of {op.name} has the wrong type")
-
-
-@functools.cache
-def _attribute_hints(name: str) -> dict[str, Any]:
-    kind = OPS[name]
-    hints = typing.get_type_hints(kind)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
-
-
-def _fits(item: object, hint: Any) -> bool:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return any(_fits(item, choice) for choice in arguments)
-    if origin is Literal:
-        return item in arguments
-    if origin is tuple:
-        if not isinstance(item, tuple):
-            return False
-        hints = arguments[:1] * len(item) if arguments[-1] is ... else arguments
-        return len(hints) == len(item) and all(map(_fits, item, hints))
-    return hint is Any or isinstance(item, (int, float) if hint is float else origin or hint)
 
 
 def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Graph:

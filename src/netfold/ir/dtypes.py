@@ -33,6 +33,13 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def stored_array(data: bytes | Array, dtype: DType) -> Array:
+    """A view of a file's bytes as elements. Kernels need a bool to be 0 or 1, so any other byte is made true."""
+    if dtype == BOOL and (octets := np.frombuffer(data, UINT8)).max(initial=0) > 1:
+        return octets.astype(BOOL)
+    return np.frombuffer(data, dtype)
+
+
 def lowest(dtype: DType) -> float:
     """The value that loses every `max`."""
     return -np.inf if is_float(dtype) else 0 if dtype == BOOL else int(np.iinfo(dtype).min)

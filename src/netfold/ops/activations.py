@@ -69,6 +69,7 @@ class Activation(Composite, Elementwise):
         count = ACTIVATIONS[self.function][0]
         require(len(self.parameters) == count, f"it takes {count} parameters")
         on_integers = self.function in ("relu", "clip") and dtypes.is_integer(x.dtype)
+        require(not on_integers or not any(map(math.isnan, self.parameters)), "NaN cannot limit integers")
         require(dtypes.is_float(x.dtype) or on_integers, f"it is not defined for {x.dtype.name}")
         return x
 

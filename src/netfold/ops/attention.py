@@ -41,7 +41,7 @@ class Attention(Composite):
     def guards(self, *operands: TensorType) -> list[Guard]:
         heads, groups = operands[0].shape[1], operands[1].shape[1]
         reason = "the key heads must divide the query heads"
-        return [] if heads == groups else [Guard(heads % groups, "==", 0, reason)]
+        return [] if heads == groups else [Guard(heads % groups if groups != 0 else heads, "==", 0, reason)]
 
     def flops(self, operands: Sequence[TensorType], result: TensorType) -> Dim:
         return 2 * (operands[0].size + result.size) * operands[1].shape[2]

@@ -39,7 +39,8 @@ class Sizes(Op):
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.array(self.elements, np.int64).astype(self.dtype).reshape(self.shape)
+        wrapped = [dims.evaluate(size, {}) % 2**64 for size in self.elements]  # as in a kernel
+        return np.array(wrapped, np.uint64).astype(self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)

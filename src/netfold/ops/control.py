@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +13,7 @@ import numpy as np
 from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, DType, Graph, Node, Op, Shape, TensorType, dims, dtypes, require
 from netfold.ir.dims import Symbol
+from netfold.ir.forks import ForkSafeLock, cached_property
 from netfold.ir.interpreter import Call, ControlFlow
 
 FLAG = TensorType(dtypes.BOOL, ())
@@ -124,8 +123,12 @@ class Loop(ControlFlow):
         require(operands[:2] == (COUNT, FLAG), "it must start with an int64 count and a bool")
         require(takes[:1] == [COUNT] and elements(takes[1:]) == elements(operands[2:]), "the body takes other types")
         require(elements(gives) == elements([FLAG, *self.results]), "the body gives other types")
+        require(gives[0] == FLAG, "the body's flag must be one bool")
         require(0 <= self.carried <= min(len(takes), len(gives)) - 1, "it carries more values than it has")
         require(elements(takes[1:][: self.carried]) == elements(gives[1:][: self.carried]), "a carried type changes")
+        require(all(type.ranked for type in (*operands, *takes, *gives, *self.results)), "every rank must be known")
+        ranks = [type.rank + (place >= self.carried) for place, type in enumerate(gives[1:])]
+        require(ranks == [type.rank for type in self.results], "the body gives other ranks")
         return self.results
 
     def execute(self, call: Call, node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> Sequence[Array]:
@@ -176,8 +179,8 @@ class Deferred(ControlFlow):
         return tuple(map(TensorType.unranked, self.result_types))
 
     @cached_property
-    def _resolved(self) -> tuple[threading.Lock, OrderedDict[Hashable, Graph]]:
-        return threading.Lock(), OrderedDict()
+    def _resolved(self) -> tuple[ForkSafeLock, OrderedDict[Hashable, Graph]]:
+        return ForkSafeLock(), OrderedDict()
 
     def __getstate__(self) -> dict[str, object]:
         return {name: item for name, item in vars(self).items() if name != "_resolved"}
@@ -188,7 +191,7 @@ class Deferred(ControlFlow):
         lock, graphs = self._resolved
         exact = {symbol.name: sizes[symbol.name] for symbol in self.symbols} if fixed else {}
         key = (fixed, *types, *exact.items(), *((array.shape, array.tobytes()) for array in values.values()))
-        with lock:
+        with lock():
             if key not in graphs:
                 op = replace(self.with_sizes(exact), fixed=fixed)
                 graphs[key] = op.resolve(types, {place: array.copy() for place, array in values.items()}, sizes)

@@ -26,6 +26,10 @@ class Selection(Op):
     def defined_symbols(self) -> tuple[Symbol, ...]:
         return symbols_among((self.count,))
 
+    def guards(self, *operands: TensorType) -> tuple[()]:
+        require(bool(self.defined_symbols), f"its count must be a symbol of its own, not {self.count}")
+        return ()
+
 
 @dataclass(frozen=True)
 class NonZero(Selection):

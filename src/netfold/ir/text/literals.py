@@ -9,9 +9,11 @@ import numpy as np
 
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Expr
-from netfold.ir.dtypes import Array, DType
+from netfold.ir.dtypes import Array, DType, stored_array
 from netfold.ir.text.tokens import Tokens
 from netfold.ir.types import TensorType
+
+_WIDEST_FACTOR = 256  # bits; a guard may multiply a few 64-bit numbers
 
 
 class Literals:
@@ -44,6 +46,8 @@ class Literals:
         product = self._factor()
         while self._tokens.accept("*"):
             product = product * self._factor()
+            if any(factor.bit_length() > _WIDEST_FACTOR for factor in dims.terms_of(product).values()):
+                raise self._tokens.error(f"a size has a factor of more than {_WIDEST_FACTOR} bits")
         return product
 
     def _factor(self) -> Dim:
@@ -94,7 +98,8 @@ class Literals:
             return self._weight(tokens.integer(), type)
         try:
             if tokens.peek().kind == "string":
-                return np.frombuffer(base64.b64decode(tokens.string(), validate=True), type.dtype).reshape(shape)
+                data = base64.b64decode(tokens.string(), validate=True)
+                return stored_array(data, type.dtype).reshape(shape)
             return np.array(tokens.listed("[", self.number, "]"), type.dtype).reshape(shape)
         except (ValueError, OverflowError) as error:
             raise tokens.error(f"the elements do not make a {type} ({error})") from None

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +11,7 @@ from netfold.ir import dims
 from netfold.ir.dtypes import Array
 from netfold.ir.graph import Graph, Node, Output, Value
 from netfold.ir.op import OPS, Op, Tensor
+from netfold.ir.text.attributes import conformed, declared_records, field_hints
 from netfold.ir.text.literals import Literals
 from netfold.ir.text.tokens import Tokens
 from netfold.ir.types import Guard, TensorType
@@ -149,7 +147,12 @@ class _Parser:
         def read_field() -> tuple[str, object]:
             key = tokens.take("word", "the name of an attribute")
             tokens.expect("=")
-            return key, self._attribute(kind)
+            item = self._attribute(kind)
+            try:
+                return key, conformed(item, field_hints(kind).get(key, Any))
+            except TypeError:
+                problem = "it has the wrong type, an unknown choice, or an integer beyond 64 bits"
+                raise tokens.error(f"the attribute {key} of {name} is malformed: {problem}") from None
 
         fields = tokens.listed("{", read_field, "}") if tokens.peek().text == "{" else []
         if len(dict(fields)) < len(fields):
@@ -174,22 +177,10 @@ class _Parser:
             return literals.size()
         if following == "{":
             name = tokens.take("word", "a name")
-            kind = OPS.get(name) or _declared_records(owner).get(name)
+            kind = OPS.get(name) or declared_records(owner).get(name)
             if kind is None:
                 raise tokens.error(f"{name!r} is neither an op nor a type of this attribute")
             return self._record(kind, name)
         if following == "[":
             return Tensor(literals.array())
         return None if tokens.accept("none") else literals.dtype()
-
-
-@functools.cache
-def _declared_records(owner: type) -> dict[str, type]:
-    """The dataclasses that the annotations of `owner` mention, by name."""
-    found, pending = {}, list(typing.get_type_hints(owner).values())
-    while pending:
-        hint = pending.pop()
-        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-            found[hint.__name__] = hint
-        pending.extend(typing.get_args(hint))
-    return dict(found)

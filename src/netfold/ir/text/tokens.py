@@ -21,7 +21,7 @@ _TOKEN = re.compile(
     | (?P<symbol>\$(?:"[^"\\\n]*(?:\\.[^"\\\n]*)*"|[\w\x80-\U0010ffff]+))
     | (?P<word>[A-Za-z_](?:\w|\.(?=\w))*)
     | (?P<mark>==|<=|\.\.|[-+*@=:,(){}\[\]])
-    | (?P<stray>.)
+    | (?P<stray>"[^\n]*|.)  # an unclosed string is not searched again from each of its quotes
     """,
     re.VERBOSE,
 )
