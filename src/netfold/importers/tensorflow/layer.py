@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.tensorflow.items import Item
 from netfold.importers.tensorflow.tensors import declared_shape, element_type, read_tensor
-from netfold.ir import Array, Dim, DType, Expr, Shape, Value, require
+from netfold.ir import Array, Dim, DType, Expr, Shape, Value, dims, require
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import constant_array, size_array
 
@@ -95,6 +96,7 @@ class Layer:
     def numbers(self, name: str, default: Sequence[float] | None = None) -> tuple[Any, ...]:
         """The elements in row-major order, some of which may be symbolic sizes."""
         if name in self._structure:
+            limits.PARTS.require(dims.bounds(self._structure[name].type.size)[0], f"its input {name!r}")
             array = constant_array(self._structure[name])
             array = size_array(self._structure[name]) if array is None else array
             if array is None:
@@ -124,6 +126,13 @@ class Layer:
         found = self.integers(name, None if default is None else [default])
         require(len(found) == 1, f"its {name} must be one integer, not {list(found)}")
         return found[0]
+
+    def count(self, name: str) -> int:
+        """A number of results."""
+        count = self.integer(name)
+        require(count >= 0, f"its {name} cannot be {count}")
+        limits.PARTS.require(count, f"its {name}")
+        return count
 
     def floats(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
         return tuple(float(self.fixed(name, number)) for number in self.numbers(name, default))

@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.ir import Array, DType, dtypes
 
@@ -51,11 +52,12 @@ def read_tensor(tensor: Any) -> Array:
     dtype, shape = element_type(tensor.dtype), tuple(size.size for size in tensor.tensor_shape.dim)
     if min(shape, default=0) < 0:
         raise ModelError(f"a tensor cannot have the shape {list(shape)}")
+    limits.require_tensor(shape, dtype.itemsize, "a tensor")
     count = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != count * dtype.itemsize:
             raise ModelError(f"a {dtype.name} tensor of the shape {list(shape)} cannot have {len(content)} bytes")
-        return np.frombuffer(content, dtype).reshape(shape)
+        return dtypes.stored_array(content, dtype).reshape(shape)
     field = getattr(tensor, _TYPES[tensor.dtype % _REFERENCE][1])
     if len(field) > max(count, 1):
         raise ModelError(f"a tensor of the shape {list(shape)} cannot have {len(field)} elements")
@@ -64,4 +66,5 @@ def read_tensor(tensor: Any) -> Array:
     listed = np.array(elements).astype(np.uint16).view(dtype) if by_bits else np.array(elements, dtype)
     if len(listed) == 1:
         return np.broadcast_to(listed.reshape(()), shape)
-    return np.concatenate([listed, np.repeat(listed[-1:], count - len(listed))]).reshape(shape)
+    limits.UNSTORED_BYTES.require((count - len(listed)) * dtype.itemsize, "a tensor that repeats its last element")
+    return np.pad(listed, (0, count - len(listed)), "edge").reshape(shape)

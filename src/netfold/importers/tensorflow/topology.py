@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 
 Nodes: TypeAlias = Mapping[str, Any]  # NodeDefs by name
+_MOST_DIGITS = 10  # of the place of a result, which is an int32
 FUNCTIONAL_MEND = "give netfold a SavedModel from TensorFlow 2, or freeze the graph with lower_control_flow=False"
 
 
@@ -21,7 +23,7 @@ class Edge(NamedTuple):
     @staticmethod
     def parse(text: str) -> Edge:
         node, *rest = text.split(":")
-        place = int(rest.pop()) if rest and rest[-1].isdecimal() else 0
+        place = int(rest.pop()) if rest and rest[-1].isdecimal() and len(rest[-1]) <= _MOST_DIGITS else 0
         return Edge(node, place, ":".join(rest))
 
     def __str__(self) -> str:
@@ -46,9 +48,23 @@ def control_sources(node: Any) -> list[str]:
 
 
 def called(node: Any, library: Nodes) -> list[str]:
-    """The functions that a node runs."""
-    named = (function.name for value in node.attr.values() for function in (value.func, *value.list.func))
-    return sorted(name for name in {node.op, *named} if name in library)
+    """The functions that a node runs, each as often as it is emitted: a loop's test comes before it and inside it."""
+    values = [*node.attr.values(), *([node.attr["cond"]] if "cond" in node.attr else [])]
+    named = (function.name for value in values for function in (value.func, *value.list.func))
+    return sorted(name for name in (node.op, *named) if name in library)
+
+
+def expanded_size(function: str, library: Nodes, known: dict[str, int], depth: int = 1) -> int:
+    """The nodes of a function once every call is replaced, which must be within the limit. `known` keeps the counts."""
+    if function not in known:
+        limits.CALLS.require(depth, f"the function {function!r}")
+        known[function] = total = len(library[function].node_def)  # as which a call of itself counts
+        for node in library[function].node_def:
+            for name in called(node, library):
+                total += expanded_size(name, library, known, depth + 1)
+        limits.NODES.require(total, f"expanding the function {function!r}")
+        known[function] = total
+    return known[function]
 
 
 def ordered(nodes: Nodes, wanted: Iterable[str], given: Collection[str], control: bool = False) -> list[Any]:

@@ -35,6 +35,7 @@ class Translation:
         self._results: dict[str, Sequence[Item] | None] = {}  # None for a node that is dead
         self._given: Mapping[Edge, Item] = {}
         self._current = ""
+        self._expanded: dict[str, int] = {}
 
     def run(self, given: Mapping[Edge, Item], wanted: Sequence[Edge]) -> list[Item]:
         """Control edges only order effects, which a frozen graph lacks; but they do tell what a Switch turns off."""
@@ -70,6 +71,8 @@ class Translation:
         if len(self._callers) >= _DEEPEST_CALL:
             raise UnsupportedError(f"{function!r} calls itself, or calls are nested over {_DEEPEST_CALL} deep")
         body = self.definition(function)
+        if not self._callers:
+            topology.expanded_size(function, self._library, self._expanded)
         takes, gives = body.signature.input_arg, body.signature.output_arg
         require(len(takes) == len(arguments), f"{function!r} takes {len(takes)} values, but is given {len(arguments)}")
         inner = Translation(b, topology.by_name(body.node_def), self._library, (*self._callers, self._current))

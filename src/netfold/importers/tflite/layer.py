@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.measuring import Measures
 from netfold.importers.tflite.reader import Operator, Subgraph
@@ -58,6 +59,7 @@ class Layer:
         """The elements of `value`. One that only the run can tell is a symbol: a size, or if `signed` any integer."""
         require(dtypes.is_integer(value.dtype), f"its {what} must be integers, not {value.type}")
         require(count in (None, value.type.size), f"its {what} {value.type} must have {count} element(s)")
+        limits.PARTS.require(dims.bounds(value.type.size)[0], f"its {what}")
         known = size_array(value)
         sizes = self.scope.measures.sizes(value, signed) if known is None else tuple(known.ravel().tolist())
         if sizes is None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tflite.converters import CONVERTERS
@@ -14,8 +15,6 @@ from netfold.importers.tflite.reader import File, Operator, Signature, prefixed,
 from netfold.importers.tflite.translation import Translation
 from netfold.ir import Graph
 from netfold.ops import GraphBuilder
-
-_DEEPEST = 32  # subgraphs inside one another
 
 
 def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
@@ -58,16 +57,21 @@ def _name(source: Path | bytes) -> str:
 
 
 def _require_known_ops(file: File, interface: Signature) -> None:
-    """Also that no subgraph calls itself."""
+    """Also that no subgraph calls itself, and that the calls do not multiply beyond the limit."""
     reached: dict[int, list[Operator]] = {}
+    expanded: dict[int, int] = {}
 
     def visit(number: int, outputs: Sequence[int], callers: tuple[int, ...]) -> None:
-        if number in callers or len(callers) > _DEEPEST:
-            raise ModelError(f"subgraph {number} calls itself, or lies inside more than {_DEEPEST} others")
+        if number in callers:
+            raise ModelError(f"subgraph {number} calls itself")
+        limits.NESTING.require(len(callers), f"subgraph {number}")
         if number not in reached:
             reached[number] = file.subgraphs[number].needed(outputs)
-            for called in (called for operator in reached[number] for called in operator.subgraphs.values()):
+            expanded[number] = len(reached[number])
+            for role, called in (call for operator in reached[number] for call in operator.subgraphs.items()):
                 visit(called, file.subgraphs[called].outputs, (*callers, number))
+                expanded[number] += expanded[called] * (2 if role == "cond" else 1)  # before a loop, and inside it
+            limits.NODES.require(expanded[number], f"expanding the calls of subgraph {number}")
 
     visit(interface.subgraph, list(interface.outputs.values()), ())
     unknown = Counter(op.name for operators in reached.values() for op in operators if op.name not in CONVERTERS)

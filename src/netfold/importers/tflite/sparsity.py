@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from netfold import limits
 from netfold.ir import Array, require
 
 _DENSE = 0  # of DimensionType
-_MOST_ELEMENTS = 2**31 - 1
 
 
 def densified(name: str, elements: Array, shape: tuple[int, ...], sparsity: Any) -> Array:
@@ -19,7 +19,8 @@ def densified(name: str, elements: Array, shape: tuple[int, ...], sparsity: Any)
     order, blocked, levels = _vector(sparsity.traversalOrder), _vector(sparsity.blockMap), sparsity.dimMetadata or ()
     rank = len(shape)
     require(sorted(order) == list(range(rank + len(blocked))) and len(levels) == len(order), problem)
-    require(math.prod(shape) <= _MOST_ELEMENTS, problem)
+    limits.require_tensor(shape, elements.itemsize, f"the sparse tensor {name!r}")
+    limits.UNSTORED_BYTES.require((math.prod(shape) - len(elements)) * elements.itemsize, f"the sparse tensor {name!r}")
     sizes, steps = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for inner, axis in enumerate(blocked.tolist(), rank):
         block = levels[order.tolist().index(inner)].denseSize
@@ -28,10 +29,13 @@ def densified(name: str, elements: Array, shape: tuple[int, ...], sparsity: Any)
         steps.append(steps[axis])
         sizes[axis], steps[axis] = sizes[axis] // block, steps[axis] * block
 
+    # Every place on a level leads to a segment or to an element of the file, which bounds their number.
+    stored = len(elements) + sum(len(_vector(level.arraySegments and level.arraySegments.values)) for level in levels)
     offsets = np.zeros(1, np.int64)
     for axis, level in zip(order, levels):
         if level.format == _DENSE:
-            offsets = np.add.outer(offsets, np.arange(sizes[axis]) * steps[axis]).ravel()
+            require(len(offsets) * sizes[axis] <= stored, problem)
+            offsets = np.add.outer(offsets, np.arange(sizes[axis] if len(offsets) else 0) * steps[axis]).ravel()
             continue
         segments, indices = (_vector(part and part.values) for part in (level.arraySegments, level.arrayIndices))
         counts = np.diff(segments)

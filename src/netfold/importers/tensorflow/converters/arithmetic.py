@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
@@ -13,6 +14,7 @@ from netfold.ops import (
     BitCast,
     GraphBuilder,
 )
+from netfold.ops.builder import broadcast_shapes
 from netfold.ops.constants import size_array
 from netfold.ops.formulas import atan2, floor_divide, is_nan
 from netfold.ops.operands import placed, precise
@@ -114,7 +116,8 @@ def floor_div(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
     """For floats this is the floor of the rounded quotient, unlike Python's `//`."""
     if dtypes.is_float(x.dtype):
         return b.pointwise("floor", b.div(x, y))
-    sizes, divisors = size_array(x), size_array(y)
+    few = dims.provably_at_most(dims.product(broadcast_shapes(x.shape, y.shape)), limits.PARTS.most)
+    sizes, divisors = (size_array(x), size_array(y)) if few else (None, None)
     if sizes is not None and divisors is not None and all(dims.provably_at_most(1, size) for size in divisors.flat):
         return b.sizes(sizes // divisors, x.dtype)
     return floor_divide(b, x, y)

@@ -50,12 +50,13 @@ def pack(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
 @converts("Unpack")
 def unpack(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
     axis = positive_axis(layer.integer("axis", 0), x.rank)
-    return [b.squeeze(part, [axis]) for part in split_axis(b, x, axis, [1] * layer.integer("num"))]
+    return [b.squeeze(part, [axis]) for part in split_axis(b, x, axis, [1] * layer.count("num"))]
 
 
 @converts("Split", structure={"axis": 0})
 def split(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    axis, count = positive_axis(layer.integer("axis"), x.rank), layer.integer("num_split")
+    axis, count = positive_axis(layer.integer("axis"), x.rank), layer.count("num_split")
+    require(count > 0, "it needs a part")
     return split_axis(b, x, axis, [x.shape[axis] // count] * count)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.tensorflow.items import Absent, Item, TensorList, tensor_of
 from netfold.importers.tensorflow.layer import Layer
@@ -20,9 +21,10 @@ def _list(item: Item) -> TensorList:
 def _element_shape(item: Item) -> Shape | None:
     """None unless it is known in full: -1 stands for an open size, or as a scalar for an open rank."""
     sizes = size_array(tensor_of(item))
-    if sizes is None or sizes.ndim != 1 or not all(dims.provably_at_most(0, size) for size in sizes):
+    if sizes is None or sizes.ndim != 1:
         return None
-    return tuple(sizes)
+    limits.RANK.require(len(sizes), "an element of its list")
+    return tuple(sizes) if all(dims.provably_at_most(0, size) for size in sizes) else None
 
 
 def _stack(b: GraphBuilder, items: TensorList, shape: Shape | None) -> Value:

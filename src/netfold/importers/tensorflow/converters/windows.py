@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Literal
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.importers import channels_last
 from netfold.importers.channels_last import Window, from_channels_first
@@ -113,6 +115,7 @@ def pool_with_argmax(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, Va
 def image_patches(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     window, taps = _window(layer, x.rank, dilations="rates"), _spatial(layer, "ksizes", x.rank)
     require(min(taps + window.strides + window.dilations) > 0, "windows, strides and rates must be positive")
+    limits.PARTS.require(math.prod(taps), "its window")
     x = b.pad(x, ((0, 0), *window.amounts(x.shape[1:-1], taps), (0, 0)))
     spans = map(extent, taps, window.dilations)
     counts = [(size - span) // stride + 1 for size, span, stride in zip(x.shape[1:], spans, window.strides)]

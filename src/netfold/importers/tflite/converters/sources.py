@@ -47,6 +47,7 @@ def fill(b: GraphBuilder, layer: Layer, shape: Value, filler: Value) -> Value:
 @converts("RANGE")
 def range_(b: GraphBuilder, layer: Layer, first: Value, limit: Value, step: Value) -> Value:
     first, limit, step = (b.reshape(x, ()) for x in (first, limit, step))
+    require(first.dtype == limit.dtype == step.dtype, "its start, limit and step must have the same type")
     distance, stride = b.sub(limit, first), scalar_constant(step)
     require(stride != 0, "its step cannot be 0")
     if stride is not None and (known := size_array(distance)) is not None:
