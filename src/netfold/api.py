@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netfold import targets
+from netfold import limits, targets
 from netfold.compilation import compile_source
 from netfold.errors import OptionError
 from netfold.exporters import ExportOptions, format_of
-from netfold.importers.signature import Shapes
+from netfold.importers.signature import Shapes, parse_shape
 from netfold.importers.sources import CheckedSource, Source, checked_source, import_source
 from netfold.ir import Graph
 from netfold.quantization.report import QuantizeReport
@@ -38,12 +38,14 @@ def load(
     """Imports a model from a path, bytes, `hf://owner/repo/file`, an `onnx.ModelProto`, or PyTorch's objects.
 
     `shapes` overrides the shapes of the inputs that it names; each size is an int or a symbol's name.
+    A shape may also be text, as on the command line: "1x3x224x224".
     `outputs` names the tensors to compute in place of the model's own outputs.
     A `torch.nn.Module` is traced on `example_inputs`, with `dynamic_shapes` as `torch.export.export` takes them.
     """
     return import_source(checked_source(source, example_inputs, dynamic_shapes), _mapping(shapes), _names(outputs))
 
 
+@limits.exhaustion_refused("the model")
 def compile(
     source: Graph | Source,
     target: str = "cpu",
@@ -64,6 +66,7 @@ def compile(
     return _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes).compile(target, options)
 
 
+@limits.exhaustion_refused("the model")
 def verify(
     source: Graph | Source,
     target: str = "cpu",
@@ -93,6 +96,7 @@ def verify(
     return verify_program(program, oracle, feeds, seed, tolerance)
 
 
+@limits.exhaustion_refused("the model")
 def export(
     source: Graph | Source,
     path: str | os.PathLike[str],
@@ -129,6 +133,7 @@ def export(
     return convert(model.load(), model.original, target, options, trial)
 
 
+@limits.exhaustion_refused("the model")
 def quantize(
     source: Graph | Source,
     mode: str,
@@ -210,7 +215,9 @@ def _options(target: str, threads: int | None, fast_math: bool) -> Options:
 def _mapping(shapes: Shapes | None) -> Shapes | None:
     if shapes is not None and not isinstance(shapes, Mapping):
         raise OptionError(f"shapes must map input names to shapes, as in {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
-    return shapes
+    return shapes and {
+        name: parse_shape(shape, "shapes") if isinstance(shape, str) else shape for name, shape in shapes.items()
+    }
 
 
 def _names(outputs: Sequence[str] | None) -> Sequence[str] | None:

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from netfold.errors import LimitError
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ NESTING = Limit(32, "levels of nesting")  # of branches and loops
 CALLS = Limit(200, "levels of calls")  # of functions by functions
 NODES = Limit(1_000_000, "nodes")  # of one graph, with its functions expanded
 PARTS = Limit(1 << 16, "parts")  # of what is taken one by one: a split, a list, an unrolled loop, a list of sizes
+WINDOW = Limit(1 << 28, "cells")  # of a convolution or a pool
+COUNT = Limit((1 << 63) - 1, "steps")  # of one kernel, which counts in int64
+FACTORS = Limit(256, "factors")  # of one term of a symbolic size
+SIZE_TEXT = Limit(1 << 20, "characters")  # of a symbolic size
 UNSTORED_BYTES = Limit(1 << 32, "bytes beyond what the file holds")  # of a sparse, repeated or compressed tensor
 
 # These two refuse nothing: what would pass them is not folded, and is computed when the model runs.
@@ -52,6 +60,16 @@ def _extent(shape: Iterable[object], item_bytes: int) -> int:
         if isinstance(size, int) and size > 1:
             item_bytes *= size
     return item_bytes
+
+
+def require_unpackable(archive: ZipFile, what: str) -> None:
+    """No member is read past its stated size. Weights hardly compress, so a large archive may grow tenfold too."""
+    members = archive.infolist()
+    unpacked = sum(member.file_size for member in members)
+    packed = max((member.header_offset for member in members), default=0)
+    packed += max((member.compress_size for member in members), default=0)
+    if unpacked > 10 * packed:
+        UNSTORED_BYTES.require(unpacked - packed, f"unpacking {what}")
 
 
 def out_of_memory(what: str, error: MemoryError) -> LimitError:

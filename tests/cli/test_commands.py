@@ -9,7 +9,8 @@ import pytest
 
 import netfold as nf
 from netfold.cli.demo import ASSETS
-from netfold.cli.options import parse_shape, parse_shapes
+from netfold.cli.options import parse_shapes
+from netfold.importers.signature import parse_shape
 from netfold.targets.ref import Reference
 
 

@@ -110,7 +110,7 @@ def _write(library: CLibrary, folder: Path) -> list[Path]:
     if example.exists() and example.read_bytes() != texts[_EXAMPLE].encode():
         console.note(f"{example} is kept as it is; remove it to get the example for this library")
         del texts[_EXAMPLE]
-    with staged(folder / f"{library.name}.o") as draft:
+    with staged(folder / f"{library.name}.o", together=True) as draft:
         draft.write_bytes(library.code)
         for file, text in texts.items():
             draft.with_name(file).write_text(text)

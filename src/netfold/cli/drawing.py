@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from netfold.detection.boxes import Detection
 from netfold.errors import OptionError
+from netfold.exporters.staging import staged
 from netfold.ir import TensorType, Value, dtypes, symbol
 from netfold.runtime.pictures import Layout, Preparation, picture_as_input
 
@@ -43,7 +44,8 @@ def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destinatio
         x, y = max(0, min(left, canvas.width - width)), max(0, top - height)
         pen.rectangle((x, y, x + width, y + height), fill=colour)
         pen.text((x, y), caption, "black", font)
-    canvas.save(destination)
+    with staged(destination) as draft:
+        canvas.save(draft)
 
 
 def _canvas(picture: Path) -> Image.Image:

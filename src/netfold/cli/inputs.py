@@ -14,6 +14,7 @@ import typer
 from netfold.cli import console
 from netfold.cli.pictures import PictureOptions, read_picture
 from netfold.errors import InputError, OptionError
+from netfold.exporters.staging import staged
 from netfold.ir import Array, Graph
 from netfold.runtime.arrays import read_arrays, write_arrays
 from netfold.runtime.feeds import list_inputs, refuse_unknown
@@ -62,12 +63,12 @@ def check_destination(path: Path, graph: Graph) -> None:
 
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    if path.suffix.lower() == ".npy":
-        with path.open("wb") as file:
+    with staged(path) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".npy":
             np.save(file, next(iter(outputs.values())))
-        return
-    with zipfile.ZipFile(path, "w") as archive:
-        write_arrays(archive, outputs)
+        else:
+            with zipfile.ZipFile(file, "w") as archive:
+                write_arrays(archive, outputs)
 
 
 def _contents(argument: str) -> list[tuple[str | None, Path, Array | None]]:

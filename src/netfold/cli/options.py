@@ -17,7 +17,7 @@ import typer
 import netfold as nf
 from netfold import targets
 from netfold.errors import OptionError
-from netfold.importers.signature import TypedShape
+from netfold.importers.signature import TypedShape, parse_shape
 from netfold.importers.sources import checked_source, input_names
 
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
@@ -81,18 +81,6 @@ class CompileOptions:
 
     def compile(self, graph: nf.Graph) -> nf.Program:
         return nf.compile(graph, self.target, threads=self.threads, fast_math=self.fast_math)
-
-
-def parse_shape(text: str, option: str) -> tuple[int | str, ...]:
-    """Reads `1,3,224,224`, `1x3x224x224`, `[1, 3, 224, 224]` or `batch,3,224,224`. `[]` is a scalar's shape."""
-    inner = text.strip().strip("[]()").strip().removesuffix(",")
-    if not inner and text.strip():
-        return ()
-    separator = "," if "," in inner else r"\s*[xX×*]\s*|\s+" if re.search(r"\d\s*[xX×*\s]|[xX×*]\s*\d", inner) else ","
-    words = [word.strip() for word in re.split(separator, inner)]
-    if not all(word.isdecimal() or word.isidentifier() for word in words):
-        raise OptionError(f"{option} cannot read {text!r}: write sizes as in 1,3,224,224, with a name for a free size")
-    return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
 def parse_shapes(text: str) -> list[tuple[int | str, ...]]:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from netfold.cli.options import parse_shape
 from netfold.errors import OptionError
+from netfold.importers.signature import parse_shape
 from netfold.ir import Array, Value
 from netfold.runtime.pictures import Fit, Layout, Preparation, picture_as_input
 

@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,25 +15,100 @@ from netfold.errors import OptionError
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def staged(path: Path, together: bool = False) -> Iterator[Path]:
     """A path of the same name in an empty folder. If the block ends well, all that is in there moves beside `path`.
 
     Data files have names that are not in use and move first, so renaming the model is the one step that counts.
+    `together` is for files whose names are fixed, such as ncnn's .bin, and which are wrong beside an earlier model.
     """
-    if path.is_dir():
+    if os.path.isdir(path):
         raise OptionError(f"{path} is a folder; name the file to write")
     try:
-        with tempfile.TemporaryDirectory(".partial", ".netfold-", path.parent) as folder:
-            draft = Path(folder, path.name)
+        with _work_folder(path.parent) as work:
+            draft = work / "new" / path.name
+            draft.parent.mkdir()
             yield draft
-            if path.exists():
-                shutil.copymode(path, draft)
-            for file in sorted(draft.parent.iterdir(), key=lambda file: file == draft):
-                with file.open("rb") as opened:
-                    os.fsync(opened.fileno())
-                file.replace(path.with_name(file.name))
+            names = sorted(os.listdir(draft.parent), key=lambda name: name == path.name)
+            for name in names:
+                _prepare(draft.with_name(name), path.with_name(name))
+            if together and path.exists():
+                _replace_together(work, names)
+            else:
+                for name in names:
+                    os.replace(draft.with_name(name), path.with_name(name))
     except OSError as error:
-        raise OptionError(f"{path} cannot be written: {error.strerror}") from error
+        raise OptionError(f"{path} cannot be written: {error.strerror or error}") from error
+
+
+@contextmanager
+def _work_folder(parent: Path) -> Iterator[Path]:
+    """It stays where a replacement could be neither finished nor undone, since it then holds the only copies."""
+    work = Path(tempfile.mkdtemp(".partial", ".netfold-", parent))
+    try:
+        yield work
+    finally:
+        if not os.path.lexists(work / "current"):
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _prepare(draft: Path, target: Path) -> None:
+    if target.is_dir():
+        raise OptionError(f"{target} is a folder, where a file must be written")
+    with draft.open("rb") as opened:
+        os.fsync(opened.fileno())
+    if target.exists():
+        shutil.copymode(target, draft)
+
+
+def _replace_together(work: Path, names: Sequence[str]) -> None:
+    """No rename moves two files, but one can turn a link that both go through.
+
+    Each name becomes a link through `current` to its earlier content, `current` turns from `old` to `new`, and each
+    name becomes a file again. So at every moment, the names give all the earlier files or all the new ones.
+    """
+    old, current, link = work / "old", work / "current", work / "link"
+    old.mkdir()
+    try:
+        for name in names:
+            if (work.parent / name).exists():
+                os.link((work.parent / name).resolve(), old / name)
+        work.chmod(0o755)
+        current.symlink_to("old")
+    except OSError:
+        return _replace_without_links(work, names)
+    try:
+        for name in names:
+            link.symlink_to(Path(work.name, "current", name))
+            os.replace(link, work.parent / name)
+        link.symlink_to("new")
+        os.replace(link, current)
+    finally:
+        for name in names:
+            if (current / name).exists():
+                os.replace(current / name, work.parent / name)
+            else:
+                (work.parent / name).unlink(missing_ok=True)
+        current.unlink()
+
+
+def _replace_without_links(work: Path, names: Sequence[str]) -> None:
+    """The model leaves first and comes last, so it is never beside the wrong data. Meanwhile `current` holds it."""
+    kept = work / "current"
+    kept.mkdir()
+    moves = [(work.parent / name, kept / name) for name in reversed(names) if (work.parent / name).exists()]
+    moves += [(work / "new" / name, work.parent / name) for name in names]
+    begun = []
+    try:
+        for move in moves:
+            begun.append(move)
+            os.replace(*move)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                os.replace(target, source)
+        kept.rmdir()
+        raise
+    shutil.rmtree(kept)
 
 
 def unused_data_name(path: Path) -> str:

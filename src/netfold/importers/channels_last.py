@@ -142,7 +142,7 @@ def sample_places(b: GraphBuilder, source: Dim, result: Dim, align_corners: bool
     """How far from the start of the source each cell of the result lies, in float32."""
     spare = dims.minimum(dims.maximum(result - 1, 0), 1) if align_corners else 0
     step = b.div(b.scalar(source - spare, dtypes.FLOAT32), result - spare)
-    cells = b.constant(np.arange(result)) if isinstance(result, int) else b.iota(result)
+    cells = b.stored_iota(result)
     return b.mul(b.add(b.cast(cells, dtypes.FLOAT32), 0.5 * half_pixel), step)
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self, TypeAlias
 
+from netfold import limits
 from netfold.errors import GraphError, OptionError
 from netfold.ir import Dim, DType, Guard, Shape, Value, dims
 
@@ -33,6 +34,18 @@ def hint(name: str, known: Collection[str]) -> str:
 
 def as_size(size: int | str) -> Dim:
     return dims.symbol(size) if isinstance(size, str) else int(size)
+
+
+def parse_shape(text: str, option: str) -> tuple[int | str, ...]:
+    """Reads `1,3,224,224`, `1x3x224x224`, `[1, 3, 224, 224]` or `batch,3,224,224`. `[]` is a scalar's shape."""
+    inner = text.strip().strip("[]()").strip().removesuffix(",")
+    if not inner and text.strip():
+        return ()
+    separator = "," if "," in inner else r"\s*[xX×*]\s*|\s+" if re.search(r"\d\s*[xX×*\s]|[xX×*]\s*\d", inner) else ","
+    words = [word.strip() for word in re.split(separator, inner)]
+    if not all(word.isdecimal() or word.isidentifier() for word in words):
+        raise OptionError(f"{option} cannot read {text!r}: write sizes as in 1,3,224,224, with a name for a free size")
+    return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
 def input_shapes(declared: Declared, shapes: Shapes) -> dict[str, Shape | None]:
@@ -66,6 +79,7 @@ def given_shape(name: str, shape: Sequence[int | str], declared: Mapping[str, Se
         raise OptionError(f"shapes names {name!r}, but the inputs are {names}{hint(name, declared)}")
     if isinstance(shape, str) or not isinstance(shape, Sequence) or not all(map(dims.is_size_or_name, shape)):
         raise OptionError(f"the shape of {name!r} must be a list of names and sizes from 0 up, not {shape!r}")
+    limits.require_tensor(map(as_size, shape), 1, f"the input {name!r}")
     own = declared[name]
     if own is not None and len(own) != len(shape):
         raise OptionError(f"shapes gives {name!r} the rank {len(shape)}, but the input has the rank {len(own)}")

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netfold import limits
 from netfold.errors import ModelError, OptionError
 from netfold.extras import require_extra
-from netfold.importers.contents import Kind, kind_of_content, refuse_other_content
+from netfold.importers.contents import Kind, kind_of_content
+from netfold.importers.mistakes import refuse_other_content
 from netfold.importers.signature import Shapes, require_given_types
 from netfold.ir import Graph
 

@@ -13,9 +13,12 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from numbers import Integral
 from typing import Literal, TypeAlias, overload
+
+from netfold import limits
+from netfold.ir.forks import cached_property
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
@@ -50,7 +53,9 @@ class Call:
 
     @cached_property
     def text(self) -> str:
-        return f"{self.function}({self.left}, {self.right})"
+        text = f"{self.function}({self.left}, {self.right})"
+        limits.SIZE_TEXT.require(len(text), "a symbolic size")
+        return text
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -314,6 +319,9 @@ def _add(size: Expr, other: Dim) -> Dim:
 
 @lru_cache(_REMEMBERED)
 def _multiply(size: Expr, other: Dim) -> Dim:
+    if isinstance(other, Expr):  # the first term is a longest one
+        limits.PARTS.require(len(size.terms) * len(other.terms), "a product of symbolic sizes")
+        limits.FACTORS.require(len(next(iter(size.terms))) + len(next(iter(other.terms))), "a symbolic size")
     terms: Terms = {}
     for left, left_factor in size.terms.items():
         for right, right_factor in terms_of(other).items():

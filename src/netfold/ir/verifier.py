@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from netfold import limits
-from netfold.errors import GraphError
+from netfold.errors import GraphError, LimitError
 from netfold.ir import dims
 from netfold.ir.dims import Expr, Symbol
 from netfold.ir.graph import Graph, Node, Value
@@ -65,9 +65,9 @@ def _verify(graph: Graph, outer: set[Symbol], declared: dict[str, Symbol], depth
     for index, node in enumerate(graph.nodes):
         try:
             _verify_node(node, defined, bound, declared, depth)
-        except GraphError as error:
+        except (GraphError, LimitError) as error:
             origin = f" from {node.origin!r}" if node.origin else ""
-            raise GraphError(f"node {index} ({node.op.label}{origin}): {error}") from None
+            raise type(error)(f"node {index} ({node.op.label}{origin}): {error}") from None
 
     for output in graph.outputs:
         require(output.value in defined, f"the output {output.name!r} is not a value of this graph")

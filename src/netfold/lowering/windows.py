@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from netfold import limits
 from netfold.ir import Dim, Shape, dims
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
@@ -54,6 +55,7 @@ def transposed_phases(
 
     Gives the weights, the window and the tail of each.
     """
+    limits.PARTS.require(math.prod(conv.strides), f"a transposed convolution with the strides {list(conv.strides)}")
     for phase in itertools.product(*map(range, conv.strides)):
         part, part_tail, window = by_tap, tail, []
         for axis, (remainder, stride, dilation) in enumerate(zip(phase, conv.strides, conv.dilations)):

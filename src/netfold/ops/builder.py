@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import Builder, Dim, DType, Expr, Guard, Op, Shape, Tensor, TensorType, Value, dims, dtypes, require
 from netfold.ir.types import format_shape
@@ -82,6 +83,12 @@ class GraphBuilder(Builder):
 
     def iota(self, length: Dim) -> Value:
         return self.emit(Iota(length))
+
+    def stored_iota(self, length: Dim) -> Value:
+        """A constant at any fixed length within reason, so that all that follows from it folds."""
+        if isinstance(length, int) and length * dtypes.INT64.itemsize <= limits.FOLDED_OPERAND_BYTES:
+            return self.constant(np.arange(length, dtype=np.int64))
+        return self.iota(length)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         shape = tuple(shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from netfold import limits
 from netfold.ir import Dim, Guard, Value, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.norms import LayerNorm
@@ -41,6 +42,7 @@ def normalised_groups(b: GraphBuilder, x: Value, groups: int, epsilon: float) ->
 
 def response_normalised(b: GraphBuilder, x: Value, size: int, bias: float, scale: float, power: float) -> Value:
     """x / (bias + scale * energy) ** power, where the energy is the sum of the squares of `size` nearby channels."""
+    limits.PARTS.require(size, "its window of channels")
     wide = precise(b, x)
     amounts: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     amounts[1] = ((size - 1) // 2, size // 2)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.ir import Dim, Shape, Value, dims, dtypes
 from netfold.ops.builder import GraphBuilder
@@ -46,6 +47,7 @@ def _adaptive_windows(source: Dim, count: Dim) -> list[tuple[Dim, Dim]]:
     """The start and the length of each. Window `i` covers the share from `i / count` to `(i + 1) / count`."""
     if not isinstance(count, int):
         raise UnsupportedError("the output sizes of an adaptive pool must be fixed")
+    limits.PARTS.require(count, "an axis of an adaptive pool")
     starts = [index * source // count for index in range(count)]
     return [(start, dims.ceil_divide((index + 1) * source, count) - start) for index, start in enumerate(starts)]
 

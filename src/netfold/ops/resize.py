@@ -59,12 +59,7 @@ class Positions:
     unit: Dim
 
     def numerators(self, b: GraphBuilder, count: Dim) -> Value:
-        return b.add(b.mul(_counting(b, count), self.step), self.start)
-
-
-def _counting(b: GraphBuilder, count: Dim) -> Value:
-    """An iota that is a constant at any fixed length, so that all that follows from it folds."""
-    return b.constant(np.arange(count, dtype=np.int64)) if isinstance(count, int) else b.iota(count)
+        return b.add(b.mul(b.stored_iota(count), self.step), self.start)
 
 
 def _along(b: GraphBuilder, x: Value, axis: int, rank: int) -> Value:
@@ -165,7 +160,7 @@ class Resize(Composite):
         if self.in_float32:
             zoom, shrink = (b.scalar(size, dtypes.FLOAT32) for size in self.scales[axis])
             places = b.add(
-                b.cast(_counting(b, result), dtypes.FLOAT32), _FLOAT32_OFFSETS[self.transform, self.rounding]
+                b.cast(b.stored_iota(result), dtypes.FLOAT32), _FLOAT32_OFFSETS[self.transform, self.rounding]
             )
             return b.gather(x, b.min(b.cast(b.mul(places, b.div(shrink, zoom)), dtypes.INT64), source - 1), axis)
         # Each rounding is a floor once this many halves of 1 / unit are added.
@@ -174,7 +169,7 @@ class Resize(Composite):
         factor = dims.divide_exactly(at.unit, at.step)
         starts_in_first_cell = dims.provably_at_most(0, at.start) and dims.provably_at_most(at.start + 1, at.step)
         if factor is not None and result == factor * source and starts_in_first_cell:
-            return b.gather(x, b.div(_counting(b, result), factor), axis)
+            return b.gather(x, b.div(b.stored_iota(result), factor), axis)
         return b.gather(x, b.min(b.max(b.div(at.numerators(b, result), at.unit), 0), source - 1), axis)
 
     def _interpolate(self, b: GraphBuilder, x: Value, axis: int, at: Positions) -> Value:
@@ -194,7 +189,7 @@ class Resize(Composite):
             # The filter widens as the axis shrinks, so its taps get an axis of their own.
             widest = dims.maximum(shrink, zoom)
             half = dims.maximum(dims.ceil_divide(reach * widest, zoom), reach)
-            offsets = b.sub(_counting(b, 2 * half), half - 1)
+            offsets = b.sub(b.stored_iota(2 * half), half - 1)
             distances = b.sub(b.cast(offsets, x.dtype), b.unsqueeze(fractions, [1]))
             narrowed = b.mul(distances, _quotient(b, zoom, widest, x.dtype))
             indices, weight = tap(b.add(b.unsqueeze(cells, [1]), offsets), narrowed)

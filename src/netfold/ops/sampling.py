@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias, get_args
 
+from netfold import limits
 from netfold.ir import Dim, Shape, TensorType, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
@@ -55,6 +57,7 @@ def weighted_reads(b: GraphBuilder, x: Value, pictures: Value, taps: Sequence[Se
     """
     batch, channels, *spatial = x.shape
     table = b.reshape(b.transpose(x, (0, *range(2, x.rank), 1)), (batch * dims.product(spatial), channels))
+    limits.PARTS.require(math.prod(map(len, taps)), "its interpolation")
     for chosen in itertools.product(*taps):
         rows = pictures
         for tap, size in zip(chosen, spatial):

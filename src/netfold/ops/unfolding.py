@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from netfold import limits
 from netfold.ir import Guard, Shape, Value, dims
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.lookups import ScatterND, coordinates, counting
@@ -30,6 +31,7 @@ class Blocks:
         (batch, channels), count = x.shape[:2], len(self.taps)
         positions, cells = self._positions(x.shape[2:]), b.pad(x, ((0, 0), (0, 0), *self.padding))
         for index, (taps, stride, dilation) in enumerate(zip(self.taps, self.strides, self.dilations)):
+            limits.PARTS.require(taps, "an axis of its window")
             cells = b.unsqueeze(cells, [2 + index])
             axis = cells.rank - count + index
             parts = [b.slice_axis(cells, axis, tap * dilation, positions[index], stride) for tap in range(taps)]

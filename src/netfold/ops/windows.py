@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import Array, Dim, Guard, Op, Shape, TensorType, dims, dtypes, require
 from netfold.ops.movement import Pad, Padding, subscript
@@ -40,6 +41,18 @@ class Windowed(Op):
         )
         require(min(self.strides + self.dilations + window) > 0, "windows, strides and dilations must be positive")
         require(x.dtype != dtypes.BOOL, "it is not defined for bool")
+        limits.WINDOW.require(math.prod(window), "its window")
+        limits.require_tensor(self._padded_shape(x), x.dtype.itemsize, "its padded input")
+
+    def _padded_shape(self, x: TensorType) -> Shape:
+        axes = zip(x.shape[2:], self.padding)
+        return (*x.shape[:2], *(size + sum(dims.static(amounts) or ()) for size, amounts in axes))
+
+    def folds(self, *operands: TensorType) -> bool:
+        """Long strides can make a small result of vast padding."""
+        x = operands[0]
+        added = (dims.product(self._padded_shape(x)) - x.size) * x.dtype.itemsize
+        return dims.provably_at_most(added, limits.FOLDED_OPERAND_BYTES)
 
     def _positions(self, spatial: Shape, window: tuple[int, ...]) -> Shape:
         axes = zip(spatial, window, self.strides, self.dilations, self.padding)
@@ -131,6 +144,7 @@ class ConvTranspose(Windowed):
         require(x.shape[1] == weights.shape[0], "the channels of the input and the weights differ")
         require(self.groups > 0 and x.shape[1] % self.groups == 0, "the groups must divide the input channels")
         full = self._full(x.shape[2:], _window_of(weights))
+        limits.require_tensor(full, x.dtype.itemsize, "its result before cropping")
         spatial = (size - before - after for size, (before, after) in zip(full, self.padding))
         return x.with_shape((x.shape[0], weights.shape[1] * self.groups, *spatial))
 
@@ -171,6 +185,9 @@ class Pool(Windowed):
     @property
     def label(self) -> str:
         return f"{self.kind}_pool"
+
+    def folds(self, *operands: TensorType) -> bool:
+        return math.prod(self.window) <= limits.PARTS.most and super().folds(*operands)
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

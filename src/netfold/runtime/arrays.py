@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import InputError
 from netfold.ir import Array
 
@@ -26,8 +27,10 @@ def read_arrays(file: IO[bytes], path: Path) -> dict[str, Array] | None:
     file.seek(0)
     try:
         loaded = np.load(file, allow_pickle=False)
+        if not isinstance(loaded, np.ndarray):
+            limits.require_unpackable(loaded.zip, str(path))
         arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, OverflowError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as NumPy arrays: {error}") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError(f"{path} is an archive of something other than NumPy arrays")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from netfold import limits
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Dim, Value, dtypes
 
@@ -57,6 +58,7 @@ def picture_as_input(path: Path, value: Value, options: Preparation, data: bytes
             f"input {value.name!r} is {value.type}: as {layout.name} that is no picture's 1, 3 or 4 channels"
         )
     height, width = options.size or _size(declared[0], declared[1], picture)
+    limits.UNSTORED_BYTES.require(4 * height * width * channels, f"resizing {path} to {height}x{width}")
     pixels = np.stack([_resized(plane, height, width, options.fit) for plane in _planes(picture, channels)], -1)
     order = _MODES[channels].replace("L", "grey")
     if options.bgr and channels > 1:

@@ -20,7 +20,8 @@ import netfold as nf
 from netfold.detection.decoders import family_named
 from netfold.detection.detector import Detector
 from netfold.errors import ModelError, NetfoldError
-from netfold.importers.contents import kind_of_content, refuse_other_content
+from netfold.importers.contents import kind_of_content
+from netfold.importers.mistakes import refuse_other_content
 from netfold.serve.messages import LENGTH, Job, Result
 from netfold.serve.protocol import Frame, detect_reply
 

@@ -61,7 +61,7 @@ def convert(
             source_files = [source.parent / name for name in summary.data_files if (source.parent / name).exists()]
             size = sum(file.stat().st_size for file in (source, *source_files))
 
-    with staged(path) as draft:
+    with staged(path, together=suffix == ".param") as draft:
         superseded = _superseded(path, source, source_files) if suffix == ".onnx" else []
         if suffix == ".onnx":
             from netfold.exporters import onnx

@@ -11,6 +11,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, helper
 from onnx.defs import OpSchema
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.onnx import topology
 from netfold.importers.onnx.items import Absent, Item, TensorList
@@ -103,25 +104,41 @@ class Functions:
 
     def require_supported(self, nodes: Iterable[NodeProto], opsets: Opsets) -> None:
         """One error for all the ops that have neither a converter nor a body, however deep they lie."""
+        nodes = list(nodes)
+        if self.all:
+            self._expanded_size(nodes, {}, 0)
         counts = self._lacking(nodes, opsets, {})
         if counts:
             lacking = ", ".join(f"{name} ({count}{_why_refused(name)})" for name, count in counts.most_common())
             raise UnsupportedError(f"it uses ops that netfold cannot import, this many times: {lacking}")
 
-    def _lacking(
-        self, nodes: Iterable[NodeProto], opsets: Opsets, seen: dict[int, Counter[str] | None]
-    ) -> Counter[str]:
-        """`seen` has the counts for each local function, and None while that is being counted."""
+    def _expanded_size(self, nodes: Iterable[NodeProto], seen: dict[int, int | None], depth: int) -> int:
+        """The nodes once every call is replaced. `seen` has that of each function, and None while it is being found."""
+        total = 0
+        for node in topology.with_nested(nodes):
+            total += 1
+            if function := self.called_by(node):
+                name = topology.qualified_type(node)
+                call = f"the call of {name} by layer {topology.origin_of(node)!r}"
+                if id(function) not in seen:
+                    limits.CALLS.require(depth + 1, call)
+                    seen[id(function)] = None
+                    seen[id(function)] = self._expanded_size(function.node, seen, depth + 1)
+                if (size := seen[id(function)]) is None:
+                    raise ModelError(f"its function {name} calls itself")
+                total += size
+                limits.NODES.require(total, f"expanding {call}")
+        return total
+
+    def _lacking(self, nodes: Iterable[NodeProto], opsets: Opsets, seen: dict[int, Counter[str]]) -> Counter[str]:
+        """`seen` has the counts for each local function."""
         counts: Counter[str] = Counter()
         for node in topology.with_nested(nodes):
             name = topology.qualified_type(node)
             if function := self.called_by(node):
                 if id(function) not in seen:
-                    seen[id(function)] = None
                     inner = {**opsets, **opsets_of(function.opset_import)}
                     seen[id(function)] = self._lacking(function.node, inner, seen)
-                if seen[id(function)] is None:
-                    raise ModelError(f"its function {name} calls itself")
                 counts.update(None if name in CONVERTERS else seen[id(function)])
             elif name not in CONVERTERS:
                 schema: Any = schema_of(node, opsets)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
+from netfold import limits
 from netfold.errors import ModelError
 from netfold.importers.onnx import topology
 from netfold.importers.onnx.items import Item
@@ -22,12 +24,23 @@ class Expansion:
 
 
 class Names:
-    """Makes names that nothing in `graph` has, at any depth."""
+    """Makes names that nothing in `graph` has, at any depth, and counts what is copied under them."""
 
     def __init__(self, graph: GraphProto) -> None:
         inner = (subgraph for node in graph.node for subgraph in topology.subgraphs(node))
         self._taken = topology.defined_names(graph).union(*map(topology.defined_names, inner))
         self._numbers = itertools.count()
+        self._copied = 0
+        self._turns: Counter[str] = Counter()
+
+    def count_copies(self, nodes: int) -> None:
+        self._copied += nodes
+        limits.NODES.require(self._copied, "expanding its functions and loops")
+
+    def count_turn(self, result: str) -> None:
+        """Each turn of an unrolled loop leaves a shorter loop, with the same `result`."""
+        self._turns[result] += 1
+        limits.PARTS.require(self._turns[result], "unrolling it")
 
     def reserve(self, names: Iterable[str]) -> None:
         self._taken.update(names)
@@ -75,6 +88,7 @@ def _inline(
     body: Sequence[NodeProto], renamed: dict[str, str], results: Iterable[tuple[str, str]], names: Names
 ) -> list[NodeProto]:
     """`results` pairs a name inside with the one that it must have outside."""
+    names.count_copies(len(body))
     defined = [name for node in body for name in node.output if name]
     computed, aliases = set(defined), []
     for inner, outer in results:

@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto
 from onnx.defs import OpSchema
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.onnx.inlining import Names
 from netfold.importers.onnx.items import Item
@@ -92,6 +93,8 @@ class Layer:
         if value is None:
             found = self.attribute(name, ())
             return tuple(found) if isinstance(found, Sequence) else (found,)
+        if isinstance(value.type.size, int):
+            limits.PARTS.require(value.type.size, f"its input {name!r}")
         array = constant_array(value)
         if array is None:
             converted = isinstance(value.op, Cast) and value.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)

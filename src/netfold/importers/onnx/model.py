@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from netfold.errors import GraphError, ModelError, NetfoldError, UnsupportedError
+from netfold import limits
+from netfold.errors import GraphError, LimitError, ModelError, NetfoldError, UnsupportedError
 from netfold.formats.onnx_names import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.layer import UnknownStructureError
@@ -46,10 +48,13 @@ def parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:
             model = onnx.ModelProto.FromString(source.read_bytes() if isinstance(source, Path) else source)
         except OSError as error:
             raise ModelError(f"it cannot be read: {error.strerror}") from None
-        except DecodeError:
+        except DecodeError as error:
+            if re.search(r"(?i)depth|recursion", str(error)):
+                most = limits.NESTING.most
+                raise LimitError(f"its graphs pass netfold's limit of {most} {limits.NESTING.unit}") from None
             raise ModelError("it is not an ONNX file, or it is cut short") from None
     if not model.HasField("graph"):
-        raise ModelError("it is not an ONNX model, since it holds no graph")
+        raise ModelError("it is not an ONNX model, since it holds no graph; it may be cut short")
     return with_text_names(model)
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.mistakes import failed_download
 from netfold.importers.onnx import nibbles
 from netfold.ir import Array, DType
 
@@ -43,6 +46,7 @@ class TensorReader:
         dtype, shape = element_type(tensor.data_type, what), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise ModelError(f"{what} has a negative size in {list(shape)}")
+        limits.require_tensor(shape, dtype.itemsize, what)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 data = self._external(tensor, math.prod(shape) * dtype.itemsize, what)
@@ -60,6 +64,7 @@ class TensorReader:
         if isinstance(tensor, SparseTensorProto) or tensor.data_type not in nibbles.HOLDERS:
             return self.read(tensor)
         what, shape = f"the tensor {tensor.name!r}", tuple(tensor.dims)
+        limits.require_tensor(shape, 1, what)
         count = math.prod(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, (count + 1) // 2, what)
@@ -75,21 +80,31 @@ class TensorReader:
 
     def _densify(self, sparse: SparseTensorProto) -> Array:
         values, indices = self.read(sparse.values), self.read(sparse.indices)
+        what = f"the sparse tensor {sparse.values.name!r}"
+        limits.require_tensor(sparse.dims, values.itemsize, what)
+        limits.UNSTORED_BYTES.require(math.prod(sparse.dims) * values.itemsize - values.nbytes, what)
         try:
             dense = np.zeros(tuple(sparse.dims), values.dtype)
             dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
         except (IndexError, TypeError, ValueError):
-            raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
+            raise ModelError(f"the indices of {what} do not fit it") from None
         return dense
 
     def _external(self, tensor: TensorProto, length: int, what: str) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        location = entries.get("location", "")
+        try:
+            offset, stated = int(entries.get("offset", 0)), int(entries.get("length", length))
+        except ValueError:
+            raise ModelError(f"the offset and the length of {what} in {location!r} must be whole numbers") from None
         if location not in self._mapped:
             self._mapped[location] = self._map(location, what)
         mapped = self._mapped[location]
-        if offset < 0 or offset + length > len(mapped) or int(entries.get("length", length)) != length:
-            raise ModelError(f"{what} needs {length} bytes at offset {offset}, which {location!r} does not give it")
+        needs = f"{what} needs {length} bytes at offset {offset}"
+        if offset < 0 or stated != length:
+            raise ModelError(f"{needs}, but the model gives it {stated} bytes there in {location!r}")
+        if offset + length > len(mapped):
+            raise ModelError(f"{needs}, but {location!r} is cut short: it has {len(mapped)}; fetch it again")
         return mapped[offset : offset + length]
 
     def _map(self, location: str, what: str) -> Array:
@@ -97,12 +112,16 @@ class TensorReader:
             raise ModelError(f"{what} is stored in the file {location!r}; load the model by its path")
         # A model hub's cache links both the model and its data into another folder, which then counts too.
         folders = (self._path.parent.resolve(), self._path.resolve().parent)
-        file = (self._path.parent / location).resolve()
+        if not isinstance(location, str) or "\0" in location:  # protobuf gives bytes for what is not UTF-8
+            raise ModelError(f"{what} is stored in {location!r}, which is not the name of a file")
+        file = Path(os.path.realpath(self._path.parent / location))
         if not any(file.is_relative_to(folder) for folder in folders):
             raise ModelError(f"{what} is stored in {location!r}, which is outside the model's folder")
-        if not file.is_file():
+        if not os.path.isfile(file):
             raise ModelError(f"{what} is stored in {location!r}, but there is no such file beside the model")
         try:
+            if problem := failed_download(file):
+                raise ModelError(f"{what} is stored in {location!r}, which {problem}")
             return np.asarray(np.memmap(file, np.uint8, "r")) if file.stat().st_size else np.empty(0, np.uint8)
         except OSError as error:
             raise ModelError(f"{what} is stored in {location!r}, which cannot be read: {error.strerror}") from None

@@ -101,7 +101,9 @@ def needed_nodes(all_nodes: Iterable[NodeProto], given: Set[str], outputs: Itera
     try:
         sorter.prepare()
     except CycleError as error:
-        raise ModelError(f"layer {origin_of(nodes[error.args[1][0]])!r} depends on its own result") from None
+        raise ModelError(
+            f"layer {origin_of(nodes[error.args[1][0]])!r} depends on its own result: the graph has a cycle"
+        ) from None
     ordered: list[NodeProto] = []
     ready: list[int] = []
     while sorter.is_active():

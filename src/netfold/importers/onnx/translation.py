@@ -162,7 +162,9 @@ class Translation:
         if schema is None and defs.has(node.op_type, domain):
             stated = domain in self._opsets
             raise ModelError(
-                "there is no such op in this opset" if stated else "the model does not say which opset it uses"
+                "there is no such op in this opset"
+                if stated
+                else "the model does not say which opset it uses; it may be cut short"
             )
         return schema
 

@@ -45,7 +45,7 @@ class Subgraph:
     operators: tuple[Operator, ...]
 
     def needed(self, outputs: Sequence[int]) -> list[Operator]:
-        """The operators that these tensors depend on, in the file's order, which is that of a run."""
+        """The operators that these tensors depend on, each after what it reads, and otherwise in the file's order."""
         producers = {index: operator for operator in self.operators for index in operator.outputs}
         found, pending = set[Operator](), list(outputs)
         while pending:
@@ -53,7 +53,17 @@ class Subgraph:
             if operator and operator not in found:
                 found.add(operator)
                 pending += operator.inputs
-        return [operator for operator in self.operators if operator in found]
+        ordered: list[Operator] = []
+        for last in self.operators:
+            path = [last] if last in found else []
+            while path:
+                found.discard(path[-1])
+                earlier = next((producers[index] for index in path[-1].inputs if producers.get(index) in found), None)
+                if earlier:
+                    path.append(earlier)
+                else:
+                    ordered.append(path.pop())
+        return ordered
 
 
 @dataclass(frozen=True)

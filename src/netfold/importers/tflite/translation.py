@@ -57,7 +57,7 @@ class Translation:
             raise UnsupportedError(f"the complex tensor {tensor.name!r} can only be rearranged or taken apart")
         if index not in self._values:
             if index in self._written:
-                raise ModelError(f"{tensor.name!r} is read before it is computed: a cycle, or operators out of order")
+                raise ModelError(f"{tensor.name!r} is read before it is computed: the graph has a cycle")
             array = tensor.array()
             if array is None:
                 raise ModelError(f"the tensor {tensor.name!r} is no input, has no data, and nothing computes it")

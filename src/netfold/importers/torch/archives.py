@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import pickletools
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ _PROGRAM = "models/model.json"
 _SAMPLES = "data/sample_inputs/model.pt"
 _TABLES = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
 _HEADERS = ("archive_format", "archive_version", ".data/version", "byteorder")
-_SAVE = "give netfold the module with example_inputs, or a .pt2 file from torch.export.save"
 
 
 def open_archive(source: Path | bytes) -> Any:
@@ -31,19 +29,8 @@ def open_archive(source: Path | bytes) -> Any:
             members = {name.partition("/")[2]: name for name in archive.namelist()}
             if "archive_format" in members:
                 return _open_program(archive, members)
-            if "constants.pkl" not in members:
-                raise ModelError(_describe_checkpoint(archive.read(members["data.pkl"])))
         content = source.read_bytes() if isinstance(source, Path) else source
         return torch.jit.load(io.BytesIO(content), "cpu", _restore_shapes="traced_inputs.pkl" in members)
-
-
-def _describe_checkpoint(pickled: bytes) -> str:
-    """Listing a pickle's opcodes runs none of them."""
-    if any(argument == "_modules" for _, argument, _ in pickletools.genops(pickled)):
-        danger = "it is a whole module saved with torch.save, a pickle that would run code as it loads"
-        return f"{danger}; if you trust it, load it yourself with torch.load, call .eval(), and {_SAVE}"
-    mend = f"build the module, call its load_state_dict and eval, and {_SAVE}"
-    return f"it is a PyTorch checkpoint or state dict, which holds weights but no graph; {mend}"
 
 
 def _open_program(archive: zipfile.ZipFile, members: dict[str, str]) -> Trace:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.formats.nf import ELEMENT_TYPES
 from netfold.ir import Array, DType
@@ -33,6 +35,9 @@ def to_array(tensor: Any) -> Array:
     dtype = element_type(tensor.dtype)
     if tensor.is_meta:
         raise ModelError("a tensor is on the meta device and holds no values; load the module's weights first")
+    stored_bytes = tensor.untyped_storage().nbytes() if tensor.layout == torch.strided else 0
+    unstored = math.prod(tensor.shape) * dtype.itemsize - stored_bytes
+    limits.UNSTORED_BYTES.require(unstored, f"a sparse or expanded tensor of shape {list(tensor.shape)}")
     dense = tensor.detach().cpu().to_dense().resolve_neg()
     stored = dense.view(torch.int16) if dtype.name == "bfloat16" else dense
     return np.array(stored.numpy(), order="C").view(dtype)

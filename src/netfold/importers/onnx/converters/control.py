@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
+from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.capturing import finish
 from netfold.importers.onnx import topology
@@ -100,7 +101,12 @@ def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[I
         types = [info.type.tensor_type for info in stacked]
         shapes = [(0, *(max(size.dim_value, 0) for size in type.shape.dim)) for type in types]
         elements = [element_type(type.elem_type, "a stacked output") for type in types]
+        for shape, dtype in zip(shapes, elements):
+            limits.require_tensor(shape, dtype.itemsize, "a stacked output")
         return [*carried, *(b.constant(np.zeros(shape, dtype)) for shape, dtype in zip(shapes, elements))]
+    counted = layer.value("M") and not layer.value("cond")
+    if counted or _never_stops(body):
+        limits.PARTS.require(count, "unrolling it")
 
     names, origin = layer.scope.names, topology.origin_of(layer.node)
     index, going, second, left, flag = map(names.fresh, ("index", "going", "index", "count", "flag"))
@@ -122,9 +128,17 @@ def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[I
         closing += [helper.make_node("ConcatFromSequence", ends[-1:], [output], origin, axis=0, new_axis=1)] * bool(
             output
         )
-    counted = layer.value("M") and not layer.value("cond")
+    names.count_turn(next(iter(ends), origin))
     rest = helper.make_node("Loop", [left, "" if counted else flag, *starts], ends, origin, body=body)
     return Expansion([*nodes, rest, *closing], items)
+
+
+def _never_stops(body: GraphProto) -> bool:
+    """Whether the body only hands its condition on, as that of a `for` loop does."""
+    copies = {
+        node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity" and node.input and node.output
+    }
+    return body.input[1].name in (body.output[0].name, copies.get(body.output[0].name))
 
 
 def _carrying_all(original: GraphProto, carried: int, names: Names) -> GraphProto:

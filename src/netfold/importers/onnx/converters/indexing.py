@@ -35,8 +35,9 @@ def split(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
     axis, count = positive_axis(layer.attribute("axis", 0), x.rank), len(layer.outputs)
     size, lengths = x.shape[axis], layer.measured("split")
     if not lengths and layer.attribute("num_outputs") is not None:
-        chunk = dims.ceil_divide(size, count)
-        lengths = (chunk,) * (layer.attribute("num_outputs") - 1) + (size - chunk * (count - 1),)
+        chunk, parts = dims.ceil_divide(size, count), layer.attribute("num_outputs")
+        require(parts == count, f"it has {count} outputs for {parts} parts")
+        lengths = (chunk,) * (count - 1) + (size - chunk * (count - 1),)
     lengths = lengths or (size // count,) * count
     require(len(lengths) == count, f"it has {count} outputs for {len(lengths)} parts")
     return split_axis(b, x, axis, lengths)

@@ -7,12 +7,13 @@ from itertools import accumulate
 
 from onnx import TensorProto, helper
 
+from netfold import limits
 from netfold.importers.onnx.inlining import Expansion, inline_graph
 from netfold.importers.onnx.items import Absent, Item, TensorList, kind_of
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
-from netfold.ir import Guard, Shape, Value, dtypes, require
+from netfold.ir import Guard, Shape, Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
 from netfold.ops.builder import positive_axis
 
@@ -78,6 +79,7 @@ def split(b: GraphBuilder, layer: Layer, x: Value) -> TensorList:
     else:
         (chunk,), size = layer.integers("split") or (1,), layer.fixed("split", x.shape[axis])
         require(chunk > 0, f"the length of a part must be positive, not {chunk}")
+        limits.PARTS.require(dims.ceil_divide(size, chunk), "the sequence")
         lengths = tuple(min(chunk, size - start) for start in range(0, size, chunk))
     parts = [b.slice_axis(x, axis, start, count) for start, count in zip(accumulate(lengths, initial=0), lengths)]
     keeps_axis = given or layer.attribute("keepdims")

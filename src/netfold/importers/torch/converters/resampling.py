@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.importers.torch.converters.operands import aten
 from netfold.importers.torch.table import Call, converts
@@ -87,6 +88,7 @@ def _rounded_cells(source: Dim, size: Dim, zoom: Ratio, centred: bool, is_small:
     if known is None:
         return None
     last, count, numerator, denominator = known[0] - 1, *known[1:]
+    limits.UNSTORED_BYTES.require(8 * count, "its table of cells")
     halves = 2 * np.arange(count) + centred
     lowered = 0.5 if centred and not is_small else 0  # the general kernel rounds a position that is half a cell lower
     positions = (halves / 2 * float(np.float32(denominator / numerator)) - lowered).astype(np.float32)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.importers.torch.conditions import COMPARISONS, Condition
 from netfold.importers.torch.table import Call, converts
@@ -98,6 +99,7 @@ def total(b: GraphBuilder, call: Call, *sizes: Any) -> Any:
 @converts("python.pow")
 def power(b: GraphBuilder, call: Call, base: Any, exponent: Any) -> Any:
     if isinstance(base, int | Expr) and isinstance(exponent, int) and exponent >= 0:
+        limits.FACTORS.require(exponent, "the power of a size")
         return dims.product([base] * exponent)
     result = b.pointwise("pow", _as_float(b, base), _as_float(b, exponent))
     if isinstance(base, int | Expr) and isinstance(exponent, Expr):
