@@ -105,7 +105,7 @@ def _reporting() -> Iterator[Observer]:
 def _show(summary: Summary, output: Path) -> None:
     if summary.ignored:
         paths = console.counted(len(summary.ignored), "path")
-        console.note(f"{paths} did not count as input, such as {summary.ignored[0]}; --json lists them all")
+        console.note(f"{paths} did not count as input, such as {printable(summary.ignored[0])}; --json lists them all")
     replaced = f" ({summary.replaced:,} in place of outdated results)" if summary.replaced else ""
     counts = f"{summary.computed:,} computed{replaced}, {summary.kept:,} already done, {len(summary.failures):,} failed"
     console.show(f"{console.counted(summary.inputs, 'input')}: {counts}. The results are in {output}")

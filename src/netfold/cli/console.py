@@ -10,6 +10,8 @@ from typing import Any
 
 from netfold.names import printable
 
+_WIDEST_COLUMN = 120  # in a pipe; a longer cell shifts the rest of its own row, and pads no other
+
 
 def show(text: str = "") -> None:
     print(_printable_lines(text), flush=True)
@@ -36,7 +38,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     if sys.stdout.isatty():
         _show_rich_table(headings, right, cells)
         return
-    widths = [max(map(len, column)) for column in zip(headings, *cells)]
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in zip(headings, *cells)]
     for row in (headings, *cells):
         padded = (cell.rjust(width) if flush else cell.ljust(width) for cell, width, flush in zip(row, widths, right))
         print("  ".join(padded).rstrip())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,9 +15,11 @@ from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.errors import InputError, OptionError, UnsupportedError
 from netfold.exporters.preparation import count_ops
+from netfold.exporters.staging import staged
 from netfold.ir import Dim, Graph, Output, Value, dims, format_shape
 from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
+from netfold.names import printable
 from netfold.ops import Constant
 from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
@@ -30,9 +33,18 @@ def inspect(
         str | None,
         typer.Option(metavar="NAME", help="Print the graph as text after this stage, from `imported` to `lowered`."),
     ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with the graphs, fusions, rules, kernel times and memory."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and costs, or its graph."""
+    if html is not None:
+        if stage is not None:
+            raise OptionError("--html draws the first and the last stage, so it takes no --stage")
+        _write_page(html.expanduser(), source, compilation, as_json)
+        return
     if stage is None:
         report = _report(source.load(), compilation)
         (console.show_json if as_json else _show)(report)
@@ -53,6 +65,28 @@ def count_parameters(graph: Graph) -> tuple[int, int]:
     return sum(array.size for array in arrays), sum(array.nbytes for array in arrays)
 
 
+def _write_page(path: Path, source: ModelOptions, compilation: CompileOptions, as_json: bool) -> None:
+    from netfold.page.document import render
+    from netfold.page.survey import survey
+
+    if path.exists() and source.model.exists() and path.samefile(source.model):
+        raise OptionError(f"{path} is the model itself; give --html another file")
+    graph = source.load()
+    with staged(path) as draft:
+        contents = survey(graph, source.model.name, compilation.target, _options(compilation))
+        draft.write_text(render(contents), encoding="utf-8", newline="\n")
+    if as_json:
+        console.show_json({"html": str(path), "notes": contents.notes})
+        return
+    for note in contents.notes:
+        console.note(note)
+    console.show(f"Wrote {path}")
+
+
+def _options(compilation: CompileOptions) -> Options:
+    return Options(compilation.threads or usable_cores(), compilation.fast_math)
+
+
 def _stages() -> list[str]:
     from netfold.passes import STAGES
 
@@ -67,9 +101,7 @@ def _after(stage: str, graph: Graph, compilation: CompileOptions) -> Graph:
         return graph
     if stage != "lowered":
         return optimise(fix_defaults(graph), stop_after_stage=stage)
-
-    options = Options(compilation.threads or usable_cores(), compilation.fast_math)
-    return targets.lower(optimise(fix_defaults(graph)), compilation.target, options)
+    return targets.lower(optimise(fix_defaults(graph)), compilation.target, _options(compilation))
 
 
 def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
@@ -141,7 +173,7 @@ def _show(report: dict[str, Any]) -> None:
     console.show()
     console.show(f"parameters  {report['parameters']:,} ({console.quantity(report['parameter_bytes'], 'B')})")
     if report["sizes"]:
-        sizes = ", ".join(f"{name}={size}" for name, size in report["sizes"].items())
+        sizes = ", ".join(f"{printable(name)}={size}" for name, size in report["sizes"].items())
         console.show(f"free sizes  taken as {sizes}; set them with --shape")
     if report["flops"] is not None:
         console.show(f"work        {console.quantity(report['flops'], 'FLOP')} in matmuls and convolutions")

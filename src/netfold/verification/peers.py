@@ -57,6 +57,7 @@ def open_onnxruntime(
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4  # failures come back as exceptions
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # or it goes by the suffix
     options.add_session_config_entry("session.x64quantprecision", str(int(never_saturate)))
     if isinstance(source, Path):
         folder = str(source.absolute().parent)
@@ -97,7 +98,7 @@ def _edited(
     """The model with another interface, and without the inner shapes that the old one implied."""
     import onnx
 
-    from netfold.formats.onnx_names import with_text_names
+    from netfold.formats.onnx import with_text_names
 
     data: Any = source.read_bytes() if isinstance(source, Path) else source
     model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())

@@ -25,6 +25,8 @@ def ends_of(graph: Graph) -> list[tuple[str, Value, bool]]:
 def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
     scaled = {value for node in graph.nodes if isinstance(node.op, Builtin) for value in (*node.inputs, *node.outputs)}
     for name, value, is_input in ends_of(graph):
+        if "\0" in name and runtime is not ONERT:  # onert goes by position
+            yield end_node(name, is_input), "LiteRT would end its name at the NUL character; rename it"
         if value in scaled:
             continue
         if not value.type.ranked:

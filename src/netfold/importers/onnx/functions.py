@@ -17,6 +17,7 @@ from netfold.importers.onnx import topology
 from netfold.importers.onnx.items import Absent, Item, TensorList
 from netfold.importers.onnx.table import CONVERTERS
 from netfold.ir import TensorType
+from netfold.names import printable
 
 Opsets: TypeAlias = Mapping[str, int]
 _STRING_OPS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer")
@@ -109,7 +110,9 @@ class Functions:
             self._expanded_size(nodes, {}, 0)
         counts = self._lacking(nodes, opsets, {})
         if counts:
-            lacking = ", ".join(f"{name} ({count}{_why_refused(name)})" for name, count in counts.most_common())
+            lacking = ", ".join(
+                f"{printable(name)} ({count}{_why_refused(name)})" for name, count in counts.most_common()
+            )
             raise UnsupportedError(f"it uses ops that netfold cannot import, this many times: {lacking}")
 
     def _expanded_size(self, nodes: Iterable[NodeProto], seen: dict[int, int | None], depth: int) -> int:

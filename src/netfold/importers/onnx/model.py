@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from netfold import limits
 from netfold.errors import GraphError, LimitError, ModelError, NetfoldError, UnsupportedError
-from netfold.formats.onnx_names import with_text_names
+from netfold.formats.onnx import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.source import OnnxSource

@@ -1,0 +1,1 @@
+"""The page that `netfold inspect --html` writes."""

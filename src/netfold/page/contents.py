@@ -1,0 +1,97 @@
+"""What the page shows. Its scripts get this as JSON, in which records refer to each other by their place in a list."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from netfold.runtime.executable import BufferInfo
+
+Kind: TypeAlias = Literal["end", "product", "arithmetic", "move", "control"]
+
+
+@dataclass
+class Box:
+    """A node, an input or output, or the start of a nested graph. Constants have none: they are `weights`."""
+
+    label: str
+    name: str
+    kind: Kind
+    type: str = ""
+    reads: list[int] = field(default_factory=list)
+    weights: list[str] = field(default_factory=list)
+    attributes: list[tuple[str, str]] = field(default_factory=list)
+    nested: bool = False
+    origins: list[str] = field(default_factory=list)  # its own source layer, and those of the ops fused into it
+    computes_in: str = ""  # the element type, for a product that of its sums
+
+
+@dataclass
+class Place:
+    """A box's position, in columns and rows. `trunk` has each row and column at which its long edges turn."""
+
+    column: float
+    row: int
+    trunk: list[tuple[int, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Diagram:
+    boxes: list[Box]
+    places: list[Place]
+
+
+@dataclass
+class Layer:
+    """A source layer and its boxes in each diagram. One that left no node of its own has its `heir`'s, by `rule`."""
+
+    name: str
+    before: list[int] = field(default_factory=list)
+    after: list[int] = field(default_factory=list)
+    rule: str = ""
+    heir: int | None = None
+
+
+@dataclass(frozen=True)
+class FiredRule:
+    name: str
+    sites: list[tuple[int, int]]  # a layer, and how often it fired there
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All the calls in one run of a step that serves these `boxes`. Without a `share` of the peak, `unrated` says why."""
+
+    label: str
+    name: str
+    boxes: list[int]
+    runs_as: str
+    calls: int
+    seconds: float
+    flops: int
+    share: float | None
+    unrated: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """`steps` has the kernel of each step, and `peak` is in FLOP/s for all the threads."""
+
+    kernels: list[Kernel]
+    steps: list[int]
+    arena_bytes: int
+    buffers: tuple[BufferInfo, ...]
+    peak: float | None
+    inputs: list[str]
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str
+    target: str
+    notes: list[str]
+    before: Diagram
+    after: Diagram
+    layers: list[Layer]
+    rules: list[FiredRule]
+    run: Run | None

@@ -1,0 +1,55 @@
+"""Compiles and runs a model for the page. What cannot be found out is left out, with a note."""
+
+from __future__ import annotations
+
+from netfold import targets
+from netfold.errors import NetfoldError
+from netfold.ir import Graph
+from netfold.page.boxes import boxes_of
+from netfold.page.contents import Contents, Diagram, Run
+from netfold.page.kernels import measure
+from netfold.page.layout import lay_out
+from netfold.page.lineage import lineage
+from netfold.passes import optimise
+from netfold.passes.control import map_nested
+from netfold.passes.specialise import fix_defaults
+from netfold.rewrite import Trace
+from netfold.runtime.executable import Options
+from netfold.verification.samples import complete_feeds
+
+
+def survey(graph: Graph, title: str, target: str, options: Options) -> Contents:
+    notes: list[str] = []
+    compiled, trace, run = graph, Trace(), None
+    where = f"{target}, {options.threads} thread{'s' * (options.threads != 1)}"
+    try:
+        if target == "ref":
+            notes.append("ref runs the graph as it was imported, so no rule fires and nothing fuses")
+            where = target
+        else:
+            with trace.recording():
+                compiled = optimise(fix_defaults(graph))
+                compiled = _lowered(compiled, target, options)
+        program = targets.compile_graph(graph, target, options)
+    except NetfoldError as error:
+        notes.append(f"the model does not compile, so the second graph is as far as it got: {error}")
+        program = None
+    before, after = boxes_of(graph), boxes_of(compiled)
+    if program:
+        where = f"{target}, {program.device}" if program.device else where
+        try:
+            run = measure(program, complete_feeds(graph), after)
+        except NetfoldError as error:
+            notes.append(f"the model does not run on random inputs, so there are no times or memory plan: {error}")
+    notes += _remarks(run, target) if run else []
+    diagrams = Diagram(before, lay_out(before)), Diagram(after, lay_out(after))
+    return Contents(title, where, notes, *diagrams, *lineage(before, after, trace), run)
+
+
+def _lowered(graph: Graph, target: str, options: Options) -> Graph:
+    """A target lowers a nested graph only when it builds it."""
+    return map_nested(targets.lower(graph, target, options), lambda inner: _lowered(optimise(inner), target, options))
+
+
+def _remarks(run: Run, target: str) -> list[str]:
+    return [f"{target} does not tell where its buffers lie"] if run.arena_bytes and not run.buffers else []

@@ -1,0 +1,47 @@
+"""Models for the page's tests, and a way to read a page back."""
+
+import json
+import re
+
+import onnx
+
+from netfold.cli import main
+from tests.api.models import parse
+from tests.cases.building import rand
+
+
+def small():
+    """`scale` folds into the weights of `stem`."""
+    text = """(float[1, 3, 9, 11] x) => (float[1, 6, 9, 11] y) {
+        [stem] a = Conv<pads=[1, 1, 1, 1]>(x, w1)
+        [scale] b = Mul(a, gain)
+        [rectify] c = Relu(b)
+        [second] d = Conv(c, w2)
+        [residual] e = Add(d, c)
+        [scores] y = Softmax<axis=1>(e)
+    }"""
+    return parse(text, w1=rand(0, 6, 3, 3, 3), w2=rand(1, 6, 6, 1, 1), gain=rand(2, 6, 1, 1))
+
+
+def residual_blocks(count):
+    """Five layers a block, with a short skip, and a mask that every block reads."""
+    lines = (
+        f"""[product{n}] a{n} = MatMul(x{n}, w)
+        [masked{n}] b{n} = Mul(a{n}, mask)
+        [gate{n}] c{n} = Relu(b{n})
+        [side{n}] d{n} = Abs(b{n})
+        [sum{n}] x{n + 1} = Sum(c{n}, d{n}, x{n})"""
+        for n in range(count)
+    )
+    header = f"(float[3, 8] x0, float[3, 8] mask) => (float[3, 8] x{count})"
+    return parse(f"{header} {{ {' '.join(lines)} }}", w=rand(0, 8, 8) / 100)
+
+
+def write_page(model, folder, *flags):
+    onnx.save(model, folder / "model.onnx")
+    assert main(["inspect", str(folder / "model.onnx"), "--html", str(folder / "page.html"), *flags]) == 0
+    return folder / "page.html"
+
+
+def contents_of(page):
+    return json.loads(re.search(r'id="contents">(.*?)</script>', page.read_text(), re.DOTALL)[1])
