@@ -1,4 +1,4 @@
-"""The `netfold` command. It exits with 0, with 1 for a failure, and with 2 for a wrong call."""
+"""The `netfold` command. It exits with 0, with 1 for a failure, with 2 for a wrong call, and with 130 after Ctrl-C."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from netfold.cli import console
-from netfold.cli.app import app
 from netfold.errors import NetfoldError, OptionError
 
 
@@ -17,9 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        from netfold.cli.app import app  # here, since it takes long enough to be interrupted
+
         app([word for word in words if word != "--debug"], prog_name="netfold")
     except SystemExit as stop:
         return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return 130
     except Exception as error:
         if "--debug" in words:
             raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from netfold.exporters.preparation import without_index_checks
 from netfold.ir import Graph, Node, Op, Output, Tensor, TensorType, Value, dims, dtypes
 from netfold.ir.dtypes import DType
 from netfold.ir.interpreter import ControlFlow
@@ -23,6 +24,7 @@ def never_empty(graph: Graph) -> Graph:
 
 def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
     """Defaults become constants, and 16-bit floats float32. So may the bytes of an input that is only cast to that."""
+    graph = without_index_checks(graph)
     b, readers, given = GraphBuilder(), graph.readers(), {output.value for output in graph.outputs}
     copies = {}
     for value, array in graph.defaults.items():

@@ -6,7 +6,6 @@ import dataclasses
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from netfold.errors import GraphError
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Expr, Symbol
 from netfold.ir.dtypes import Array
+from netfold.ir.forks import cached_property
 from netfold.ir.types import Guard, TensorType
 
 T = TypeVar("T")

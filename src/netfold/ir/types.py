@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, cast
 
 from netfold import limits
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Shape, Symbol
 from netfold.ir.dtypes import DType
+from netfold.ir.forks import cached_property
 
 
 def format_shape(shape: Iterable[Dim]) -> str:

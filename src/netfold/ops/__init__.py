@@ -24,6 +24,7 @@ from netfold.ops.resize import Resize
 from netfold.ops.roi import RoiAlign
 from netfold.ops.sampling import GridSample
 from netfold.ops.selection import NonMaxSuppression, NonZero, Unique
+from netfold.ops.strict_indices import StrictIndices
 from netfold.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
@@ -79,6 +80,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Softmax",
+    "StrictIndices",
     "TopK",
     "Transpose",
     "Unique",

@@ -224,9 +224,9 @@ class Gather(Op):
         return subscript(x, *[slice(None)] * self.axis, checked_indices(indices, x.shape[self.axis]))
 
 
-def checked_indices(indices: Array, size: int) -> Array:
+def checked_indices(indices: Array, size: int, from_end: bool = True) -> Array:
     """`indices` as int64 from 0 to `size - 1`."""
-    outside = (indices < -size) | (indices >= size)
+    outside = (indices < -size * from_end) | (indices >= size)
     if outside.any():
         raise InputError(f"the index {indices[outside].flat[0]} is out of range for an axis of size {size}")
     wide = indices.astype(np.int64)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from netfold.ir import Array, DType, Guard, Op, Shape, TensorType, dims, dtypes, require
+from netfold.ir.forks import cached_property
 from netfold.ops.control import LOOP_TURNS
 
 Distribution: TypeAlias = Literal["uniform", "normal"]

@@ -14,7 +14,8 @@ import numpy as np
 
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, dtypes, format_shape
-from netfold.runtime.feeds import Feeds, as_array, check_feeds, list_inputs
+from netfold.runtime.conversion import as_array
+from netfold.runtime.feeds import Feeds, check_feeds, list_inputs
 
 Calibration: TypeAlias = Iterable[Feeds] | Feeds | str | os.PathLike[str]
 

@@ -62,7 +62,7 @@ class Profile:
 class Executable(Protocol):
     """A compiled graph. `arrays` are C-contiguous and fit its inputs, and `sizes` binds its symbols.
 
-    One on a device also has `device_name`, and `take` in place of `feeds.as_array`. What that gives needs only a shape.
+    One on a device also has `device_name`, and `take` in place of `as_array`. What that gives needs only a shape.
     """
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""Turns what a caller feeds into the arrays and sizes that an executable takes, or says what is wrong with it."""
+"""Checks the names and shapes that a caller feeds, and binds the free sizes, or says what is wrong."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from netfold.errors import GuardError, InputError
-from netfold.ir import Array, DType, Expr, Graph, Guard, Shape, Value, dims, dtypes, format_shape
+from netfold.ir import Expr, Graph, Guard, Shape, Value, dims, format_shape
+from netfold.runtime.conversion import as_array
 
 Feeds: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
@@ -43,48 +42,6 @@ def refuse_missing(feeds: Feeds, inputs: Sequence[Value]) -> None:
     missing = [value for value in inputs if value.name not in feeds]
     if missing:
         raise InputError(f"missing input{'s' * (len(missing) > 1)} {list_inputs(missing)}")
-
-
-def as_array(feed: Any, value: Value) -> Array:
-    """A contiguous, aligned, writable array of the input's dtype: `feed` itself if it is one, and otherwise a copy."""
-    if type(feed) is np.ndarray and feed.dtype == value.dtype and feed.flags.carray:
-        return feed
-    expected = f"input {value.name!r} must be {value.type}"
-    try:
-        if hasattr(feed, "__dlpack__") and not hasattr(feed, "__array__"):
-            feed = np.from_dlpack(feed)
-        array = np.asarray(feed.detach() if hasattr(feed, "detach") else feed)  # a torch tensor may carry gradients
-    except (BufferError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{expected}, but this {type(feed).__name__} is no array: {error}") from None
-    if array.dtype != value.dtype and not (array.dtype.kind in "biu" or dtypes.is_float(array.dtype)):
-        raise InputError(f"{expected}, but got {type(feed).__name__} with elements of type {array.dtype.name}")
-    with np.errstate(all="ignore"):
-        converted = np.array(array, value.dtype, order="C")
-        changed = _changed(array, converted)
-    if changed.any():
-        example = array[changed].flat[0]
-        raise InputError(f"{expected}, but it holds the {array.dtype.name} {example}, which {value.dtype.name} cannot")
-    return converted
-
-
-def _changed(array: Array, converted: Array) -> Array:
-    """Marks the elements that a conversion spoilt. Only from float to float may it round."""
-    before, after = array.dtype, converted.dtype
-    if before.name == after.name or before.kind == "b":
-        return np.zeros((), bool)
-    if dtypes.is_float(before) and dtypes.is_float(after):
-        return np.asarray(np.isfinite(array) & ~np.isfinite(converted))
-    if dtypes.is_float(before):
-        return np.asarray(~_within(array, after) | (converted != array))
-    if dtypes.is_float(after):
-        return np.asarray(~_within(converted, before) | (converted.astype(before) != array))
-    return np.asarray(converted != array)
-
-
-def _within(floats: Array, integer: DType) -> Array:
-    """The limit is the power of two above the highest integer, which a float holds exactly."""
-    wide = floats.astype(np.float64)
-    return np.asarray((wide >= float(dtypes.lowest(integer))) & (wide < float(dtypes.highest(integer) + 1)))
 
 
 def bind_sizes(inputs: Sequence[Value], shapes: Sequence[Sizes], guards: Iterable[Guard] = ()) -> dict[str, int]:

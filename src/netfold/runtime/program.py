@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
 
+from netfold import limits
 from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, Graph, Guard, Output, Value
+from netfold.ir.forks import cached_property
+from netfold.runtime.conversion import as_array
 from netfold.runtime.executable import Executable, Options, PlanInfo, Profile, StepInfo
-from netfold.runtime.feeds import Feeds, as_array, bind_sizes, list_inputs, refuse_missing, refuse_unknown
+from netfold.runtime.feeds import Feeds, bind_sizes, list_inputs, refuse_missing, refuse_unknown
 
 # Compiles a graph with these defaults made into inputs, and gives the graph that the executable takes.
 Build: TypeAlias = Callable[[Graph, tuple[str, ...]], tuple[Graph, Executable]]
@@ -146,6 +149,8 @@ class Program:
         shapes = tuple([array.shape for array in arrays])
         try:
             return action(variant.executable, arrays, variant.bind(shapes))
+        except MemoryError as error:
+            raise limits.out_of_memory("for these inputs, the run", error) from None
         except GuardError as broken:
             # A guard may only be an assumption, such as that neither of two sizes in a broadcast is 1.
             if self.graph.source is None:

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from netfold.ir.forks import ForkSafeLock
+
 QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
-_terminal = threading.Lock()  # of several compiles at once, the first has the bar
+_terminal = ForkSafeLock()  # of several compiles at once, the first has the bar
 
 
 class _Bar(threading.Thread):
@@ -50,7 +52,8 @@ _current: ContextVar[_Bar | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def shown_if_slow() -> Iterator[None]:
-    if not _on_terminal() or not _terminal.acquire(blocking=False):
+    terminal = _terminal()
+    if not _on_terminal() or not terminal.acquire(blocking=False):
         yield
         return
     bar = _Bar()
@@ -61,7 +64,7 @@ def shown_if_slow() -> Iterator[None]:
     finally:
         bar.finished.set()
         _current.reset(token)
-        _terminal.release()
+        terminal.release()
         if bar.is_alive():
             bar.join()
 
@@ -69,7 +72,7 @@ def shown_if_slow() -> Iterator[None]:
 @contextmanager
 def hidden() -> Iterator[None]:
     """For a caller that has a bar of its own on the terminal."""
-    with _terminal:
+    with _terminal():
         yield
 
 

@@ -10,9 +10,22 @@ import numpy as np
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Graph, Node, Value, dims, dtypes
 from netfold.ir.dims import Symbol
-from netfold.ops import Assume, Broadcast, Cast, Concat, Gather, Pad, Pointwise, Reshape, Slice, Transpose
+from netfold.ops import (
+    Assume,
+    Broadcast,
+    Cast,
+    Concat,
+    Gather,
+    Pad,
+    Pointwise,
+    Reshape,
+    Slice,
+    StrictIndices,
+    Transpose,
+)
 from netfold.ops.constants import compact_constant
-from netfold.runtime.feeds import Feeds, as_array, bind_sizes, refuse_unknown
+from netfold.runtime.conversion import as_array
+from netfold.runtime.feeds import Feeds, bind_sizes, refuse_unknown
 
 # In order of preference. Strided networks want multiples of 32, or a little more than one.
 _BATCH_SIZES = (1, 2, 4, 8, 3)
@@ -21,7 +34,7 @@ _OTHER_SIZES = (32, 64, 128, 256, 16, 512, 1024)
 _LARGEST_TRIED = 1024
 _MOST_COMBINATIONS = 20_000
 _MOST_ELEMENTS = 2**31
-_MOVES = (Assume, Broadcast, Cast, Concat, Pad, Reshape, Slice, Transpose)
+_MOVES = (Assume, Broadcast, Cast, Concat, Pad, Reshape, Slice, StrictIndices, Transpose)
 
 
 def complete_feeds(graph: Graph, feeds: Feeds | None = None, seed: int = 0) -> dict[str, Array]:

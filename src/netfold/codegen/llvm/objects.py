@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from netfold.codegen.llvm.holding import interrupt_held
 from netfold.errors import CompileError
 
 COMPILER_VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
@@ -87,6 +88,7 @@ def _optimised(source: str, processor: Processor) -> Any:
     return module
 
 
+@interrupt_held()
 def compile_object(source: str, processor: Processor) -> bytes:
     code = bytes(_target_machine(processor).emit_object(_optimised(source, processor)))
     strays = _undefined_symbols(code).difference(LIBRARY_FUNCTIONS)
@@ -120,6 +122,7 @@ def _library_addresses() -> dict[str, int]:
 class Library:
     """Objects linked into this process, by an engine of their own. The addresses are valid while this lives."""
 
+    @interrupt_held()
     def __init__(self, objects: Mapping[str, bytes]) -> None:
         """Each object defines the function that its key names."""
         self.addresses: dict[str, int] = {}

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from netfold.formats.onnx_header import Header, read_header
 from netfold.importers.signature import hint
 from netfold.importers.sources import checked_source, kind_of
 from netfold.ir import Array, Expr
+from netfold.ir.forks import cached_property
 from netfold.runtime.cache.stamps import Stamp, stamp
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program

@@ -18,7 +18,7 @@ from netfold.exporters.onnx.protobuf import Serialiser
 from netfold.exporters.onnx.rules.quantized import FIRST_BLOCKS_AND_OTHER_WIDTHS, has_blocks_or_nibbles
 from netfold.exporters.onnx.table import NeedsOpsetError
 from netfold.exporters.onnx.writer import Model, Writer
-from netfold.exporters.preparation import prepare
+from netfold.exporters.preparation import prepare, without_index_checks
 from netfold.formats.onnx import Summary, summarise
 from netfold.ir import Graph, Guard
 from netfold.ops import Quantize
@@ -34,7 +34,7 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
     """Optimises `graph` and writes it. External data goes to `data_name`, beside `path`."""
     source = source or Summary()
     opset = _default_opset(source) if options.opset is None else _checked_opset(options.opset)
-    prepared = fusable(prepare(graph, options.fp16))
+    prepared = fusable(prepare(without_index_checks(graph), options.fp16))
     if options.opset is None and opset < FIRST_BLOCKS_AND_OTHER_WIDTHS and has_blocks_or_nibbles(prepared):
         opset = FIRST_BLOCKS_AND_OTHER_WIDTHS
     necessary = necessary_guards(graph, prepared)

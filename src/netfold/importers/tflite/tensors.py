@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from netfold.errors import UnsupportedError
 from netfold.formats.tflite import ELEMENT_TYPES, Schema
 from netfold.importers.tflite.sparsity import densified
 from netfold.ir import Array, DType, dtypes, require
+from netfold.ir.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

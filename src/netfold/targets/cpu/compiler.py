@@ -10,6 +10,7 @@ from netfold.codegen.llvm.objects import COMPILER_VERSION, compile_object
 from netfold.codegen.llvm.text import FunctionText
 from netfold.codegen.machine import Machine
 from netfold.ir import dims
+from netfold.ir.forks import cached_property
 from netfold.lowering.addresses import Addresses
 from netfold.lowering.operands import generalise
 from netfold.runtime import progress
@@ -29,7 +30,7 @@ class KernelRequest:
     machine: Machine
     fast_math: bool
 
-    @functools.cached_property
+    @cached_property
     def name(self) -> str:
         return "kernel_" + hashlib.sha256(repr(self).encode()).hexdigest()[:24]
 

@@ -1,4 +1,4 @@
-"""Runs a compiled module: a plan for each set of sizes, and one native call for each run."""
+"""Runs a compiled module: a plan for each set of sizes, and one native call for each run that is not long."""
 
 from __future__ import annotations
 
@@ -79,11 +79,11 @@ class NativeExecutable:
 
     def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         plan, workspace, results = self._begin(arrays, sizes)
-        steps = len(self._calls) * plan.rounds
         try:
-            finished = self._scheduler.run(plan.table_address, steps, workspace.address, plan.threads, self._flushes)
-            if finished < steps:
-                raise self._fault(workspace, finished)
+            for address, before, steps in plan.stretches:
+                finished = self._scheduler.run(address, steps, workspace.address, plan.threads, self._flushes)
+                if finished < steps:
+                    raise self._fault(workspace, before + finished)
         finally:
             self._idle.append(workspace)
         return results

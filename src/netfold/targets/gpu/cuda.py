@@ -14,7 +14,7 @@ import triton
 from netfold.errors import InputError, UnsupportedError
 from netfold.ir import Array, Value
 from netfold.ir.collector import collector_paused
-from netfold.runtime.feeds import as_array
+from netfold.runtime.conversion import as_array
 from netfold.targets.gpu.device import Device, Feed, Launcher, Memory, Resident, Work
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import Source

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from netfold.ir import Array, Value
-from netfold.runtime.feeds import as_array
+from netfold.runtime.conversion import as_array
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import Source
 

@@ -14,6 +14,7 @@ from netfold.importers.tensorflow.topology import FUNCTIONAL_MEND, Edge, by_name
 from netfold.ir import Value, dtypes, require
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import scalar_constant
+from netfold.ops.strict_indices import strict
 
 
 @converts("Const")
@@ -42,7 +43,8 @@ def read_variable(b: GraphBuilder, layer: Layer, variable: Value) -> Value:
 def gather_variable(b: GraphBuilder, layer: Layer, variable: Value, indices: Value) -> Value:
     if layer.integer("batch_dims", 0):
         raise UnsupportedError("it has batch axes; gather from tf.convert_to_tensor(variable) instead")
-    return b.gather(variable, indices, 0)
+    require(variable.rank > 0, "it cannot gather from a scalar")
+    return b.gather(variable, strict(b, indices, variable.shape[0]), 0)
 
 
 def _body(layer: Layer, function: str) -> Body:

@@ -16,6 +16,7 @@ from netfold.ops import (
 )
 from netfold.ops.builder import positive_axis
 from netfold.ops.lookups import ScatterKind, coordinate_length
+from netfold.ops.strict_indices import strict, strict_coordinates
 
 _SCATTERS: dict[str, ScatterKind] = {
     "TensorScatterUpdate": "none",
@@ -31,6 +32,7 @@ _SEGMENTS: dict[str, ScatterKind] = {"Sum": "add", "Prod": "mul", "Max": "max", 
 def gather(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
     axis, batch = positive_axis(layer.integer("axis", 0), x.rank), layer.integer("batch_dims", 0)
     batch += indices.rank * (batch < 0)
+    indices = strict(b, indices, x.shape[axis])
     if batch == 0:
         return b.gather(x, indices, axis)
     require(0 < batch <= min(axis, indices.rank), f"it cannot have {batch} batch axes and gather along axis {axis}")
@@ -46,14 +48,14 @@ def gather(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
 def gather_nd(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
     if coordinate_length(indices.type) == 0:
         return b.broadcast(x, indices.shape[:-1] + x.shape)
-    return b.emit(GatherND(), x, indices)
+    return b.emit(GatherND(), x, strict_coordinates(b, indices, x.shape))
 
 
 def _scattered(b: GraphBuilder, kind: ScatterKind, x: Value, indices: Value, updates: Value) -> Value:
     """A vector of indices holds one coordinate for each update."""
     indices = b.unsqueeze(indices, [1]) if indices.rank == 1 else indices
     shape = indices.shape[:-1] + x.shape[coordinate_length(indices.type) :]
-    return b.emit(ScatterND(kind), x, indices, b.assume(updates, shape))
+    return b.emit(ScatterND(kind), x, strict_coordinates(b, indices, x.shape), b.assume(updates, shape))
 
 
 @converts("ScatterNd", structure={"shape": 2})

@@ -12,6 +12,7 @@ from netfold.ops.builder import positive_axis
 from netfold.ops.lookups import ScatterKind, coordinate_length, counting
 from netfold.ops.measuring import measured_size
 from netfold.ops.progressions import pick
+from netfold.ops.strict_indices import strict, strict_coordinates
 
 _SEGMENTS: dict[str, ScatterKind] = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
@@ -21,6 +22,7 @@ def gather(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
     axis, batch = positive_axis(layer.option("axis"), x.rank), layer.option("batchDims")
     batch += indices.rank if batch < 0 else 0
     require(0 <= batch <= min(axis, indices.rank), f"{x.type} and {indices.type} cannot share {batch} batch axes")
+    indices = strict(b, indices, x.shape[axis])
     if not batch:
         return pick(b, x, indices, axis)
     between, picked = list(range(batch, axis)), indices.rank - batch
@@ -33,12 +35,13 @@ def gather(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
 
 @converts("GATHER_ND", moves=FIRST)
 def gather_nd(b: GraphBuilder, layer: Layer, x: Value, indices: Value) -> Value:
-    return b.emit(GatherND(), x, indices)
+    return b.emit(GatherND(), x, strict_coordinates(b, indices, x.shape))
 
 
 @converts("EMBEDDING_LOOKUP", moves=slice(1, 2))
 def embedding(b: GraphBuilder, layer: Layer, indices: Value, table: Value) -> Value:
-    return b.gather(table, indices, 0)
+    require(table.rank > 0, "its table must have an axis")
+    return b.gather(table, strict(b, indices, table.shape[0]), 0)
 
 
 @converts("REVERSE_SEQUENCE", moves=FIRST)
@@ -55,6 +58,7 @@ def reverse_sequence(b: GraphBuilder, layer: Layer, x: Value, lengths: Value) ->
 def scatter_nd(b: GraphBuilder, layer: Layer, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = b.full(layer.sizes(shape, "shape"), 0, updates.dtype)
     updates = b.assume(updates, indices.shape[:-1] + zeros.shape[coordinate_length(indices.type) :])
+    indices = strict_coordinates(b, indices, zeros.shape)
     return b.emit(ScatterND("max" if updates.dtype == dtypes.BOOL else "add"), zeros, indices, updates)
 
 
@@ -62,7 +66,7 @@ def scatter_nd(b: GraphBuilder, layer: Layer, indices: Value, updates: Value, sh
 def sparse_to_dense(b: GraphBuilder, layer: Layer, indices: Value, shape: Value, values: Value, filler: Value) -> Value:
     rows = indices if indices.rank == 2 else b.reshape(indices, (indices.type.size, 1))
     dense = b.broadcast(b.reshape(filler, ()), layer.sizes(shape, "shape"))
-    return b.emit(ScatterND(), dense, rows, b.broadcast(values, rows.shape[:1]))
+    return b.emit(ScatterND(), dense, strict_coordinates(b, rows, dense.shape), b.broadcast(values, rows.shape[:1]))
 
 
 def _segments(b: GraphBuilder, kind: ScatterKind, x: Value, numbers: Value, count: Dim) -> Value:

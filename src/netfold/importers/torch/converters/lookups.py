@@ -19,6 +19,7 @@ from netfold.ops.builder import Operand
 from netfold.ops.formulas import floor_divide
 from netfold.ops.lookups import ScatterKind
 from netfold.ops.progressions import pick
+from netfold.ops.strict_indices import strict
 
 _REDUCTIONS: dict[str | None, ScatterKind] = {
     None: "none",
@@ -35,12 +36,13 @@ _BAG_REDUCTIONS = ("sum", "mean", "amax")
 
 @converts("aten.embedding")
 def embedding(b: GraphBuilder, call: Call, table: Value, ids: Value, *training: int) -> Value:
-    return pick(b, table, ids, 0)
+    return pick(b, table, strict(b, ids, table.shape[0]), 0)
 
 
 @converts("aten.index_select")
 def index_select(b: GraphBuilder, call: Call, x: Value, axis: int, places: Value) -> Value:
-    picked = pick(b, with_an_axis(b, x), with_an_axis(b, places), axis_of(x, axis))
+    table, axis = with_an_axis(b, x), axis_of(x, axis)
+    picked = pick(b, table, strict(b, with_an_axis(b, places), table.shape[axis]), axis)
     return picked if x.rank else b.reshape(picked, ())
 
 
@@ -48,8 +50,8 @@ def index_select(b: GraphBuilder, call: Call, x: Value, axis: int, places: Value
 def gather(b: GraphBuilder, call: Call, x: Value, axis: int, places: Value, *, sparse_grad: bool) -> Value:
     if places.type.size == 0:
         return b.full(places.shape, 0, x.dtype)
-    op = GatherElements(axis_of(x, axis))
-    return b.reshape(b.emit(op, with_an_axis(b, x), with_an_axis(b, places)), places.shape)
+    table, op = with_an_axis(b, x), GatherElements(axis_of(x, axis))
+    return b.reshape(b.emit(op, table, strict(b, with_an_axis(b, places), table.shape[op.axis])), places.shape)
 
 
 def _scattered(b: GraphBuilder, x: Value, axis: int, places: Value, source: Operand, how: str | None) -> Value:
@@ -60,8 +62,8 @@ def _scattered(b: GraphBuilder, x: Value, axis: int, places: Value, source: Oper
     updates = (
         b.slice(updates, (0,) * updates.rank, places.shape) if updates.rank else b.broadcast(updates, places.shape)
     )
-    op = ScatterElements(axis_of(x, axis), _REDUCTIONS[how])
-    return b.reshape(b.emit(op, with_an_axis(b, x), places, updates), x.shape)
+    table, op = with_an_axis(b, x), ScatterElements(axis_of(x, axis), _REDUCTIONS[how])
+    return b.reshape(b.emit(op, table, strict(b, places, table.shape[op.axis]), updates), x.shape)
 
 
 @converts("aten.scatter", "aten.scatter_add")
@@ -104,7 +106,7 @@ def embedding_bag(
     owners = owners_of(b, offsets, count)
     if padding_id >= 0:
         owners = b.select(b.pointwise("equal", ids, padding_id), bags, owners)
-    rows = b.gather(table, ids, 0)
+    rows = b.gather(table, strict(b, ids, table.shape[0]), 0)
     rows = rows if factors is None else b.mul(rows, b.unsqueeze(factors, [1]))
     zeros, places = (
         b.full((bags + 1, table.shape[1]), 0, table.dtype),
