@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import netfold as nf
+from fuzzing.generator import random_case
 from netfold import ops
 from netfold.ir import Array, Graph, Value
 
@@ -94,7 +95,7 @@ def case(seed: int) -> Sample:
 
 
 def random_graph(seed: int) -> Sample:
-    drawn = importlib.import_module("fuzzing.generator").random_case(seed)
+    drawn = random_case(seed)
     return drawn.graph, list(drawn.feeds)
 
 

@@ -1,0 +1,99 @@
+"""A quick cut of `python -m fuzzing.guarded`, and proof that it notices what it looks for."""
+
+import re
+
+import numpy as np
+import pytest
+
+from fuzzing.guard_graphs import SOURCES
+from fuzzing.guarded import Trial, faults
+from netfold import ops
+from netfold.codegen.machine import current_machine, runnable_instruction_sets
+from netfold.codegen.memory import Pointer
+from netfold.ir.dtypes import UINT8
+from netfold.lowering.walk import Lowering
+from netfold.passes import optimise
+from netfold.runtime.executable import Options
+from netfold.targets import cpu
+from netfold.targets.cpu import compiler
+from netfold.targets.cpu.kernels.loops import Map
+from netfold.targets.cpu.lowering import CpuSteps
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def trials(seeds):
+    """The instruction sets and the thread counts take turns."""
+    sets = runnable_instruction_sets()
+    chosen = [(source, seed) for source in SOURCES for seed in seeds]
+    return [Trial(*each, sets[turn % len(sets)], 1 + turn % 2) for turn, each in enumerate(chosen)]
+
+
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 8), marks=pytest.mark.full)], ids=["few", "more"])
+def test_kernels_keep_to_their_buffers(seeds):
+    assert list(faults(trials(seeds))) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "kernel"),
+    [("winograd", "winograd"), ("pipeline", ", matmul"), ("integers", "integer_"), ("narrow_weights", "compact_")],
+)
+def test_a_source_reaches_the_kernels_that_it_is_for(source, kernel):
+    def labels(seed):
+        options = Options()
+        steps = CpuSteps(current_machine(), options)
+        steps.lower(cpu.lower(optimise(SOURCES[source][0](seed)[0]), options))
+        return " ".join(step.label for step in steps.steps)
+
+    assert any(kernel in labels(seed) for seed in range(9))
+
+
+def scaled(seed):
+    """One kernel, whose pointers lead to 28 bytes each: the result, an input and a weight."""
+    b = ops.GraphBuilder()
+    y = b.mul(b.input("x", np.float32, (7,)), b.constant(np.arange(7), np.float32))
+    return b.finish({"y": y}), [{"x": np.ones(7, np.float32)}]
+
+
+def copy_byte(source, target):
+    """Between pairs of a pointer's number and an offset."""
+
+    def plant(frame):
+        read, written = (Pointer.at(frame.addresses[slot], UINT8) + offset for slot, offset in (source, target))
+        written.store(read.load())
+
+    return plant
+
+
+@pytest.mark.parametrize(
+    ("plant", "report"),
+    [
+        (copy_byte((1, 0), (0, 28)), "SIGSEGV, in kernel 'mul' .* end"),
+        (copy_byte((1, 28), (0, 0)), "SIGSEGV, in kernel 'mul' .* end"),
+        (copy_byte((2, -1), (0, 0)), "SIGSEGV, in kernel 'mul' .* start"),
+        (copy_byte((2, 0), (1, 0)), "SIGSEGV, in kernel 'mul'"),
+        (None, "depend on .* what they held: mul"),
+    ],
+    ids=["write past the end", "read past the end", "read before the start", "write to an input", "nothing written"],
+)
+def test_a_planted_fault_of_one_byte_is_reported_and_the_search_goes_on(plant, report, monkeypatch):
+    generate = Map.generate
+    monkeypatch.setattr(Map, "generate", lambda kernel, frame: plant and (generate(kernel, frame), plant(frame)))
+    monkeypatch.setattr(compiler, "_object_code", compiler._object_code.__wrapped__)
+    monkeypatch.setitem(SOURCES, "scaled", (scaled, 1))
+    found = list(faults([Trial("scaled", seed, runnable_instruction_sets()[0], 1) for seed in (4, 5)]))
+    assert len(found) == 2 and re.search(f"seed=5.*{report}", found[1]), found
+
+
+def test_an_index_that_goes_unchecked_is_found_by_the_hostile_run(monkeypatch):
+    def lookup(seed):
+        b = ops.GraphBuilder()
+        y = b.gather(b.input("x", np.float32, (5, 3)), b.input("i", np.int64, (40,)), 0)
+        return b.finish({"y": y}), [{"x": np.ones((5, 3), np.float32), "i": np.arange(40) % 5}] * 4
+
+    monkeypatch.setitem(SOURCES, "lookup", (lookup, 1))
+    trial = Trial("lookup", 0, runnable_instruction_sets()[0], 1)
+    assert list(faults([trial])) == []
+    monkeypatch.setattr(Lowering, "checked", lambda lowering, indices, limit: indices)
+    (found,) = faults([trial])
+    assert "hostile" in found
