@@ -27,6 +27,9 @@ def labels(tmp_path):
         'index,name\n0,"{0}"\n1,{1}\n2,{2}\n',
         "{{0: '{0}',\n 1: '{1}',\n 2: '{2}'}}",
         "My classes;;\n;;\nindex;name;\n0;{0};\n1;{1};\n2;{2};\n",
+        "0.0,{0}\n1.0,{1}\n2.0,{2}\n",
+        'name,index\r\n{2},2\r\n"{0}",0\r\n{1},1\r\n',
+        '{{"{1}": 1, "{0}": 0, "{2}": 2}}',
         '["{0}", "{1}", "{2}"]',
         '{{"id2label": {{"0": "{0}", "1": "{1}", "2": "{2}"}}}}',
     ],
@@ -35,7 +38,9 @@ def test_label_files_are_read_as_people_save_them(labels, form):
     assert labels(form.format(*NAMES)).for_classes(3) == NAMES
 
 
-@pytest.mark.parametrize("names", [["0", "1", "2"], ["1 euro", "2 euro", "5 euro"], ["none", "1 finger"]])
+@pytest.mark.parametrize(
+    "names", [["0", "1", "2"], ["1 euro", "2 euro", "5 euro"], ["none", "1 finger"], ["class 1", "class 0"]]
+)
 def test_names_that_start_with_numbers_are_kept(labels, names):
     assert labels("\n".join(names)).names == names
 

@@ -38,6 +38,24 @@ def test_every_kind_of_picture_gives_its_colours(feed, picture, expected):
     np.testing.assert_array_equal(feed(picture), expected[None])
 
 
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG", "WEBP"])
+@pytest.mark.parametrize("mode", ["RGB", "L", "I;16"])
+def test_a_turned_picture_stands_upright_in_every_format(tmp_path, kind, mode):
+    upright, exif = np.kron([[0, 255, 255], [0, 0, 255]], np.ones((16, 16))).astype(np.uint8), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 8
+    stored, deep = np.rot90(upright, -1), mode == "I;16" and kind in ("PNG", "TIFF")
+    picture = Image.fromarray(stored.astype(np.uint16) * 257 if deep else stored)
+    picture.convert("RGB" if mode == "RGB" else None).save(tmp_path / "PHOTO é", kind, exif=exif, lossless=True)
+    value = Value(TensorType(np.dtype(np.uint8), FREE), name="x")
+    array, _ = read_picture(tmp_path / "PHOTO é", value, PictureOptions())
+    np.testing.assert_array_equal(array[0], np.dstack([upright] * 3))
+
+
+def test_a_vast_size_is_refused(feed):
+    with pytest.raises(nf.LimitError, match=r"resizing .*picture to 500000x500000"):
+        feed(Image.fromarray(COLOUR), resize="500000x500000")
+
+
 def test_exif_rotation_is_applied(feed):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6

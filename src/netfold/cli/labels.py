@@ -16,7 +16,8 @@ import numpy as np
 from netfold.errors import InputError
 from netfold.ir import Array, dtypes, format_shape
 
-_INDEXED = re.compile(r"""["']?(\d+)["']?(?:\s*[:,;|=]\s*|\.?\s+)(.+)""")
+_INDEXED = re.compile(r"""["']?(?P<index>\d+)["']?(?:(?:\.0)?\s*[:,;|=\t]\s*|\.?\s+)(?P<name>.+)""")
+_INDEXED_LAST = re.compile(r"""(?P<name>.+?)\s*[:,;|=\t]\s*["']?(?P<index>\d+)["']?""")  # "class 1" is a name
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 
 
@@ -44,7 +45,7 @@ class Guess:
 
 
 def read_labels(path: Path) -> Labels:
-    """A name on each line, perhaps after an index; or JSON: a list, names by index, or a config with `id2label`."""
+    """A name on each line, perhaps beside an index; or JSON: a list, a mapping, or a config with `id2label`."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -54,12 +55,13 @@ def read_labels(path: Path) -> Labels:
     lines = [line.strip() for line in _literal_lines(text) or text.split("\n") if line.strip(" \t,;")]
     if not lines:
         raise InputError(f"the label file {path} is empty")
-    matches = [_INDEXED.fullmatch(line.strip(" \t,;")) for line in lines]
-    body = list(itertools.dropwhile(lambda match: match is None, matches))  # an indexed file may have headings
-    indexed = {int(match[1]): _unquoted(match[2]) for match in body if match}
-    first = min(indexed, default=0)
-    if first <= 1 and 2 * len(body) > len(lines) and sorted(indexed) == list(range(first, first + len(body))):
-        return Labels(path, [indexed[index] for index in sorted(indexed)], first)
+    for form in (_INDEXED, _INDEXED_LAST):
+        matches = [form.fullmatch(line.strip(" \t,;")) for line in lines]
+        body = list(itertools.dropwhile(lambda match: match is None, matches))  # an indexed file may have headings
+        indexed = {int(match["index"]): _unquoted(match["name"]) for match in body if match}
+        first = min(indexed, default=0)
+        if first <= 1 and 2 * len(body) > len(lines) and sorted(indexed) == list(range(first, first + len(body))):
+            return Labels(path, [indexed[index] for index in sorted(indexed)], first)
     return Labels(path, [_unquoted(line) for line in lines])
 
 

@@ -56,9 +56,13 @@ def open_zip(source: Path | bytes) -> ZipFile | None:
     import zipfile
 
     try:
-        return zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source))
+        archive = zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source))
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
         return None
+    if min((member.header_offset for member in archive.infolist()), default=0) > 0:
+        archive.close()  # what was found is the directory of a zip inside it, as a .pt2 file has
+        return None
+    return archive
 
 
 def _members(source: Path | bytes) -> list[str]:

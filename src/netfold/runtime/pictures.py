@@ -71,8 +71,9 @@ def picture_as_input(path: Path, value: Value, options: Preparation, data: bytes
 
 
 def _open(path: Path, data: bytes | None = None) -> Image.Image:
+    """Given a path, Pillow maps an uncompressed grey TIFF, and scrambles one that is stored on its side."""
     try:
-        with Image.open(path if data is None else io.BytesIO(data)) as picture:
+        with path.open("rb") if data is None else io.BytesIO(data) as file, Image.open(file) as picture:
             return ImageOps.exif_transpose(picture)
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a .npy file, a .npz file or a picture in a known format") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -23,6 +24,13 @@ from netfold.importers.tensorflow.writes import Writes
 from netfold.ir import Array
 
 _DEFAULT_SIGNATURE = "serving_default"
+# By what TensorFlow says.
+_BROKEN_PARTS = {
+    r"Cannot parse file|available tags '\[\]'": "its graph is damaged or cut short",
+    r"Failed to find any matching files": "variables/variables.index is missing",
+    r"variables\.data-\d+-of-\d+; No such file": "the data of its variables is missing",
+    r"(?i)read (less|fewer) bytes|checksum does not match": "{data} is damaged, empty or cut short",
+}
 
 
 @dataclass(frozen=True)
@@ -89,16 +97,32 @@ def _held(frozen: Frozen, traced: Any, served: Served) -> dict[str, Array | Abse
     return {name: value(name, tensor) for name, tensor in tensors.items()}
 
 
-def _saved_model(path: Path) -> Served:
+def _load_folder(folder: Path) -> Any:
     import tensorflow as tf
 
-    folder = str((path if path.is_dir() else path.parent).absolute())
+    with tempfile.TemporaryDirectory(prefix="netfold-") as plain:
+        name = str(folder.absolute())
+        if not set(name).isdisjoint("*?[\\"):  # TensorFlow takes the path of the variables for a pattern
+            (link := Path(plain, "model")).symlink_to(name)
+            name = str(link)
+        try:
+            return tf.saved_model.load(name)
+        except ValueError as error:
+            if "tags" not in str(error):
+                raise
+            return tf.saved_model.load(name, tags=[tf.saved_model.SERVING])  # it has graphs for training too
+
+
+def _saved_model(path: Path) -> Served:
+    folder = path if path.is_dir() else path.parent
     try:
-        loaded = tf.saved_model.load(folder)
-    except ValueError as error:
-        if "tags" not in str(error):
-            raise
-        loaded = tf.saved_model.load(folder, tags=[tf.saved_model.SERVING])  # it has graphs for training too
+        loaded = _load_folder(folder)
+    except Exception as error:
+        data = ", ".join(file.name for file in sorted(folder.glob("variables/variables.data-*")))
+        for sign, problem in _BROKEN_PARTS.items():
+            if re.search(sign, str(error)):
+                raise ModelError(f"{folder}: {problem.format(data=data)}; fetch the whole folder again") from error
+        raise
     names = list(loaded.signatures)
     if _DEFAULT_SIGNATURE not in names and len(names) != 1:
         has = f"the signatures {', '.join(map(repr, sorted(names)))}" if names else "no signature"

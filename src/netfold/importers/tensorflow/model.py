@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from netfold.errors import ModelError, NetfoldError, OptionError
+from netfold.errors import ModelError, NetfoldError, OptionError, UnsupportedError
 from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tensorflow import ends, refusals
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
@@ -21,7 +21,7 @@ from netfold.ops import GraphBuilder
 def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
     """A GraphDef, a SavedModel or a Keras file. `shapes` may name any node, which then is an input."""
     frozen = read_graph(source) if form_of(source) == "GraphDef" else freeze(source)
-    with _blaming(name_of(source), ModelError):
+    with _blaming(name_of(source), ModelError), _blaming(name_of(source), UnsupportedError):
         return _import(frozen, {str(name).removesuffix(":0"): shape for name, shape in (shapes or {}).items()}, outputs)
 
 

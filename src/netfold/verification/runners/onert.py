@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,10 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
         shapes = tuple(array.shape for array in arrays)
         if shapes not in sessions:
             sessions.clear()
-            sessions[shapes] = onert.infer.session(str(path))
+            with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+                link = Path(folder, f"model{path.suffix.lower()}")  # it goes by the suffix, in lower case
+                link.symlink_to(path.absolute())
+                sessions[shapes] = onert.infer.session(str(link))
         return source_outputs(ports, sessions[shapes].infer(arrays))
 
     return run
