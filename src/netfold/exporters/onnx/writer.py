@@ -19,11 +19,13 @@ from netfold.exporters.onnx.draft import Draft, DraftNode, Names
 from netfold.exporters.onnx.element_types import code_of, working_type
 from netfold.exporters.onnx.sizes import SizeTensors
 from netfold.exporters.onnx.table import NeedsOpsetError, rules_for
-from netfold.ir import Array, DType, Graph, Guard, Node, Shape, Tensor, Value
+from netfold.ir import Array, DType, Graph, Guard, Node, Shape, Tensor, Value, dims
 from netfold.ir.op import as_tuple
-from netfold.ops import Composite, GraphBuilder
+from netfold.ops import Composite, Elementwise, GraphBuilder, LayerNorm, LogSoftmax, MatMul, RmsNorm, Softmax
+from netfold.ops.windows import Windowed
 
 _LARGEST_LOCAL_CONSTANT = 1024  # bytes
+_ARITHMETIC = (Elementwise, Windowed, MatMul, LayerNorm, RmsNorm, Softmax, LogSoftmax)
 
 
 @dataclass
@@ -116,6 +118,14 @@ class Writer:
             owner.draft.initializers[name] = array
         return owner._constants[key]
 
+    def empty(self, result: Value) -> str:
+        """For a value with a size of 0."""
+        shape = [size if isinstance(size, int) else 1 for size in result.shape]
+        nothing = self.constant(np.empty(shape, result.dtype))
+        if dims.static(result.shape) is not None:
+            return nothing
+        return self.compute("Expand", result.dtype, [nothing], self.sizes.vector(result.shape))
+
     def _write_nodes(self, nodes: Sequence[Node], results: Iterable[Value]) -> None:
         self._uses.update(results)
         self._uses.update(value for node in nodes for value in node.inputs)
@@ -131,6 +141,8 @@ class Writer:
 
     def _write(self, node: Node) -> str | Sequence[str]:
         op = node.op
+        if isinstance(op, _ARITHMETIC) and 0 in node.output.shape:  # which runtimes often refuse to compute
+            return self.empty(node.output)
         for rule in rules_for(type(op)):
             if (tensors := rule(self, op, node.output, *node.inputs)) is not None:
                 return tensors

@@ -82,15 +82,7 @@ def gather(w: Writer, op: Gather, result: Value, x: Value, indices: Value) -> st
 
 @exports(Reshape)
 def reshape(w: Writer, op: Reshape, result: Value, x: Value) -> str:
-    return reshaped(w, w[x], x.shape, op.shape) if 0 not in op.shape else _empty(w, result)
-
-
-def _empty(w: Writer, result: Value) -> str:
-    shape = [size if isinstance(size, int) else 1 for size in result.shape]
-    nothing = w.constant(np.empty(shape, result.dtype))
-    if dims.static(result.shape) is not None:
-        return nothing
-    return w.compute("Expand", result.dtype, [nothing], w.sizes.vector(result.shape))
+    return reshaped(w, w[x], x.shape, op.shape) if 0 not in op.shape else w.empty(result)
 
 
 def reshaped(w: Writer, tensor: str, source: Shape, shape: Shape) -> str:
