@@ -85,6 +85,8 @@ class Completion:
                     return (b.builtin("DEQUANTIZE", [b.constant(narrow)], array.shape, dtypes.FLOAT32),)
                 return (b.emit(op),)
         assert isinstance(op, Builtin)
+        if b.runtime is ONERT and op.kind == "BATCH_MATMUL" and isinstance(operands[0].op, ops.Constant):
+            operands = [_moved(b, operands[0]), operands[1]]  # it takes no constant on the left
         if op.subgraphs:
             op, operands = self._with_sizes_passed(b, sizes, op, operands)
         results = b.emit_all(op, *operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from netfold.exporters.tflite.rules.fusions import CLAMPS
 from netfold.ir import DType, Value, dtypes
 from netfold.ops.builder import broadcast_shapes
 from netfold.ops.constants import compact_constant, unbroadcast
-from netfold.passes.patterns import Div, Sqrt, number, x
+from netfold.passes.patterns import Div, Max, Min, Sqrt, number, x
 from netfold.rewrite import Apply, Outcome, decline, rule
 
 _SAME_NAMES = ("exp", "log", "sqrt", "floor", "ceil", "round", "sin", "cos", "tanh", "neg", "abs", "sign")
@@ -61,6 +62,12 @@ def pointwise(b: BuiltinBuilder, root: Value, op: ops.Pointwise) -> Outcome:
     if op.function == "mod" and dtypes.is_integer(root.dtype):
         return broadcasting(b, kind, [root.operands[0], safe_divisor(b, root.operands[1])], root.dtype)
     return broadcasting(b, kind, root.operands, root.dtype)
+
+
+@rule(Min(x, number(math.inf)) | Max(x, number(-math.inf)), priority=1)
+def drop_open_limit(b: BuiltinBuilder, x: Value) -> Outcome:
+    """What is left of a one-sided clip. XNNPACK removes it too, but then loses track of the free sizes."""
+    return x
 
 
 def safe_divisor(b: BuiltinBuilder, y: Value) -> Value:
@@ -121,4 +128,4 @@ def bit_cast(b: BuiltinBuilder, root: Value) -> Outcome:
     return b.builtin("BITCAST", root.operands, root.shape, root.dtype)
 
 
-RULES = (pointwise, reciprocal_root, activation, prelu, cast, bit_cast)
+RULES = (pointwise, drop_open_limit, reciprocal_root, activation, prelu, cast, bit_cast)
