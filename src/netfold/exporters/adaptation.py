@@ -23,7 +23,7 @@ def never_empty(graph: Graph) -> Graph:
 
 
 def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
-    """Defaults become constants, and 16-bit floats float32. So may the bytes of an input that is only cast to that."""
+    """Defaults become constants, and 16-bit floats float32. So may narrow integers that are fed and only cast."""
     graph = without_index_checks(graph)
     b, readers, given = GraphBuilder(), graph.readers(), {output.value for output in graph.outputs}
     copies = {}
@@ -31,8 +31,8 @@ def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
         b.origin = value.name
         copies[value] = b.constant(array, _wide(value.dtype))
     for value in graph.inputs:
-        only_cast = value not in given and all(reader.op == Cast(dtypes.FLOAT32) for reader in readers[value])
-        is_picture = float_pictures and only_cast and value.dtype == dtypes.UINT8
+        only_cast = value not in given and all(_widened(reader.op) == Cast(dtypes.FLOAT32) for reader in readers[value])
+        is_picture = float_pictures and only_cast and dtypes.is_integer(value.dtype) and value.dtype.itemsize <= 2
         copies[value] = b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
     for node in graph.nodes:
         b.origin = node.origin
