@@ -6,14 +6,14 @@ import itertools
 from dataclasses import dataclass, replace
 from random import Random
 
-from fuzzing.generator import arithmetic, layers, moves
+from fuzzing.generator import arithmetic, idioms, layers, moves
 from fuzzing.generator.conditioning import is_steady
 from fuzzing.generator.drawing import Drawing, Misfit, needs
 from netfold.errors import GraphError
 from netfold.ir import Array, Graph, Value, dims
 from netfold.verification.bisection.cases import Case
 
-_STEPS = {**moves.STEPS, **arithmetic.STEPS, **layers.STEPS}
+_STEPS = {**moves.STEPS, **arithmetic.STEPS, **layers.STEPS, **idioms.STEPS}
 _MOST_ELEMENTS = 12_000
 _MOST_AXES = 5
 

@@ -18,26 +18,9 @@ from netfold.verification.conversion import HALF_TOLERANCE, computes_in_halves
 _NOISE, _HALF_NOISE = 2e-6, 1e-3
 _LARGEST = 1e4
 _MOVES = (ops.Reshape, ops.Assume, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather)
-_EXACT = frozenset(
-    [
-        "neg",
-        "abs",
-        "sign",
-        "floor",
-        "ceil",
-        "trunc",
-        "round",
-        "max",
-        "min",
-        "select",
-        "relu",
-        "clip",
-        "max_pool",
-        "reduce_max",
-        "reduce_min",
-        "top_k",
-    ]
-)
+_STEPPED = ("sign", "floor", "ceil", "trunc", "round")
+_CHOICES = ("max", "min", "select", "relu", "clip", "max_pool", "reduce_max", "reduce_min", "top_k")
+_EXACT = ("neg", "abs", *_STEPPED, *_CHOICES)
 
 
 def is_steady(case: Case) -> bool:

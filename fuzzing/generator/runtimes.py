@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -89,11 +90,17 @@ def _on_device(graph: Graph, all_feeds: Sequence[Feeds], path: Path, variant: in
         return Outcome("refused", str(error))
     if written.stand_in:
         return Outcome("not run", written.notes[0])
-    filled = [feeds for feeds in all_feeds if all(array.size for array in feeds.values())]
-    if not filled:
-        return Outcome("not run", "an input is empty")
+    allowed = [feeds for feeds in all_feeds if _is_within_limits(feeds, written)]
+    if not allowed:
+        return Outcome("not run", "an input is empty, or outside the range that a note gives")
     runner = importlib.import_module(f"netfold.verification.runners.{RUNNERS[path.suffix].module}")
-    return _compare(graph, filled, runner.load(path, written.ports), written)
+    return _compare(graph, allowed, runner.load(path, written.ports), written)
+
+
+def _is_within_limits(feeds: Feeds, written: Written) -> bool:
+    ranges = re.findall(r"'(\w+)' may hold 0 to (\d+)", "\n".join(written.notes))
+    in_range = all(((feeds[name] >= 0) & (feeds[name] <= int(highest))).all() for name, highest in ranges)
+    return in_range and all(array.size for array in feeds.values())
 
 
 def _compare(graph: Graph, all_feeds: Sequence[Feeds], run: Run, device: Written | None = None) -> Outcome:

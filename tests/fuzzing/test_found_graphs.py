@@ -1,0 +1,60 @@
+"""The smallest case of each kind of fault that random graphs have found."""
+
+import numpy as np
+import pytest
+
+from fuzzing.generator.isolation import Isolated
+from fuzzing.generator.runtimes import check, is_installed
+from netfold import ops
+from tests.ncnn.running import feeds_for, graph_of, random
+
+NO_PADDING = ((0, 0), (0, 0))
+
+
+@pytest.fixture(scope="module")
+def child():
+    with Isolated() as child:
+        yield child
+
+
+@pytest.fixture
+def agrees(child):
+    def agrees(runtime, graph, feeds=None, variant=0, **sizes):
+        if not is_installed(runtime):
+            pytest.skip(f"it needs {runtime}")
+        run = check if runtime in ("cpu", "onnxruntime") else child.check
+        outcome = run(runtime, graph, [feeds or feeds_for(graph, **sizes)], variant)
+        assert outcome.verdict == "agrees", outcome.detail
+
+    return agrees
+
+
+def test_onnx_computes_nothing_for_an_empty_result(agrees):
+    def cropped_away(b, x):
+        return b.emit(ops.ConvTranspose((2, 2), (1, 1), ((1, 1), (0, 0))), x, b.constant(random(2, 5, 2, 2)))
+
+    agrees("onnxruntime", graph_of(cropped_away, ["n", 2, 1, 4]), n=3)
+    agrees("onnxruntime", graph_of(lambda b, x: b.emit(ops.LayerNorm((0, 1), 1e-5), x), [0, 3]))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shape", [(5, 3), (2, 5, 3)])
+def test_onert_multiplies_by_a_constant_on_the_left(agrees, shape):
+    agrees("onert", graph_of(lambda b, x: b.matmul(b.constant(random(*shape)), x), [2, 3, 4]))
+
+
+@pytest.mark.full
+def test_litert_keeps_free_sizes_through_a_one_sided_clip(agrees):
+    def build(b, x):
+        layer = b.emit(ops.Conv((2, 2), (1, 1), NO_PADDING, 5), x, b.constant(random(5, 1, 1, 1)))
+        return b.transpose(b.max(layer, -0.5), (0, 2, 3, 1))
+
+    agrees("litert", graph_of(build, [1, 5, "height", "width"]), height=7, width=5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("runtime", ["ncnn", "onert"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16"])
+def test_a_narrow_integer_input_that_is_only_cast_keeps_its_whole_range(agrees, runtime, dtype):
+    graph, limits = graph_of(lambda b, x: b.cast(x, np.float32), [3], dtype=dtype), np.iinfo(dtype)
+    agrees(runtime, graph, {"x0": np.array([limits.min, 1, limits.max], dtype)})
