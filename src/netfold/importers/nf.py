@@ -11,7 +11,7 @@ from netfold import ops
 from netfold.errors import GraphError, NetfoldError, OptionError
 from netfold.formats.nf import ELEMENT_TYPES, read_container
 from netfold.importers.signature import given_shape
-from netfold.ir import Array, Dim, Graph, Guard, Op, dims, format_shape, require
+from netfold.ir import Dim, Graph, Guard, Op, dims, format_shape, require
 from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import parse_graph
@@ -28,21 +28,13 @@ def load(
         text, weights = read_container(source)
         if _ONNX_REMAINDER in text:
             importlib.import_module("netfold.importers.onnx")  # an op is known once its module is imported
-        graph = _parse(text, weights)
+        graph = _trusted(parse_graph(text, weights=weights))
         _require_bindable(graph)
         graph = _trusted(_with_shapes(graph, shapes)) if shapes else graph
         verify_graph(graph)
         return graph if outputs is None else _with_outputs(graph, outputs)
     except NetfoldError as error:
         raise type(error)(f"{source if isinstance(source, Path) else 'the .nf model'}: {error}") from None
-
-
-def _parse(text: str, weights: Sequence[Array]) -> Graph:
-    try:
-        return _trusted(parse_graph(text, weights=weights))
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # Type rules and guards take the kinds of attributes for granted.
-        raise GraphError(f"an attribute has the wrong type or value ({error})") from error
 
 
 def _trusted(graph: Graph) -> Graph:

@@ -10,7 +10,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netfold import limits
 from netfold.errors import GraphError
-from netfold.ir import Builder, Dim, DType, Expr, Guard, Op, Shape, Tensor, TensorType, Value, dims, dtypes, require
+from netfold.ir import (
+    Array,
+    Builder,
+    Dim,
+    DType,
+    Expr,
+    Guard,
+    Op,
+    Shape,
+    Tensor,
+    TensorType,
+    Value,
+    dims,
+    dtypes,
+    require,
+)
 from netfold.ir.types import format_shape
 from netfold.ops.constants import Constant, Iota, Sizes
 from netfold.ops.folding import fold_constants, fold_sizes
@@ -49,6 +64,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def _held(numbers: ArrayLike | Sequence[Dim], dtype: DTypeLike | None) -> Array:
+    """Too large a float becomes infinite, but an integer type must hold its numbers."""
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(numbers, dtype)
+    except (OverflowError, ValueError) as error:
+        raise GraphError(f"a number does not fit {np.dtype(dtype).name} ({error})") from None
+
+
 class GraphBuilder(Builder):
     """Emits canonical ops. It folds constants and sizes as it goes, and emits nothing for a move that moves nothing."""
 
@@ -60,15 +84,14 @@ class GraphBuilder(Builder):
         return None if sizes is None else (self.sizes(sizes, results[0].dtype),)
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-        with np.errstate(over="ignore"):
-            return self.emit(Constant(Tensor(np.asarray(array, dtype))))
+        return self.emit(Constant(Tensor(_held(array, dtype))))
 
     def sizes(self, elements: ArrayLike | Dim | Sequence[Dim], dtype: DType = dtypes.INT64) -> Value:
         """An integer tensor from one size, or from a sequence or object array of them."""
         array = np.array(elements, object)
         flat = tuple(size if isinstance(size, Expr) else int(size) for size in array.flat)
         if dims.static(flat) is not None:
-            return self.constant(np.array(flat, np.int64).astype(dtype).reshape(array.shape))
+            return self.constant(_held(flat, np.int64).astype(dtype).reshape(array.shape))
         if dtype == dtypes.INT32:
             for size in flat:
                 self.guard(Guard(size, "<=", dims.LARGEST_SIZE, "a size must fit in int32"))
@@ -145,7 +168,7 @@ class GraphBuilder(Builder):
 
     def pad(self, x: Value, amounts: Iterable[tuple[Dim, Dim]], mode: PadMode = "constant", value: float = 0) -> Value:
         amounts = tuple(amounts)
-        stored = np.array(value if mode == "constant" else 0, x.dtype).item()
+        stored = _held(value if mode == "constant" else 0, x.dtype).item()
         return x if amounts == ((0, 0),) * x.rank else self.emit(Pad(amounts, mode, stored), x)
 
     def gather(self, x: Value, indices: Value, axis: int) -> Value:

@@ -187,6 +187,8 @@ class Pad(Op):
         (x,) = operands
         require(len(self.amounts) == x.rank, "it needs two amounts for each axis")
         require(self.mode in get_args(PadMode), f"the mode {self.mode!r} is unknown")
+        holds = not dtypes.is_integer(x.dtype) or dtypes.lowest(x.dtype) <= self.value <= dtypes.highest(x.dtype)
+        require(holds, f"{x.dtype.name} cannot hold the value {self.value}")
         return x.with_shape(size + before + after for size, (before, after) in zip(x.shape, self.amounts))
 
     def guards(self, *operands: TensorType) -> Iterator[Guard]:

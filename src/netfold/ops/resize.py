@@ -97,9 +97,15 @@ class Resize(Composite):
             require(choice in get_args(choices), f"{choice!r} is none of {', '.join(get_args(choices))}")
         cropping = self.transform == "tf_crop_and_resize"
         require(len(self.region) == x.rank * cropping, "only tf_crop_and_resize has a region, and on each axis")
+        require(all(math.isfinite(end) for ends in self.region for end in ends), "its region must be finite")
+        require(all(dims.bounds(part)[1] >= 0 for ratio in self.scales for part in ratio), "a scale cannot be negative")
         is_plain = self.mode == "nearest" and (self.transform, self.rounding) in _FLOAT32_OFFSETS
         require(is_plain or not self.in_float32, "only the usual nearest modes can be found in float32")
         require(self.mode == "nearest" or x.dtype != dtypes.BOOL, "bool cannot be interpolated")
+        for axis in self.changed_axes(x.shape):
+            at, cells = self.positions(axis, x.shape[axis]), dims.estimate(x.shape[axis] + self.shape[axis]) + 1
+            step, start, unit = (abs(dims.estimate(part)) for part in (at.step, at.start, at.unit))
+            require(4 * ((step + unit) * cells + start) < 2**63, f"the positions on axis {axis} do not fit int64")
         return x.with_shape(self.shape)
 
     def guards(self, *operands: TensorType) -> Iterator[Guard]:

@@ -6,16 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto
 
-from netfold.errors import UnsupportedError
+from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.onnx import functions, topology
 from netfold.importers.onnx.inlining import Names
 from netfold.importers.onnx.items import Item, kind_of
 from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.packaging import Package
 from netfold.importers.onnx.translation import Translation, Waiting
-from netfold.ir import Array, Graph, Tensor, TensorType, Value, dims
+from netfold.ir import Array, Graph, Tensor, TensorType, Value, dims, require
 from netfold.ops import Constant, Deferred, GraphBuilder, Sizes
 from netfold.ops.constants import unbroadcast
 
@@ -31,7 +32,10 @@ class OnnxRemainder(Deferred):
     known: tuple[tuple[str, Constant | Sizes], ...] = ()
 
     def resolve(self, types: Sequence[TensorType], values: Mapping[int, Array], taken: Collection[str]) -> Graph:
-        model, b = ModelProto.FromString(self.model.array.tobytes()), GraphBuilder(set(taken))
+        try:
+            model, b = ModelProto.FromString(self.model.array.tobytes()), GraphBuilder(set(taken))
+        except DecodeError:
+            raise ModelError("the layers that it keeps as ONNX are damaged; convert it again") from None
         items: dict[str, Item] = {}
         for place, (info, type) in enumerate(zip(model.graph.input, types)):
             given = b.input(info.name, type.dtype, type.shape)
@@ -39,7 +43,10 @@ class OnnxRemainder(Deferred):
         for name, op in self.known:
             sizes = np.array(op.elements, object).reshape(op.shape) if isinstance(op, Sizes) else None
             items[name] = b.emit(op) if sizes is None else b.sizes(sizes, op.infer().dtype)
-        return b.finish(import_model(b, model, items, {}, exact=self.fixed))
+        results = import_model(b, model, items, {}, exact=self.fixed)
+        counts = len(b.inputs), len(results)
+        require(counts == (len(types), len(self.result_types)), "the layers that it keeps as ONNX are damaged")
+        return b.finish(results)
 
 
 def import_model(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from netfold import limits
 from netfold.errors import UnsupportedError
 from netfold.importers.tensorflow.items import DEAD, Absent, Item, tensor_of
 from netfold.importers.tensorflow.layer import Layer
@@ -21,9 +22,12 @@ from netfold.ops.strict_indices import strict
 def const(b: GraphBuilder, layer: Layer) -> Item:
     """Text is no error until it is used: it may be on its way to an Assert."""
     try:
-        return b.constant(layer.tensor("value"))
+        array = layer.tensor("value")
     except UnsupportedError as error:
         return Absent(f"it needs {layer.node.name!r}, but {error}")
+    if array.nbytes > limits.FOLDED_OPERAND_BYTES and not any(array.strides):  # folding would spell out each element
+        return b.broadcast(b.constant(array.flat[0]), array.shape)
+    return b.constant(array)
 
 
 @converts(
