@@ -162,6 +162,7 @@ class TestGraphDef:
         for text in (
             const("c", "float_val: [1, 2]", [10**11]),
             x + vast + node("y", "Reshape", "x", "c"),
+            x + node("y", "LRN", "x", depth_radius="i: 1000000"),
             x + node("y", "Unpack", "x", num=f"i: {2**40}"),
             x + const("c", "int_val: 0", (), "INT32") + node("y", "Split", "c", "x", num_split=f"i: {2**40}"),
             x + node("y", "ExtractImagePatches", "x", **patches),

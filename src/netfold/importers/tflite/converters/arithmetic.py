@@ -113,7 +113,7 @@ def fake_quantize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     require(0 < float(high) - float(low) < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits is no grid")
     steps = 2**bits - 1 - bool(layer.option("narrowRange"))
     scale = (high - low) / np.float32(steps)
-    require(0 < scale < math.inf, f"{low} to {high} in {bits} bits has steps that float32 cannot hold")
+    require(0 < float(scale) < math.inf, f"{low} to {high} in {bits} bits has steps that float32 cannot hold")
     zero = min(max(math.floor(-low / scale + 0.5), 0), steps)
     first, last = float(-zero * scale), float((steps - zero) * scale)
     places = b.mul(b.sub(b.min(b.max(x, first), last), first), float(1 / scale))
