@@ -16,6 +16,7 @@ from netfold.cli import main
 from netfold.targets.cpu import compiler
 from netfold.targets.cpu.kernels import arithmetic
 from tests.cases.building import rand
+from tests.page.models import contents_of
 
 NAMES = (
     "</script><script>window.ran=1</script><img src=x onerror='window.ran=1'><!--",
@@ -33,6 +34,7 @@ NAMES = (
     "invalid@@",  # the file has two bytes here that are not UTF-8
 )
 ALL = "".join(name for name in NAMES if len(name) < 100)
+OWN_CODES = re.compile(r"\r?\x1b\[([01]m|\?25[hl]|2K|1A)")  # of bold headings and progress bars
 
 
 def hostile_model(free_size=True):
@@ -73,10 +75,12 @@ def command(capsys, monkeypatch):
 
     def run(line, status=0, terminal=False):
         monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-        monkeypatch.setenv("COLUMNS", "400")
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+        for variable, value in (("COLUMNS", "400"), ("NO_COLOR", "1"), ("TERM", "xterm")):
+            monkeypatch.setenv(variable, value)
         code, text = main(line.split()), "".join(capsys.readouterr())
         assert code == status and "netfold itself failed" not in text, text[-2000:]
-        plain = re.sub(r"\x1b\[[01]m", "", text) if terminal else text  # headings are bold
+        plain = OWN_CODES.sub("", text) if terminal else text
         assert {letter for letter in plain if unicodedata.category(letter) in ("Cc", "Cf", "Cs", "Zl")} <= {"\n"}
         assert not re.search(r"^\W?FORGED", plain, re.MULTILINE) or terminal  # there, a long cell wraps anywhere
         return text
@@ -85,18 +89,18 @@ def command(capsys, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("line", "has_table"),
+    "line",
     [
-        ("inspect free.onnx --target ref", True),
-        ("inspect free.onnx --stage lowered", False),
-        ("run free.onnx --target ref", True),
-        ("bench free.onnx --profile --seconds 0 --target ref", True),
-        ("verify free.onnx --target ref", False),
-        ("convert free.onnx -o out.nf", False),
+        "inspect free.onnx --target ref",
+        "inspect free.onnx --stage lowered",
+        "run free.onnx --target ref",
+        "bench free.onnx --profile --seconds 0 --target ref",
+        "verify free.onnx --target ref",
+        "convert free.onnx -o out.nf",
     ],
 )
-def test_reports(command, line, has_table):
-    for terminal in (False, True)[: 1 + has_table]:
+def test_reports(command, line):
+    for terminal in (False, True):
         text = command(line, terminal=terminal)
         assert "[bold]rich[/bold][/none]:smile:" in text or line.startswith("convert")
     assert json.JSONDecoder().raw_decode(command(f"{line} --json"))[0]
@@ -115,7 +119,17 @@ def test_reports(command, line, has_table):
 )
 def test_errors(command, line, status):
     np.savez("wrong.npz", absent=np.zeros(3))
-    assert "error: " in command(line, status)
+    assert "error: " in command(line, status) and "error: " in command(line, status, terminal=True)
+
+
+def test_the_page(command):
+    """tests/page opens it in a browser."""
+    command("inspect free.onnx --html page.html --target ref")
+    page = Path("page.html")
+    assert page.read_text().count("<script") == page.read_text().count("</script") == 2
+    assert "<img" not in page.read_text() and "<!--" not in page.read_text()
+    names = [layer["name"] for layer in contents_of(page)["layers"]]
+    assert {NAMES[0], NAMES[1], NAMES[8]} < set(names) and all(name.isprintable() for name in names)
 
 
 def test_bisect(command, monkeypatch):
@@ -123,6 +137,7 @@ def test_bisect(command, monkeypatch):
     monkeypatch.setenv("NETFOLD_CACHE_MB", "0")
     monkeypatch.setattr(compiler, "_object_code", compiler._object_code.__wrapped__)
     assert "Saved" in command("verify free.onnx --bisect", 1)
+    assert "Saved" in command("verify free.onnx --bisect", 1, terminal=True)
     command("verify free-bisect/model.nf free-bisect/inputs.npz --target ref")
 
 
@@ -137,6 +152,7 @@ def test_arrays_by_name(command, feeds):
     np.savez("inputs/\x1b[2J\nFORGED.npz", absent=np.zeros(3))
     Path("inputs/\x1b[2J\nFORGED.txt").touch()
     assert "1 computed" in command("batch fixed.onnx inputs -o results --target ref", 1)
+    assert "[/none]:smile:" in command("batch fixed.onnx inputs -o again --target ref", 1, terminal=True)
     with np.load(next(Path("results").glob("one*"))) as saved:
         assert len(set(saved.files)) == len(NAMES)
     for terminal in (False, True):

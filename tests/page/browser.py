@@ -67,6 +67,7 @@ class Browser:
         self.call("Page.navigate", url=path.absolute().as_uri())
         while not self.loaded:
             self.receive()
+        self.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
 
     def evaluate(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)

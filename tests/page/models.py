@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import onnx
 
 from netfold.cli import main
@@ -21,6 +22,26 @@ def small():
         [scores] y = Softmax<axis=1>(e)
     }"""
     return parse(text, w1=rand(0, 6, 3, 3, 3), w2=rand(1, 6, 6, 1, 1), gain=rand(2, 6, 1, 1))
+
+
+def control_flow():
+    text = """(float[3, 5] x) => (float[3, 5] y) {
+        [first] a = Softmax(x)
+        [start] b = MatMul(a, w)
+        [again] c = Loop(turns, "", b) <body = body (int64 i, bool go, float[3, 5] h) => (bool on, float[3, 5] next) {
+            on = Identity(go)
+            [turn] p = MatMul(h, w)
+            [squash] q = Tanh(p)
+            [spread] next = Softmax(q)
+        }>
+        total = ReduceSum<keepdims=0>(x)
+        positive = Greater(total, zero)
+        [choice] y = If(positive) <
+            then_branch = yes () => (float[3, 5] r) { [kept] r = Abs(c) },
+            else_branch = no () => (float[3, 5] s) { [turned] s = Neg(c) }
+        >
+    }"""
+    return parse(text, w=rand(0, 5, 5), turns=np.array(7), zero=np.array(0, np.float32))
 
 
 def residual_blocks(count):

@@ -78,5 +78,5 @@ def _kind(node: Node) -> Kind:
 def _attributes(op: Op) -> Iterator[tuple[str, str]]:
     for field in dataclasses.fields(op):
         item = getattr(op, field.name)
-        if not isinstance(item, Graph | Tensor) and (text := str(item)) != op.label:
+        if not isinstance(item, Graph | Tensor) and (text := str(item)) not in (op.label, "()"):
             yield field.name, text[:_LONGEST_ATTRIBUTE] + "…" * (len(text) > _LONGEST_ATTRIBUTE)

@@ -60,7 +60,7 @@ class FiredRule:
 
 @dataclass(frozen=True)
 class Kernel:
-    """All the calls in one run of a step that serves these `boxes`. Without a `share` of the peak, `unrated` says why."""
+    """A step's calls in one run, which compute `boxes`. Without a `share` of the peak, `unrated` says why."""
 
     label: str
     name: str

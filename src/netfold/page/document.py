@@ -18,7 +18,7 @@ _SCRIPTS = ("elements", "links", "viewport", "graph", "tables", "memory", "detai
 
 
 def render(contents: Contents) -> str:
-    """A model's text appears only in the JSON, which has no `<` to end its element. The scripts add it as text nodes."""
+    """A model's text appears only in the JSON, which has no `<` to end its element. Scripts add it as text nodes."""
     style = _asset("page.css")
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}"

@@ -15,10 +15,11 @@ from netfold.verification.timing import FEWEST_ROUNDS, Timing
 
 def measure(program: Program, feeds: Mapping[str, Array], boxes: Sequence[Box]) -> Run:
     """Equal steps, as in the turns of a loop, are one kernel. Its time is the lower quartile of several runs."""
-    plan = program.describe(feeds)
+    plan, peak = program.describe(feeds), _peak(program)
     calls = Counter(plan.steps)
     totals = [_totals(program.profile(feeds)) for _ in range(FEWEST_ROUNDS)]
-    peak, finder, kernels = _peak(program), _Finder(boxes), []
+    peak = max(peak, _peak(program))  # before and after, since noise only ever lowers it
+    finder, kernels = _Finder(boxes), []
     for step, count in calls.items():
         seconds, flops = Timing(tuple(total.get(step, 0) for total in totals)).score, step.flops * count
         served = finder.boxes_of(step)
@@ -27,7 +28,7 @@ def measure(program: Program, feeds: Mapping[str, Array], boxes: Sequence[Box]) 
         kernels.append(Kernel(step.kernel, step.origin, served, _runs_as(step), count, seconds, flops, share, unrated))
     numbers = {step: number for number, step in enumerate(calls)}
     inputs = [f"{name} {format_shape(array.shape)}" for name, array in feeds.items()]
-    return Run(kernels, [numbers[step] for step in plan.steps], plan.arena_bytes, plan.buffers, peak, inputs)
+    return Run(kernels, [numbers[step] for step in plan.steps], plan.arena_bytes, plan.buffers, peak or None, inputs)
 
 
 def _totals(timings: Sequence[tuple[StepInfo, float]]) -> dict[StepInfo, float]:
@@ -37,9 +38,10 @@ def _totals(timings: Sequence[tuple[StepInfo, float]]) -> dict[StepInfo, float]:
     return totals
 
 
-def _peak(program: Program) -> float | None:
+def _peak(program: Program) -> float:
+    """In FLOP/s, or 0 where the processor's peak says nothing."""
     if program.target not in ("cpu", "onednn"):
-        return None
+        return 0
     from netfold.targets.cpu.peak import fma_peak
 
     return fma_peak() * 1e9 * min(program.options.threads, usable_cores())

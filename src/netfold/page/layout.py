@@ -37,8 +37,9 @@ def lay_out(boxes: Sequence[Box]) -> list[Place]:
         items = [_Item(column, True, box) for box, column in above.items() if last_read[box] > row]
         middle = fmean(above.values()) if above else 0
         for index in members:
-            reads = [source for source in boxes[index].reads if rows[source] == row - 1] or boxes[index].reads
-            items.append(_Item(fmean(above[source] for source in reads) if reads else middle, False, index))
+            # Between its incoming edges, as near to the axis as can be, so that block after block does not drift.
+            incoming = [above[source] for source in boxes[index].reads] or [middle]
+            items.append(_Item(min(max(0, min(incoming)), max(incoming)), False, index))
         items.sort()
         columns = {item.box: round(column, 2) for item, column in zip(items, _spread(items))}
         for _, is_trunk, index in items:

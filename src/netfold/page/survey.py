@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from netfold import targets
 from netfold.errors import NetfoldError
 from netfold.ir import Graph
@@ -51,5 +53,8 @@ def _lowered(graph: Graph, target: str, options: Options) -> Graph:
     return map_nested(targets.lower(graph, target, options), lambda inner: _lowered(optimise(inner), target, options))
 
 
-def _remarks(run: Run, target: str) -> list[str]:
-    return [f"{target} does not tell where its buffers lie"] if run.arena_bytes and not run.buffers else []
+def _remarks(run: Run, target: str) -> Iterator[str]:
+    if run.arena_bytes and not run.buffers:
+        yield f"{target} does not tell where its buffers lie"
+    if any(kernel.share and kernel.share > 1 for kernel in run.kernels):
+        yield "a kernel beat the measured peak, so the machine was busy and the shares of peak are too high"

@@ -154,7 +154,8 @@ class _Driver:
             self._enqueue(moved)
         heir = results[0].node.origin if results[0].node else results[0].name
         for removed in self._remove_unread([node], keep_definers=False):
-            if removed.inputs and removed.origin != heir:
+            # Layers share a constant and its broadcast, so the loss of those tells nothing of their first layer.
+            if removed.origin != heir and any(value.operands or not value.node for value in removed.inputs):
                 self.trace.heirs[removed.origin] = rule, heir
 
     def _remove_unread(self, candidates: Iterable[Node], keep_definers: bool = True) -> list[Node]:

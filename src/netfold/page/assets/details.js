@@ -4,15 +4,18 @@ const LINKS_AT_A_TIME = 30;
 
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value);
-  return html("dl", {}, known.map(([name, value]) => [html("dt", {}, name), html("dd", {}, head(value, 1000))]));
+  return html("dl", {}, known.map(([name, value]) => [html("dt", {}, name), html("dd", {}, breakable(head(value, 1000)))]));
 }
+
+// A path may break after each slash.
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
 
 function link(item, text, remark) {
   const click = () => {
     select(item);
     byId("details").querySelector("h2").focus();
   };
-  const button = html("button", { class: "link", click }, head(text, 200));
+  const button = html("button", { class: "link", click }, breakable(head(text, 200)));
   return html("li", {}, button, remark ? html("span", { class: "faint" }, tail(remark, 200)) : null);
 }
 
@@ -97,6 +100,6 @@ function showDetails() {
   panel.scrollTop = 0;
   if (!item) return panel.replaceChildren(byId("help").content.cloneNode(true));
   const [sort, title, pairs] = DESCRIPTIONS[item.sort](item);
-  const heading = [html("div", { class: "faint" }, sort), html("h2", { tabindex: -1 }, head(title, 300))];
+  const heading = [html("div", { class: "faint" }, sort), html("h2", { tabindex: -1 }, breakable(head(title, 300)))];
   panel.replaceChildren(...heading, facts(pairs), ...lineageLists(item, state.lineage).flat());
 }

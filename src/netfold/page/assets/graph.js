@@ -57,7 +57,7 @@ class GraphPane {
     ]);
     byId(side).append(this.canvas, tools, this.overview(bounds, blocks()));
     const first = boxes.find((box) => box.row === 0);
-    this.view.moveTo(first.x, Math.min(this.view.visible.height, bounds.height) / 2 - PITCH.row);
+    this.view.moveTo(first.x, first.y);
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
 
@@ -129,7 +129,8 @@ class GraphPane {
   showSelection() {
     const box = state.selected?.sort === this.side ? state.selected : state.lineage?.[this.side][0];
     const readable = this.view.scale >= LEAST_READABLE_SCALE;
-    if (box && !(readable && this.isInView(box, -1))) this.view.moveTo(box.x, box.y, readable ? this.view.scale : 1);
+    const scale = readable ? this.view.scale : USUAL_SCALE;
+    if (box && !(readable && this.isInView(box, -1))) this.view.moveTo(box.x, box.y, scale);
     this.refresh();
   }
 

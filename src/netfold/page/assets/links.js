@@ -83,8 +83,11 @@ function select(item) {
   for (const listener of state.listeners) listener();
 }
 
-function isFound(item) {
+const isFound = (item) => (item.words ??= wordsOf(item)).includes(state.query);
+
+// A node or a kernel is also found by the name of any layer that went into it.
+function wordsOf(item) {
   const labels = item.sort === "layer" ? item.before.map((box) => box.label) : [item.label ?? ""];
-  item.words ??= [item.name, ...labels, ...(item.origins ?? [])].join("\n").toLowerCase();
-  return item.words.includes(state.query);
+  const sources = (item.boxes ?? [item]).flatMap((box) => box.layers ?? []).map((layer) => layer.name);
+  return [item.name, ...labels, ...sources].join("\n").toLowerCase();
 }

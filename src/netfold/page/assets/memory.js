@@ -13,8 +13,8 @@ class MemoryChart {
     this.chart = svg("svg", { tabindex: 0, role: "application", "aria-label": label, ...events });
     const apart = quantity(sum(buffers.map((buffer) => buffer.size)), "B");
     const caption =
-      `${counted(buffers.length, "buffer")} of ${apart} in all share ${quantity(run.arena_bytes, "B")}, ` +
-      "by step and offset. Each has the colour of the kernel that first writes it.";
+      `${counted(buffers.length, "buffer")}, ${apart} in all, in an arena of ${quantity(run.arena_bytes, "B")}. ` +
+      "Steps run across and offsets up. The colour is that of the node that writes the buffer.";
     panel.replaceChildren(html("div", { class: "memory" }, html("p", { class: "faint" }, caption), this.chart));
 
     const [width, height] = [this.chart.clientWidth, this.chart.clientHeight];

@@ -99,7 +99,7 @@ class Table {
 
 const rateOf = (kernel) => (kernel.seconds ? kernel.flops / kernel.seconds / 1e9 : 0);
 const labelsOf = (boxes) => head(unique(boxes.map((box) => box.label)).join(", "), 200);
-const nameColumn = (title) => ({ title, value: (item) => item.name, cell: (item) => tail(item.name, 44) });
+const nameColumn = (title) => ({ title, value: (item) => item.name, cell: (item) => tail(item.name, 34) });
 
 const kernelTable = new Table(
   kernels,
@@ -128,7 +128,7 @@ const kernelTable = new Table(
 const layerTable = new Table(
   layers.filter((layer) => layer.before.length),
   [
-    { ...nameColumn("Source layer"), cell: (layer) => tail(layer.name, 34) },
+    nameColumn("Source layer"),
     { title: "Imported as", value: (layer) => labelsOf(layer.before) },
     { title: "Fate", value: fateOf },
     { title: "Compiled into", value: (layer) => labelsOf(layer.after) },

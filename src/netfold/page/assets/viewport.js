@@ -1,15 +1,17 @@
 // Panning and zooming an SVG element by pointer, wheel and keys. `x` and `y` are the point at its centre.
 
+const USUAL_SCALE = 0.9;
 const KEY_DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 class Viewport {
   constructor(element, bounds, changed, clicked) {
-    Object.assign(this, { element, bounds, changed, x: 0, y: 0, scale: 1 });
+    Object.assign(this, { element, bounds, changed, x: 0, y: 0, scale: USUAL_SCALE });
     element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     element.addEventListener("keydown", (event) => this.key(event));
     let travelled = 0;
     let last = null;
     element.addEventListener("pointerdown", (event) => {
+      if (event.button) return;
       [last, travelled] = [event, 0];
       element.setPointerCapture(event.pointerId);
     });
@@ -20,7 +22,8 @@ class Viewport {
       last = event;
     });
     element.addEventListener("lostpointercapture", () => (last = null));
-    element.addEventListener("click", (event) => travelled < 5 && clicked(...this.pointAt(event)));
+    // Not "click", which is lost when the slightest pan redraws the box under the pointer.
+    element.addEventListener("pointerup", (event) => last && travelled < 5 && clicked(...this.pointAt(event)));
   }
 
   get visible() {
@@ -39,7 +42,8 @@ class Viewport {
 
   moveTo(x, y, scale = this.scale) {
     const { left, top, width, height } = this.bounds;
-    Object.assign(this, { x: clamp(x, left, left + width), y: clamp(y, top, top + height), scale });
+    const half = Math.min(this.element.clientHeight / scale, height) / 2; // no empty space above or below the graph
+    Object.assign(this, { x: clamp(x, left, left + width), y: clamp(y, top + half, top + height - half), scale });
     this.changed();
   }
 
@@ -60,7 +64,8 @@ class Viewport {
   wheel(event) {
     event.preventDefault();
     const pixels = event.deltaMode ? 24 : 1;
-    if (event.ctrlKey || event.metaKey) this.zoom(2 ** clamp((-event.deltaY * pixels) / 100, -0.5, 0.5), ...this.pointAt(event));
+    const factor = 2 ** clamp((-event.deltaY * pixels) / 100, -0.5, 0.5);
+    if (event.ctrlKey || event.metaKey) this.zoom(factor, ...this.pointAt(event));
     else this.pan(event.deltaX * pixels, event.deltaY * pixels);
   }
 

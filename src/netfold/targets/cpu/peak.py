@@ -13,7 +13,8 @@ from netfold.ir.dtypes import FLOAT32, INT32, INT64
 from netfold.targets.cpu.threads import native_function
 
 _CHAINS = 12
-_ROUNDS = 2_000_000
+_ROUNDS = 200_000  # shorter than a time slice, so that some burst has a core to itself
+_BURSTS = 50
 
 
 @functools.cache
@@ -31,10 +32,10 @@ def _library(machine: Machine) -> Library:
 
 
 def fma_peak() -> float:
-    """float32 GFLOP/s with nothing but independent multiply-adds: the best of a few short bursts."""
+    """float32 GFLOP/s with nothing but independent multiply-adds: the best of many short bursts."""
     machine = current_machine()
     burst, seconds = native_function(_library(machine).addresses["peak"], 1), []
-    for _ in range(5):
+    for _ in range(_BURSTS):
         start = time.perf_counter()
         burst(_ROUNDS)
         seconds.append(time.perf_counter() - start)
