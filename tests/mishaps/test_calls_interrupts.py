@@ -77,7 +77,8 @@ def rotations(layers, width):
 def test_a_long_native_run_stops_between_steps():
     program = nf.compile(rotations(30, 256), threads=2)
     x = np.random.default_rng(0).random((8, 2048, 256), np.float32)
-    steps = 8 * len(program.describe({"x": x[:1], "columns": [0, 1]}).steps)
+    native = program._usual.executable
+    steps = native.plan((("n", 8),)).rounds * len(native.module.code.calls)
     with pressed_after(Scheduler, "run") as calls, pytest.raises(KeyboardInterrupt):
         program(x, [0, 1])
     ((_, _, taken, *_),) = calls
