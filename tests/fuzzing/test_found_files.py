@@ -12,6 +12,7 @@ from netfold.ir.text import parse_graph
 
 HIGHEST = 2**63 - 1
 NEGATED = 'pointwise(%0) {function="neg"}'
+UNRANKED = 'graph { input %0 "x": int8[..] output "y" = %0 }'
 
 
 def stored(x, nodes):
@@ -39,6 +40,11 @@ def ran(data, x, target):
     ("x", "nodes", "problem"),
     [
         ("float32[..]", f"%1: float32[..] = {NEGATED}", "unknown rank"),
+        (
+            "bool[]",
+            f'input %2 "u": int8[..]\n%1: int8[..] = if(%0, %2) {{then={UNRANKED}, otherwise={UNRANKED}}}',
+            "unknown rank",
+        ),
         ("float32[2*$n]", f"%1: float32[2*$n] = {NEGATED}", "no axis gives its symbols"),
         ("float32[2]", "%1: int64[1, 9] = non_zero(%0) {count=9}", "a symbol of its own"),
         ("int8[2]", "%1: int8[3] = pad(%0) {amounts=((1, 0)), value=300}", "cannot hold the value 300"),

@@ -46,11 +46,11 @@ def _trusted(graph: Graph) -> Graph:
         _require_canonical(node.op)
         for value in node.outputs:
             require(value.dtype.name in ELEMENT_TYPES, f"{node.op.label} gives the element type {value.dtype.name}")
+        ranked = all(value.type.ranked for value in (*node.inputs, *node.outputs))
+        require(ranked or isinstance(node.op, ops.Deferred), f"{node.op.label} meets a tensor of unknown rank")
         if isinstance(node.op, ControlFlow):
             require(not any(inner.defaults for inner in node.op.graphs), f"an input in {node.op.label} has a default")
             node.op = node.op.map_graphs(_trusted)  # nobody else holds these nodes yet
-        else:
-            require(all(x.type.ranked for x in node.inputs), f"{node.op.label} has an operand of unknown rank")
         for guard in node.op.guards(*(value.type for value in node.inputs)):
             guards.setdefault(dataclasses.replace(guard, origin=node.origin))
     return dataclasses.replace(graph, guards=tuple(filter(_is_open, guards)))
