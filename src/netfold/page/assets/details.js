@@ -4,7 +4,8 @@ const LINKS_AT_A_TIME = 30;
 
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value);
-  return html("dl", {}, known.map(([name, value]) => [html("dt", {}, name), html("dd", {}, breakable(head(value, 1000)))]));
+  const entry = ([name, value]) => [html("dt", {}, name), html("dd", {}, breakable(head(value, 1000)))];
+  return html("dl", {}, known.map(entry));
 }
 
 // A path may break after each slash.
@@ -35,8 +36,9 @@ function linkList(title, items, toLink) {
 }
 
 const boxLink = (box) => link(box, box.label, box.kind === "end" ? box.name : box.type);
-const layerLink = (layer) => link(layer, layer.name, [labelsOf(layer.before), fateOf(layer)].filter(Boolean).join(" · "));
-const timesOf = (site) => (site.times === 1 ? "" : `${count(site.times)} times`);
+const layerLink = (layer) =>
+  link(layer, layer.name, [labelsOf(layer.before), fateOf(layer)].filter(Boolean).join(" · "));
+const siteLink = ({ layer, times }) => link(layer, layer.name, times === 1 ? "" : `${count(times)} times`);
 
 function kernelLink(kernel) {
   const share = kernel.share === null ? "" : ` · ${percent(kernel.share)} of peak`;
@@ -45,8 +47,10 @@ function kernelLink(kernel) {
 
 function boxFacts(box) {
   const isView = box.sort === "after" && run && box.kind === "move" && !box.kernels.length;
-  const cost = isView ? "no kernel of its own" : box.seconds && duration(box.seconds);
-  return [["name", box.name], ["result", box.type], ["constants", box.weights.join(", ")], ...box.attributes, ["time", cost]];
+  const shared = box.kernels.some((kernel) => kernel.boxes.length > 1) ? ", as an even part of a shared kernel" : "";
+  const cost = isView ? "no kernel of its own" : box.seconds && duration(box.seconds) + shared;
+  const own = [["name", box.name], ["result", box.type], ["constants", box.weights.join(", ")]];
+  return [...own, ...box.attributes, ["time", cost]];
 }
 
 // For each sort: what it is called, its heading, and its facts.
@@ -80,9 +84,10 @@ const DESCRIPTIONS = {
 
 function lineageLists(item, lineage) {
   const others = (items) => items.filter((other) => other !== item);
-  if (item.sort === "rule") return linkList("Where", item.sites, (site) => link(site.layer, site.layer.name, timesOf(site)));
+  if (item.sort === "rule") return linkList("Where", item.sites, siteLink);
   if (item.sort === "buffer") {
-    return [linkList("First written by", [item.writer], kernelLink), linkList("Last used by", [item.lastUser], kernelLink)];
+    const writer = linkList("First written by", [item.writer], kernelLink);
+    return [writer, linkList("Last used by", [item.lastUser], kernelLink)];
   }
   const fired = unique(lineage.layers.flatMap((layer) => layer.fired.map((site) => site.rule)));
   return [

@@ -105,7 +105,8 @@ class GraphPane {
     };
     const classes = ["box", box.kind, ...Object.keys(marks).filter((mark) => marks[mark])].join(" ");
     const [x, y] = [-BOX.width / 2, -BOX.height / 2];
-    const time = { class: "time", x: x + 5, y: -y - 5, width: ((BOX.width - 10) * box.seconds) / this.slowest, height: 3 };
+    const width = ((BOX.width - 10) * box.seconds) / this.slowest;
+    const time = { class: "time", x: x + 5, y: -y - 5, width, height: 3 };
     return svg("g", { class: classes, transform: `translate(${box.x} ${box.y})` }, [
       svg("title", {}, `${box.label}\n${head(box.name, 300)}\n${head(box.type, 300)}`),
       svg("rect", { class: "body", x, y, ...BOX, rx: box.kind === "end" ? BOX.height / 2 : 6 }),

@@ -3,7 +3,8 @@
 function showHeader() {
   document.title = `${contents.title} · netfold`;
   byId("title").textContent = contents.title;
-  byId("subtitle").textContent = byId("subtitle").title = head([contents.target, ...(run?.inputs ?? [])].join(" · "), 500);
+  const subtitle = head([contents.target, ...(run?.inputs ?? [])].join(" · "), 500);
+  filled(byId("subtitle"), { title: subtitle }, [subtitle]);
   byId("notes").append(...contents.notes.map((note) => html("li", {}, head(note, 2000))));
   const nodes = (boxes) => count(boxes.filter((box) => box.kind !== "end").length);
   const flops = sum(kernels.map((kernel) => kernel.flops));
@@ -15,7 +16,8 @@ function showHeader() {
     ["float32 peak", run?.peak && quantity(run.peak, "FLOP/s")],
     ["Arena", run?.arena_bytes && quantity(run.arena_bytes, "B")],
   ].filter(([, value]) => value);
-  byId("figures").append(...figures.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  const figure = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
+  byId("figures").append(...figures.map(figure));
 }
 
 showHeader();
@@ -85,6 +87,7 @@ byId("theme").addEventListener("click", () => {
 });
 
 addEventListener("resize", () => openView.draw(panel));
-state.listeners.push(showDetails, () => openView.showSelection(panel), ...panes.map((pane) => () => pane.showSelection()));
+state.listeners.push(showDetails, () => openView.showSelection(panel));
+for (const pane of panes) state.listeners.push(() => pane.showSelection());
 openTab(run ? "Kernels" : "Layers");
 showDetails();

@@ -5,7 +5,7 @@ const MARGIN = { left: 62, right: 24, top: 8, bottom: 20 };
 class MemoryChart {
   draw(panel) {
     if (!buffers.length) {
-      const known = run?.arena_bytes ? "The target does not tell where its buffers lie." : "No buffer lies in an arena.";
+      const known = run?.arena_bytes ? "The target does not list its buffers." : "No buffer lies in an arena.";
       return panel.replaceChildren(html("p", {}, run ? known : "There is no memory plan."));
     }
     const label = "Memory plan. The arrow keys move from buffer to buffer.";
@@ -39,8 +39,9 @@ class MemoryChart {
         svg("text", { x: MARGIN.left - 6, y: y + 4, "text-anchor": "end" }, text),
       ];
     });
+    const below = { y: this.y(0) + 15, "text-anchor": "middle" };
     const steps = unique(quarters.map((part) => Math.round(part * (run.steps.length - 1)))).map((step) =>
-      svg("text", { x: this.x(step + 0.5), y: this.y(0) + 15, "text-anchor": "middle" }, step ? count(step + 1) : "step 1"),
+      svg("text", { x: this.x(step + 0.5), ...below }, step ? count(step + 1) : "step 1"),
     );
     return [...offsets, ...steps];
   }
@@ -55,7 +56,8 @@ class MemoryChart {
   }
 
   written() {
-    return state.selected?.sort === "buffer" ? [state.selected] : buffers.filter((buffer) => state.related.has(buffer.writer));
+    if (state.selected?.sort === "buffer") return [state.selected];
+    return buffers.filter((buffer) => state.related.has(buffer.writer));
   }
 
   showSelection() {

@@ -38,8 +38,10 @@ class Table {
       this.draw(panel);
       panel.querySelectorAll("th button")[this.columns.indexOf(column)].focus();
     };
-    const [direction, arrow] = this.order !== column ? [null, ""] : column.style ? ["descending", " ↓"] : ["ascending", " ↑"];
-    return html("th", { class: column.style ?? null, "aria-sort": direction }, html("button", { click }, column.title + arrow));
+    const sorted = column.style ? ["descending", " ↓"] : ["ascending", " ↑"];
+    const [direction, arrow] = this.order === column ? sorted : [null, ""];
+    const button = html("button", { click }, column.title + arrow);
+    return html("th", { class: column.style ?? null, "aria-sort": direction }, button);
   }
 
   row(item) {
@@ -84,12 +86,14 @@ class Table {
     }
     this.mark();
     const row = this.body.children[this.shown.indexOf(item)];
-    const hidden = row && (row.offsetTop < panel.scrollTop + 30 || row.offsetTop + 30 > panel.scrollTop + panel.clientHeight);
-    if (hidden) panel.scrollTop = row.offsetTop - panel.clientHeight / 2;
+    if (!row) return;
+    const top = row.offsetTop - panel.scrollTop;
+    if (top < row.offsetHeight || top + row.offsetHeight > panel.clientHeight) panel.scrollTop = row.offsetTop - panel.clientHeight / 2;
   }
 
   walk(event) {
-    const row = { ArrowUp: event.target.previousSibling, ArrowDown: event.target.nextSibling, Enter: event.target }[event.key];
+    const { target, key } = event;
+    const row = { ArrowUp: target.previousSibling, ArrowDown: target.nextSibling, Enter: target }[key];
     if (!row) return;
     event.preventDefault();
     row.focus();
@@ -98,6 +102,7 @@ class Table {
 }
 
 const rateOf = (kernel) => (kernel.seconds ? kernel.flops / kernel.seconds / 1e9 : 0);
+const rateCell = (kernel) => (kernel.flops ? rateOf(kernel).toFixed(1) : "");
 const labelsOf = (boxes) => head(unique(boxes.map((box) => box.label)).join(", "), 200);
 const nameColumn = (title) => ({ title, value: (item) => item.name, cell: (item) => tail(item.name, 34) });
 
@@ -113,7 +118,7 @@ const kernelTable = new Table(
       value: (kernel) => kernel.seconds,
       cell: (kernel) => meter(kernel.seconds / (totalSeconds || 1), "time"),
     },
-    { title: "GFLOP/s", style: "number", value: rateOf, cell: (kernel) => (kernel.flops ? rateOf(kernel).toFixed(1) : "") },
+    { title: "GFLOP/s", style: "number", value: rateOf, cell: rateCell },
     {
       title: "Share of peak",
       style: "bar",
