@@ -60,6 +60,18 @@ def pipeline(seed: int) -> Sample:
     return _finish(problem, b.add(x, y))
 
 
+def element_types(seed: int) -> Sample:
+    """A cast at the end of a kernel, on rows that end just before or after a vector or a task."""
+    problem = _problem(seed, 0)
+    random, b, types = problem.random, problem.b, (*_tests("cpu.families").DTYPES, "float16")
+    length = max(1, random.choice([0, 4, 8, 16, 32, 64, 2048]) + random.choice([-1, 1, 1, 1, 2, 3]))
+    shape = (problem.size(1, 19), length)
+    x = _tests("cpu.moves").arriving(problem, shape, random.choice(types))
+    if x.dtype != np.bool_ and problem.chance(0.5):
+        x = b.reduce("max", x, [0]) if problem.chance(0.5) else b.matmul(problem.input((3, shape[0]), x.dtype), x)
+    return _finish(problem, b.cast(x, random.choice(types)))
+
+
 def _drawn(seed: int, make: Callable[[Any, Any], Value]) -> Sample:
     helpers = _tests("cpu.test_quantized")
     b = helpers.Draw(seed)
@@ -99,16 +111,17 @@ def random_graph(seed: int) -> Sample:
     return drawn.graph, list(drawn.feeds)
 
 
-# Each source with its turns in a round. The cases are many and small.
+# Each source with its turns in a round.
 SOURCES: dict[str, tuple[Callable[[int], Sample], int]] = {
     source.__name__: (source, turns)
     for source, turns in (
         (family, 7),
         (winograd, 1),
         (pipeline, 1),
+        (element_types, 8),
         (integers, 3),
         (narrow_weights, 2),
-        (case, 20),
-        (random_graph, 6),
+        (case, 8),
+        (random_graph, 8),
     )
 }

@@ -97,3 +97,18 @@ def test_an_index_that_goes_unchecked_is_found_by_the_hostile_run(monkeypatch):
     monkeypatch.setattr(Lowering, "checked", lambda lowering, indices, limit: indices)
     (found,) = faults([trial])
     assert "hostile" in found
+
+
+def test_a_last_lone_element_that_is_narrowed_is_stored_narrow(monkeypatch):
+    """Also where only LLVM works out that one is left, as in the last task of a long row."""
+
+    def narrowed(length):
+        b = ops.GraphBuilder()
+        x, wide = b.input("x", np.int32, (length,)), b.input("wide", np.int64, (length,))
+        outputs = {"bytes": b.cast(x, np.uint8), "shorts": b.cast(x, np.int16), "ints": b.cast(wide, np.int32)}
+        return b.finish(outputs), [{"x": np.arange(length, dtype=np.int32), "wide": np.arange(length)}]
+
+    monkeypatch.setitem(SOURCES, "narrowed", (narrowed, 1))
+    assert (
+        list(faults([Trial("narrowed", length, runnable_instruction_sets()[0], 1) for length in (1, 17, 2049)])) == []
+    )

@@ -73,7 +73,14 @@ class Pointer:
         return Number(self.text, self.text.load(self.ref, self.dtype, lanes.width, self._mask(lanes)))
 
     def store(self, item: Operand, lanes: Lanes = SCALAR) -> None:
-        self.text.store(self.ref, as_number(self.text, item, self.dtype).spread(lanes.width).ref, self._mask(lanes))
+        vector = as_number(self.text, item, self.dtype).spread(lanes.width)
+        # With AVX-512, LLVM 22 stores a narrowed integer at its former width if it can tell that one lane is in use.
+        if self.ref.lanes == 1 and self.dtype.kind != "f" and self.dtype.itemsize < dtypes.INT64.itemsize:
+            if isinstance(lanes.used, Number):
+                lanes = Lanes(lanes.width, Number(self.text, self.text.opaque(lanes.used.ref)))
+            elif lanes.used == 1:
+                vector, lanes = vector.pick([0]), SCALAR
+        self.text.store(self.ref, vector.ref, self._mask(lanes))
 
     def prefetch(self, level: int) -> None:
         """A hint, so any address will do."""

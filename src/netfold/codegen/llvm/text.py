@@ -272,6 +272,11 @@ class FunctionText:
             callee = "@llvm.masked.store" if pointer.lanes == 1 else "@llvm.masked.scatter"
             self._body.append(f"call void {callee}({x}, {_aligned(pointer, x.dtype)}, {mask})")
 
+    def opaque(self, x: Ref) -> Ref:
+        """The same scalar integer, of which the optimiser knows nothing. It costs no instruction."""
+        assert x.dtype is not None
+        return self._value(f'call {_type(x.dtype)} asm "", "=r,0"({x}) nounwind willreturn memory(none)', x.dtype)
+
     def prefetch(self, pointer: Ref, level: int) -> None:
         self._body.append(f"call void @llvm.prefetch({pointer}, i32 0, i32 {4 - level}, i32 1)")
 
