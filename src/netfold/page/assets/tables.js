@@ -88,7 +88,8 @@ class Table {
     const row = this.body.children[this.shown.indexOf(item)];
     if (!row) return;
     const top = row.offsetTop - panel.scrollTop;
-    if (top < row.offsetHeight || top + row.offsetHeight > panel.clientHeight) panel.scrollTop = row.offsetTop - panel.clientHeight / 2;
+    const isHidden = top < row.offsetHeight || top + row.offsetHeight > panel.clientHeight;
+    if (isHidden) panel.scrollTop = row.offsetTop - panel.clientHeight / 2;
   }
 
   walk(event) {
