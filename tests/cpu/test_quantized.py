@@ -6,6 +6,7 @@ import pytest
 import netfold as nf
 from netfold import ops
 from netfold.ir import dtypes, symbol
+from netfold.ir.text import format_graph
 from netfold.runtime.executable import Options
 from netfold.targets import cpu
 from netfold.verification.comparison import compare
@@ -170,3 +171,10 @@ def test_a_narrow_table_is_widened_only_where_it_is_read(kind, axis):
     found, expected, _ = b.run(rows)
     np.testing.assert_array_equal(found[0], expected[0])
     assert nf.compile(b.finish({"y": rows})).describe(b.feeds).arena_bytes < 400 * 300
+
+
+def test_a_lowered_integer_layer_has_a_text_form():
+    b = Draw(0)
+    x = b.mul(b.cast(b.fed(np.zeros(5, np.int32)), np.float32), 0.25)
+    graph = b.finish({"y": b.emit(ops.Quantize(), x, *b.grid(0.5, np.int8))})
+    assert "= requantize(" in format_graph(cpu.lower(graph, Options()))

@@ -64,7 +64,8 @@ class _Printer:
         results = ", ".join(f"{self._value(value)}: {self._type(value.type)}" for value in node.outputs)
         fields = self._fields(node.op)
         attributes = f" {{{fields}}}" if fields else ""
-        return f"{results} = {node.op.name}({operands}){attributes}{_origin(node.origin)}"
+        name = getattr(node.op, "name", node.op.label)  # an op that only lowering makes is never read back
+        return f"{results} = {name}({operands}){attributes}{_origin(node.origin)}"
 
     def _value(self, value: Value) -> str:
         return f"%{self._numbers.setdefault(value, len(self._numbers))}"
