@@ -137,7 +137,21 @@ def resize(d: Drawing, x: Value) -> Value:
         d.pick("half_pixel", "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
         d.pick("floor", "floor", "round_prefer_floor", "round_prefer_ceil", "ceil"),
     )
+    needs(op.mode != "nearest" or not any(_meets_tie(d, op, axis, x.shape[axis]) for axis in range(2, x.rank)))
     return d.b.emit(op, x)
+
+
+def _meets_tie(d: Drawing, op: ops.Resize, axis: int, source: Dim) -> bool:
+    """Whether a cell samples the very place where the nearest cell changes, with a zoom that a float cannot hold."""
+    at, offset = op.positions(axis, source), 0 if op.rounding in ("floor", "ceil") else 1
+    for binding in d.bindings:
+        sizes = (at.step, at.start, at.unit, op.shape[axis], source)
+        step, start, unit, result, length = (dims.evaluate(size, binding) for size in sizes)
+        is_exact = result % length == 0 or length == 2 * result
+        doubled = (2 * (cell * step + start) for cell in range(1, result))
+        if not is_exact and any((place + offset * unit) % (2 * unit) == 0 for place in doubled):
+            return True
+    return False
 
 
 def requantise(d: Drawing, x: Value) -> Value:

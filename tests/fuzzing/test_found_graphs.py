@@ -58,3 +58,12 @@ def test_litert_keeps_free_sizes_through_a_one_sided_clip(agrees):
 def test_a_narrow_integer_input_that_is_only_cast_keeps_its_whole_range(agrees, runtime, dtype):
     graph, limits = graph_of(lambda b, x: b.cast(x, np.float32), [3], dtype=dtype), np.iinfo(dtype)
     agrees(runtime, graph, {"x0": np.array([limits.min, 1, limits.max], dtype)})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("width", [2, "width"])
+def test_onert_slides_a_window_as_large_as_the_picture_into_trailing_padding(agrees, width):
+    def build(b, x):
+        return b.emit(ops.Conv((1,), (1,), ((0, 1),)), x, b.constant(random(4, 3, 2)))
+
+    agrees("onert", graph_of(build, [2, 3, width]), width=2)

@@ -88,6 +88,8 @@ def convolution(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Outcome:
     if b.runtime is ONERT and op.groups > 1 and not depthwise:
         return _group_by_group(b, root, op)
     mode = implicit_padding(op, _window(weights), x.shape[2:], root.shape[2:])
+    if b.runtime is ONERT and mode == SAME and _looks_like_one_window(op, _window(weights), x.shape[2:]):
+        mode = None
     x = padded(b, channels_last(b, x), op.padding) if mode is None else channels_last(b, x)
     options = {"padding": mode or VALID, **by_axis("stride{}", op.strides), **by_axis("dilation{}Factor", op.dilations)}
     if root.rank == 5:
@@ -99,6 +101,12 @@ def convolution(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Outcome:
         kind, order = "CONV_2D", [0, 2, 3, 1]
     operands = [x, b.transpose(weights, order), no_bias(b, root.shape[1])]
     return channels_first(b, b.builtin(kind, operands, last_shape(root.shape), None, **options))
+
+
+def _looks_like_one_window(op: ops.Conv, window: Sequence[int], source: Shape) -> bool:
+    """onert computes one cell for a window as large as the picture, unless padding leads. For two taps it trails."""
+    may_cover = not any(map(dims.provably_different, source, window))
+    return may_cover and (2, 1) in zip(window, op.strides)
 
 
 def _group_by_group(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Value:
