@@ -152,7 +152,7 @@ def test_what_lies_just_within_the_limits_works():
 )
 def test_what_would_be_vast_to_fold_waits_for_the_run(body):
     with taking_little_memory():
-        graph = nf.load(model(body, n=[1, 1, 10**11], w=np.float32([[[1, 2]]])))
+        graph = nf.load(model(body, n=[1, 1, 10**8], w=np.float32([[[1, 2]]])))
     assert not isinstance(graph.outputs[0].value.op, Constant)
 
 

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from netfold import limits
 from netfold.ir import Dim, DType, Guard, Shape, TensorType, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
@@ -102,6 +103,7 @@ class Resize(Composite):
         is_plain = self.mode == "nearest" and (self.transform, self.rounding) in _FLOAT32_OFFSETS
         require(is_plain or not self.in_float32, "only the usual nearest modes can be found in float32")
         require(self.mode == "nearest" or x.dtype != dtypes.BOOL, "bool cannot be interpolated")
+        limits.require_tensor(self.shape, x.dtype.itemsize, "its result")
         for axis in self.changed_axes(x.shape):
             at, cells = self.positions(axis, x.shape[axis]), dims.estimate(x.shape[axis] + self.shape[axis]) + 1
             step, start, unit = (abs(dims.estimate(part)) for part in (at.step, at.start, at.unit))
