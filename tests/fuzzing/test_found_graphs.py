@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import netfold as nf
 from fuzzing.generator.isolation import Isolated
 from fuzzing.generator.runtimes import check, is_installed
 from netfold import ops
@@ -67,3 +68,15 @@ def test_onert_slides_a_window_as_large_as_the_picture_into_trailing_padding(agr
         return b.emit(ops.Conv((1,), (1,), ((0, 1),)), x, b.constant(random(4, 3, 2)))
 
     agrees("onert", graph_of(build, [2, 3, width]), width=2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("batch", [1, "batch"])
+def test_circle_refuses_a_transposed_convolution_that_is_cropped_away(tmp_path, batch):
+    def build(b, x):
+        return b.emit(ops.ConvTranspose((1, 1), (1, 1), ((1, 2), (1, 2))), x, b.constant(random(6, 8, 3, 3)))
+
+    if not is_installed("onert"):
+        pytest.skip("it needs onert")
+    with pytest.raises(nf.UnsupportedError, match="no empty tensors"):
+        nf.export(graph_of(build, [batch, 6, 1, 5]), tmp_path / "model.circle")

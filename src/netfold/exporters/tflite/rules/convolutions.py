@@ -135,6 +135,8 @@ def _plane_by_plane(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Value:
 
 @rule(Apply(ops.ConvTranspose).bind("op"))
 def transposed_convolution(b: BuiltinBuilder, root: Value, op: ops.ConvTranspose) -> Outcome:
+    if 0 in root.shape:
+        return b.full(root.shape, 0, root.dtype)
     x, weights = root.operands
     b.require("CONV_2D", x.dtype)
     if root.rank != 4 or op.groups > 1 or max(op.dilations) > 1 or not b.has("TRANSPOSE_CONV"):
