@@ -85,6 +85,11 @@ def test_any_byte_but_zero_is_one_truth_value():
     assert ran(stored("bool[2]", nodes), [True, True], "cpu") == [True, False]
 
 
+def test_an_antialiased_resize_may_give_nothing():
+    nodes = '%1: float32[0] = resize(%0) {shape=(0), scales=((0, 1)), mode="linear", antialias=true}'
+    assert ran(stored("float32[2]", nodes), [1, 2], "cpu") == []
+
+
 def test_sizes_beyond_int64_wrap():
     data = stored("int8[$n]", f"%1: int64[1] = sizes() {{elements=({HIGHEST}*$n), shape=(1)}}")
     assert ran(data, [0, 0], "ref") == [-2]

@@ -193,7 +193,7 @@ class Resize(Composite):
             weight = filter_weight(b, b.pointwise("abs", distance), self.mode, self.cubic_coefficient)
             return inside, b.select(b.pointwise("equal", cell, inside), weight, 0) if self.exclude_outside else weight
 
-        if self.antialias and not dims.provably_at_most(shrink, zoom):
+        if self.antialias and zoom != 0 and not dims.provably_at_most(shrink, zoom):
             # The filter widens as the axis shrinks, so its taps get an axis of their own.
             widest = dims.maximum(shrink, zoom)
             half = dims.maximum(dims.ceil_divide(reach * widest, zoom), reach)
