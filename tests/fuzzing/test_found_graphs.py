@@ -80,3 +80,8 @@ def test_circle_refuses_a_transposed_convolution_that_is_cropped_away(tmp_path, 
         pytest.skip("it needs onert")
     with pytest.raises(nf.UnsupportedError, match="no empty tensors"):
         nf.export(graph_of(build, [batch, 6, 1, 5]), tmp_path / "model.circle")
+
+
+@pytest.mark.full
+def test_litert_takes_a_slope_that_is_larger_than_its_operand(agrees):
+    agrees("litert", graph_of(lambda b, x, slope: b.elementwise(ops.PRelu(), x, slope), [1, 5], [2, 5]))

@@ -98,6 +98,9 @@ def activation(b: BuiltinBuilder, root: Value, op: ops.Activation) -> Outcome:
 
 @rule(Apply(ops.PRelu))
 def prelu(b: BuiltinBuilder, root: Value) -> Outcome:
+    data, slope = (unbroadcast(operand).shape for operand in root.operands)
+    if broadcast_shapes(data, slope) != data:
+        return decline("the kernel repeats only the slope")
     return broadcasting(b, "PRELU", root.operands, root.dtype)
 
 
