@@ -12,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
 ONEDNN ?= build/onednn
 WITH_ONEDNN := NETFOLD_ONEDNN="$(abspath $(ONEDNN))" LD_PRELOAD="$(abspath $(ONEDNN))/lib/libstdc++.so.6"
 
-.PHONY: demo test test-full lint bench bench-gpu
+.PHONY: demo test test-full lint fuzz bench bench-gpu
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/.extra-%
 
@@ -31,6 +31,12 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+MINUTES ?= 15
+fuzz: $(VENV)/.extra-test-full $(VENV)/.extra-fuzz
+	$(BIN)/python -m fuzzing.graphs --minutes $(MINUTES)
+	$(BIN)/python -m fuzzing.guarded --minutes $(MINUTES)
+	$(BIN)/python -m fuzzing.readers --minutes $(MINUTES)
 
 # CHART=docs/speed.svg draws the speed ratios. With ARGS, such as "--models resnet50 --threads 1", only they are measured.
 bench: $(VENV)/.extra-bench $(if $(ARGS),,$(ONEDNN)/lib/libdnnl.so.3)
