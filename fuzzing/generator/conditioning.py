@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from netfold import ops
-from netfold.ir import Array, Op, dtypes
+from netfold.ir import Array, Op, Value, dtypes
 from netfold.ir.interpreter import evaluate_node
 from netfold.verification.bisection.cases import Case
 from netfold.verification.comparison import TOLERANCE, compare_outputs
@@ -21,16 +21,28 @@ _MOVES = (ops.Reshape, ops.Assume, ops.Transpose, ops.Broadcast, ops.Slice, ops.
 _STEPPED = ("sign", "floor", "ceil", "trunc", "round")
 _CHOICES = ("max", "min", "select", "relu", "clip", "max_pool", "reduce_max", "reduce_min", "top_k")
 _EXACT = ("neg", "abs", *_STEPPED, *_CHOICES)
+_JUMPS = (*_STEPPED, "less", "less_equal", "equal", "mod", "rem", "arg_max", "arg_min", "top_k")
 
 
 def is_steady(case: Case) -> bool:
     """All floats are finite and moderate, and the disturbance moves no output by half of the tolerance."""
     floats = (array.astype(np.float64) for array in case.values.values() if dtypes.is_float(array.dtype))
-    if not all((np.abs(array) < _LARGEST).all() for array in floats):
+    if not all((np.abs(array) < _LARGEST).all() for array in floats) or _jumps_after_quantising(case):
         return False
     tolerance = HALF_TOLERANCE if computes_in_halves(case.graph) else TOLERANCE
     trials = (_disturbed(case, seed, sign) for seed in (0, 1) for sign in (1, -1))
     return all(each.ok for outputs in trials for each in compare_outputs(outputs, case.expected, tolerance / 2))
+
+
+def _jumps_after_quantising(case: Case) -> bool:
+    """A device may be a whole step off after a Quantize, or leave the rounding out, which no comparison survives."""
+    rough: set[Value] = set()
+    for node in case.steps:
+        if not rough.isdisjoint(node.inputs) and node.op.label in _JUMPS:
+            return True
+        if not rough.isdisjoint(node.inputs) or isinstance(node.op, ops.Quantize):
+            rough.update(node.outputs)
+    return False
 
 
 def _rounds(op: Op, result: Array) -> bool:

@@ -91,6 +91,16 @@ def test_unsteady_cases_are_told_from_steady_ones(build, steady, unsteady):
     assert not is_steady(replace(case, feeds={"x0": np.float32(unsteady)}))
 
 
+def test_a_comparison_after_quantising_is_unsteady():
+    def rounded(b, x):
+        grid = b.constant(0.1, np.float32), b.constant(0, np.int8)
+        return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), x, *grid), *grid)
+
+    feeds = {"x0": np.float32([0.52, 2.01])}
+    assert is_steady(Case(graph_of(rounded, [2]), feeds))
+    assert not is_steady(Case(graph_of(lambda b, x: b.less(rounded(b, x), x), [2]), feeds))
+
+
 def test_the_command_reports_its_counts(capsys):
     assert graphs.main(["--minutes", "0", "--seed", "3", "--runtimes", "nf"]) == 0
     assert "nf          agrees 1\n0 faults" in capsys.readouterr().out
