@@ -85,3 +85,9 @@ def test_circle_refuses_a_transposed_convolution_that_is_cropped_away(tmp_path, 
 @pytest.mark.full
 def test_litert_takes_a_slope_that_is_larger_than_its_operand(agrees):
     agrees("litert", graph_of(lambda b, x, slope: b.elementwise(ops.PRelu(), x, slope), [1, 5], [2, 5]))
+
+
+@pytest.mark.full
+def test_ncnn_normalises_a_single_element_to_zero(agrees):
+    graph = graph_of(lambda b, x: b.add(b.emit(ops.LayerNorm((2,), 1e-5), x), 0.01), [3, 4, 1])
+    agrees("ncnn", graph, {"x0": 100 * random(3, 4, 1)})

@@ -22,6 +22,14 @@ _gained = Mul(_layer_norm | RmsNorm(x).bind("norm"), constant("gain"))
 _shifted = Add(Mul(_layer_norm, constant("gain")) | _layer_norm, constant("shift"))
 
 
+@rule(_layer_norm, priority=2)
+def norm_of_one_element(b: LayerBuilder, x: Value, norm: ops.LayerNorm) -> Outcome:
+    """ncnn scales before it subtracts the mean, which leaves a rounding of x / sqrt(epsilon) in place of 0."""
+    if norm.epsilon <= 0 or any(x.shape[axis] != 1 for axis in norm.axes):
+        return decline("it may have a variance")
+    return b.sub(x, x)
+
+
 @rule(_shifted | _gained, priority=1)
 def affine_norm(
     b: LayerBuilder, root: Value, readers: Readers, x: Value, norm: Norm, gain: Value | None, shift: Value | None
@@ -126,5 +134,5 @@ def log_softmax(b: LayerBuilder, x: Value, op: ops.LogSoftmax) -> Outcome:
     return b.sub(shifted, b.pointwise("log", b.reduce("sum", b.pointwise("exp", shifted), op.axes)))
 
 
-PATTERNS = (affine_norm,)
+PATTERNS = (norm_of_one_element, affine_norm)
 RULES = (plain_norm, softmax, log_softmax)
