@@ -150,6 +150,8 @@ def test_pytorch():
         "index_select": lambda i: table.index_select(0, i),
         "gather": lambda i: table.gather(0, i[:, None].expand(2, 3)),
         "scatter": lambda i: table.scatter(0, i[:, None], 7.0),
+        "index_add": lambda i: table.index_add(0, i, table[:2], alpha=3),
+        "index_copy": lambda i: table.index_copy(0, i, table[1:3]),
     }.items():
         with pytest.raises((IndexError, RuntimeError)):
             layer(torch.tensor([0, -1]))

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from netfold.cli import console
 from netfold.cli.options import CompileOptions
 from netfold.extras import require_extra
 from netfold.names import printable

@@ -48,8 +48,8 @@ netfold converts the {count} ops below. They include all of Core ATen but the ba
 name without an overload stands for all of its overloads.
 
 Tensors may hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Where PyTorch raises an error
-at run time, netfold may answer: a negative index in `index_add` or `index_copy` counts from the end, and an integer
-divided by 0 is 0. Where a window of a max pool holds several NaNs, its index is that of the first.
+at run time, netfold may answer: an integer divided by 0 is 0.
+Where a window of a max pool holds several NaNs, its index is that of the first.
 
 `python -m netfold.importers.torch.coverage > docs/pytorch-ops.md` writes this page from the importer's own table.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from netfold.importers.torch.converters.operands import axis_of, typed, with_an_axis
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Shape, Value, dims, dtypes
 from netfold.ops import (
@@ -12,10 +13,11 @@ from netfold.ops import (
     GraphBuilder,
     ScatterND,
 )
-from netfold.ops.builder import broadcast_shapes
+from netfold.ops.builder import Operand, broadcast_shapes
 from netfold.ops.lookups import ScatterKind, coordinates
 from netfold.ops.progressions import pick, progression
 from netfold.ops.selection import non_zero_places
+from netfold.ops.strict_indices import strict
 
 
 def _is_mask(index: Value) -> bool:
@@ -90,6 +92,17 @@ def index_put(
         filling = b.cast(b.squeeze(values, range(values.rank - later)), x.dtype)
         return b.assume(b.select(chosen, filling, x), x.shape)
     return put(b, x, _by_axis(b, x, indices), values, "add" if accumulate else "none")
+
+
+@converts("aten.index_add", "aten.index_copy")
+def index_add(
+    b: GraphBuilder, call: Call, x: Value, axis: int, places: Value, source: Value, *, alpha: Operand = 1
+) -> Value:
+    """PyTorch would decompose these to `index_put`, which takes the negative indices that they refuse."""
+    table, axis = with_an_axis(b, x), axis_of(x, axis)
+    indices = [*[None] * axis, strict(b, with_an_axis(b, places), table.shape[axis])]
+    values = source if alpha == 1 else b.mul(source, typed(b, alpha, source.dtype))
+    return b.reshape(index_put(b, call, table, indices, values, call.op == "index_add"), x.shape)
 
 
 @converts("aten.nonzero")
