@@ -84,7 +84,7 @@ def test_a_stored_graph_keeps_the_check(tmp_path):
     assert_refused(nf.load(tmp_path / "model.nf"), "words", [-1], dtype=np.int32)
 
 
-@pytest.mark.parametrize("suffix", ["onnx", "tflite", "param"])
+@pytest.mark.parametrize("suffix", ["onnx", pytest.param("tflite", marks=pytest.mark.full), "param"])
 def test_other_formats_get_the_plain_lookup(suffix, tmp_path):
     b = ops.GraphBuilder()
     plain = b.finish({"y": b.gather(b.constant(TABLE), b.input("i", np.int32, (2,)), 0)})
