@@ -166,9 +166,10 @@ def test_damaged_models_are_named(tmp_path):
     (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01\x12\x7f")
     with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
         archive.writestr("model.weights.h5", "")
-    for source in (tmp_path, tmp_path / "model.keras"):
-        with pytest.raises(ModelError, match=f"TensorFlow cannot load {source}"):
-            netfold.load(source)
+    with pytest.raises(ModelError, match=f"{tmp_path}: its graph is damaged or cut short"):
+        netfold.load(tmp_path)
+    with pytest.raises(ModelError, match=f"TensorFlow cannot load {tmp_path / 'model.keras'}"):
+        netfold.load(tmp_path / "model.keras")
 
 
 def test_tensorflow_is_silent_and_joins_a_process_that_has_compiled(saved):

@@ -62,7 +62,7 @@ def residual_network(b, x):
     return conv(b.add(x, conv(conv(x, 96, 3, 96), 96, 3, seed=1)), 40, 3)
 
 
-@pytest.mark.parametrize(("suffix", "runtime"), zip(SUFFIXES, ("LiteRT", "onert")))
+@pytest.mark.parametrize(("suffix", "runtime"), list(zip(SUFFIXES, ("LiteRT", "onert"))))
 @pytest.mark.parametrize("mode", ["int8", "int8-weights", "fp16"])
 def test_a_small_network(mode, suffix, runtime, tmp_path):
     graph, path = graph_of(residual_network, (1, 3, 9, 8)), tmp_path / f"m{suffix}"
