@@ -6,7 +6,8 @@ GPU_WORKERS ?= 8
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
-PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
+# The workers fill the cores, so the idle threads of OpenMP and OpenBLAS must not spin.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
 
 # oneDNN needs the C++ library of its own prefix, so its tests and its benchmark have processes of their own.
 ONEDNN ?= build/onednn
@@ -24,7 +25,7 @@ test: $(VENV)/.extra-test
 
 test-full: test $(VENV)/.extra-test-full $(ONEDNN)/lib/libdnnl.so.3
 	$(PYTEST) -m full --dist loadgroup --ignore tests/onednn
-	$(WITH_ONEDNN) OMP_WAIT_POLICY=passive $(PYTEST) -m full --dist loadgroup tests/onednn
+	$(WITH_ONEDNN) $(PYTEST) -m full --dist loadgroup tests/onednn
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .

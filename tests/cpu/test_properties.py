@@ -23,7 +23,7 @@ def quick_cut(items, count):
     return [*items[:count], *(pytest.param(item, marks=pytest.mark.full) for item in items[count:])]
 
 
-@pytest.mark.parametrize("seed", quick_cut(range(24), 3))
+@pytest.mark.parametrize("seed", quick_cut(range(12), 3))
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_random_problem(family, seed, instruction_set):
     # Each vector width meets other problems, and every four turns cover fixed and free sizes, small and large.

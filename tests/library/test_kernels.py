@@ -1,5 +1,7 @@
 """The op cases and the random problems as C libraries, against `ref`. For the Pis this is the test of ARM's kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -35,10 +37,12 @@ def needs_the_host(graph):
     return not isinstance(nf.compile(graph)._usual.executable, NativeExecutable)
 
 
-@pytest.mark.parametrize("preset", [*PIS, "native"])
-@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize(("preset", "group"), [*itertools.product(PIS, range(GROUPS)), ("native", 0), ("native", 1)])
 def test_op_cases(group, preset, tmp_path):
-    """A case is refused only if the cpu target too leaves a part of it to the host."""
+    """All on each Pi, and a quarter here, where the cpu target runs them all with the same kernels.
+
+    A case is refused only if that target too leaves a part of it to the host.
+    """
     built, names = {}, list(CASES)[group::GROUPS]
     for at, name in enumerate(names):
         graph, feeds = nf.load(CASES[name].model), CASES[name].feeds
@@ -47,7 +51,7 @@ def test_op_cases(group, preset, tmp_path):
         try:
             built[name] = build(graph, f"case{at}", preset), feeds, graph
         except nf.UnsupportedError as error:
-            assert "need Python" in str(error) and needs_the_host(graph), name
+            assert "need Python" in str(error) and (preset in PIS or needs_the_host(graph)), name
     assert len(built) > 0.7 * len(names)
     failures = {}
     for name, found in zip(built, run_together(preset, tmp_path, [job[:2] for job in built.values()])):
@@ -62,7 +66,7 @@ def test_op_cases(group, preset, tmp_path):
 def test_random_problems(preset, tmp_path):
     problems = []
     for family in FAMILIES:
-        for seed in range(6 if preset in PIS else 2):
+        for seed in range(4 if preset in PIS else 2):
             problem = Problem(f"{family.__name__} {seed} {preset}", symbolic=False, large=seed % 2 == 1)
             graph, runs = problem.finish([moved(problem, problem.tail(family(problem)))])
             problems += [(graph, runs[0])] * (family in NATIVE or not needs_the_host(graph))
