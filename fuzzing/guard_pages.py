@@ -147,7 +147,7 @@ class GuardedExecutable:
             for start, call in zip(planner.starts, module.code.calls):
                 self.announce(f"kernel {call.label!r} of layer {call.origin!r}, guarded at the {side}{remark}")
                 record = records[start:].ctypes.data
-                if not scheduler().run(record, 1, bases.ctypes.data, threads, module.code.flushes_denormals):
+                if not scheduler().run(record, 1, bases.ctypes.data, threads):
                     return None
         return [result.bytes.tobytes() for result in results]
 

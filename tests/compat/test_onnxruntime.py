@@ -160,7 +160,7 @@ def test_options_that_are_honoured_or_only_tune():
 def test_options_that_are_not_honoured_are_named(tmp_path):
     options = ours.SessionOptions()
     options.optimized_model_filepath, options.enable_profiling = str(tmp_path / "small.onnx"), True
-    options.add_session_config_entry("session.set_denormal_as_zero", "0")
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     run_options = ours.RunOptions()
     run_options.add_run_config_entry("gpu_graph_id", "1")
     with pytest.warns(UserWarning, match="netfold.*does not honour") as caught:

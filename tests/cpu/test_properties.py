@@ -62,13 +62,6 @@ def run_both(graph, feeds, fast_math):
     return nf.compile(graph, "cpu", threads=1, fast_math=fast_math).run(feeds), nf.compile(graph, "ref").run(feeds)
 
 
-def flushed(array):
-    """With zeros of the same sign in place of denormals, as `fast_math` writes them."""
-    if array.dtype.kind != "f":
-        return array
-    return np.where(np.abs(array) < np.finfo(array.dtype).tiny, np.copysign(0, array), array)
-
-
 def every_function(dtype, rows):
     """A graph and its feeds. `rows` names the one size that is free, if any is."""
     b, values = ops.GraphBuilder(), special_values(dtype)
@@ -79,8 +72,7 @@ def every_function(dtype, rows):
     return b.finish(outputs), {"x": values[:, None], "y": values}
 
 
-def assert_function(name, actual, exact, fast_math):
-    wanted = flushed(exact) if fast_math else exact
+def assert_function(name, actual, wanted):
     if wanted.dtype.kind != "f" or name in EXACT:
         np.testing.assert_array_equal(actual, wanted, name, strict=True)
         assert ((np.signbit(actual) == np.signbit(wanted)) | np.isnan(wanted)).all(), name
@@ -100,7 +92,7 @@ def every_cast(dtype):
 def test_every_function_on_every_pair_of_special_values(dtype, fast_math, instruction_set):
     actual, expected = run_both(*every_function(dtype, "rows"), fast_math)
     for name, exact in expected.items():
-        assert_function(name, actual[name], exact, fast_math)
+        assert_function(name, actual[name], exact)
 
 
 @pytest.mark.parametrize("fast_math", [True, False])
@@ -108,7 +100,7 @@ def test_every_function_on_every_pair_of_special_values(dtype, fast_math, instru
 def test_every_cast_of_special_values(dtype, fast_math, instruction_set):
     actual, expected = run_both(*every_cast(dtype), fast_math)
     for name, wanted in expected.items():
-        np.testing.assert_array_equal(actual[name], flushed(wanted) if fast_math else wanted, name, strict=True)
+        np.testing.assert_array_equal(actual[name], wanted, name, strict=True)
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])

@@ -58,7 +58,7 @@ def test_every_function_and_cast_of_special_values(dtype):
     graph, feeds = every_function(dtype, "rows")
     actual = nf.compile(graph, "gpu", fast_math=False).run(feeds)
     for name, exact in nf.compile(graph, "ref").run(feeds).items():
-        assert_function(name, actual[name], exact, fast_math=False)
+        assert_function(name, actual[name], exact)
     graph, feeds = every_cast(dtype)
     np.testing.assert_equal(nf.compile(graph, "gpu").run(feeds), nf.compile(graph, "ref").run(feeds))
 

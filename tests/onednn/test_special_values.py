@@ -102,11 +102,10 @@ def test_relu_after_a_convolution_keeps_nan(groups, fast_math):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_only_fast_math_flushes_denormals_and_on_every_thread(threads):
+def test_denormals_stay_on_every_thread(threads):
     x = np.full((300, 1000), 1e-40, np.float32)
     graph = graph_of(lambda b, x: b.mul(x, 2), x.shape)
     for fast_math in (True, False):
         program = nf.compile(graph, "onednn", threads=threads, fast_math=fast_math)
         assert primitives(program, {"x": x})
-        np.testing.assert_array_equal(program(x), np.zeros_like(x) if fast_math else x + x)
-        assert (x + x).all()
+        np.testing.assert_array_equal(program(x), x + x)

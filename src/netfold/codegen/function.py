@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from netfold.codegen.llvm.text import FunctionText, address_of, flush_denormals_bits
+from netfold.codegen.llvm.text import FunctionText, address_of
 from netfold.codegen.machine import Machine
 from netfold.codegen.memory import Lanes, Pointer, Variable, as_number
 from netfold.codegen.numbers import Index, Number, Operand, select
@@ -43,19 +43,6 @@ class Function:
 
     def spin_hint(self) -> None:
         self.text.spin_hint(self.machine.processor.architecture)
-
-    def float_mode(self) -> Number:
-        """The thread's floating-point control word."""
-        return Number(self.text, self.text.float_mode(self.machine.processor.architecture))
-
-    def set_float_mode(self, mode: Number) -> None:
-        """It governs the functions that are called afterwards. LLVM may move this function's own arithmetic past it."""
-        self.text.set_float_mode(self.machine.processor.architecture, mode.ref)
-
-    @property
-    def flush_denormals_bits(self) -> int:
-        """The bits of the mode that make denormal operands and results zero."""
-        return flush_denormals_bits(self.machine.processor.architecture)
 
     def leave(self, result: Index) -> None:
         self.text.leave(self.number(result).ref)

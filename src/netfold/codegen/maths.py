@@ -54,10 +54,13 @@ def _power_of_two(power: Number) -> Number:
 
 
 def exp(x: Number) -> Number:
-    """Relative error under 2e-7. Results below the normal range, which are slow to make, are 0."""
-    fraction, power = _split_exp(minimum(maximum(x, -88.0), 89.0))
-    top = x > 0  # 2^128 is no float, so one factor 2 moves into the fraction
-    return select(top, fraction + fraction, fraction) * _power_of_two(select(top, power - 1, power))
+    """Relative error under 2e-7, until the result is a denormal."""
+    held = minimum(maximum(x, -104.0), 89.0)
+    fraction, power = _split_exp(held)
+    # Neither 2^128 nor 2^-150 is a normal float, so the power is split. Where nothing is left, as under a mask, a
+    # factor of 0 spares the slow path that some processors take as a product underflows.
+    first = (power << 16) >> 17
+    return select(held <= -104.0, 0, fraction) * _power_of_two(first) * _power_of_two(power - first)
 
 
 def sigmoid(x: Number) -> Number:

@@ -5,7 +5,7 @@ Python numbers take the type of the other operand, and a scalar meets a vector b
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, overload
 
@@ -212,3 +212,11 @@ def dot(coordinates: Sequence[Index], strides: Sequence[Index]) -> Index:
         if not any(isinstance(factor, int) and factor == 0 for factor in (coordinate, stride)):
             total = total + coordinate * stride
     return total
+
+
+def across_lanes(combine: Callable[[Number, Number], Number], vector: Number) -> Number:
+    """One scalar from all lanes, by halves."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
+    return vector

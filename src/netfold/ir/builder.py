@@ -93,6 +93,11 @@ class Builder:
         self.nodes.append(node)
         return node.outputs
 
+    def copy(self, node: Node, operands: Iterable[Value], op: Op | None = None) -> tuple[Value, ...]:
+        """The node on other operands of the same types, perhaps with another op. Nothing is checked or shared."""
+        self.nodes.append(Node(op or node.op, operands, (value.type for value in node.outputs), node.origin))
+        return self.nodes[-1].outputs
+
     def fold(self, op: Op, operands: tuple[Value, ...], results: tuple[TensorType, ...]) -> tuple[Value, ...] | None:
         """A subclass's chance to give the results without a node for `op`."""
         return None

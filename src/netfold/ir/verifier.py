@@ -11,6 +11,7 @@ from netfold.errors import GraphError, LimitError
 from netfold.ir import dims
 from netfold.ir.dims import Expr, Symbol
 from netfold.ir.graph import Graph, Node, Value
+from netfold.ir.interpreter import ControlFlow
 from netfold.ir.op import as_tuple, require
 from netfold.ir.types import TensorType, layer_named, require_within_limits
 
@@ -126,3 +127,13 @@ def _require_unique(kind: str, names: Iterable[str]) -> None:
 
 def _listed(types: Iterable[TensorType]) -> str:
     return ", ".join(map(str, types))
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of the graph, and of its branches and loop bodies."""
+    pending = [graph]
+    while pending:
+        for node in pending.pop().nodes:
+            yield node
+            if isinstance(node.op, ControlFlow):
+                pending.extend(node.op.graphs)

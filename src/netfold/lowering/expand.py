@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from netfold.ir import Dim, Op, Value, dims, dtypes
-from netfold.ops import Composite, ConvTranspose, GraphBuilder, MatMul, Pad
+from netfold.ops import Composite, ConvTranspose, GraphBuilder, Pad, Pool
 from netfold.ops.movement import PadMode
 from netfold.ops.windows import Windowed
 from netfold.rewrite import Apply, Outcome, Rule, decline, rule
+
+_LONGEST_RUN, _CHANNELS_IN_A_RUN = 4096, 16
 
 
 def expansions(is_native: Callable[[Op, Value], bool]) -> list[Rule]:
@@ -18,7 +20,7 @@ def expansions(is_native: Callable[[Op, Value], bool]) -> list[Rule]:
     def expand_composite(b: GraphBuilder, op: Composite, root: Value) -> Outcome:
         return decline("the target has it") if is_native(op, root) else op.expand(b, *root.operands)
 
-    return [expand_composite, expand_pad, widen_halves, crop_after_conv_transpose]
+    return [expand_composite, expand_pad, sum_window_in_float64, crop_after_conv_transpose]
 
 
 @rule(Apply(Pad).bind("pad"))
@@ -51,11 +53,19 @@ def _source_indices(b: GraphBuilder, mode: PadMode, size: Dim, before: Dim, afte
     return b.min(phase, b.sub(period - (mode == "symmetric"), phase))
 
 
-@rule(Apply((MatMul, Windowed)).bind("op"))
-def widen_halves(b: GraphBuilder, op: Op, root: Value) -> Outcome:
-    if not dtypes.is_half(root.dtype):
-        return decline("it is no storage type")
-    return b.cast(b.emit(op, *(b.cast(operand, dtypes.FLOAT32) for operand in root.operands)), root.dtype)
+@rule(Apply(Windowed).bind("op"))
+def sum_window_in_float64(b: GraphBuilder, op: Windowed, root: Value) -> Outcome:
+    """Kernels take the channels in blocks, but add up all the cells of a window in one run."""
+    if isinstance(op, Pool):
+        run = dims.product(op.window) * (op.kind == "average")
+    else:
+        _, channels, *window = root.operands[1].shape
+        run = dims.product(window) * dims.minimum(channels, _CHANNELS_IN_A_RUN)
+    if root.dtype != dtypes.FLOAT32 or any(x.dtype != root.dtype for x in root.operands):
+        return decline("it is no float32 layer")
+    if dims.provably_at_most(run, _LONGEST_RUN):
+        return decline("the window is small")
+    return b.cast(b.emit(op, *(b.cast(operand, dtypes.FLOAT64) for operand in root.operands)), root.dtype)
 
 
 @rule(Apply(ConvTranspose).bind("conv"))

@@ -9,6 +9,7 @@ from netfold.ops.constants import Constant, Iota, Sizes
 from netfold.ops.control import Deferred, If, Loop, ReadSizes
 from netfold.ops.cumulative import Cumulative
 from netfold.ops.determinant import Determinant
+from netfold.ops.formulas import Atan2
 from netfold.ops.fourier import Fft
 from netfold.ops.lookups import GatherElements, GatherND, ScatterElements, ScatterND
 from netfold.ops.matmul import MatMul
@@ -31,6 +32,7 @@ __all__ = [
     "Activation",
     "ArgReduce",
     "Assume",
+    "Atan2",
     "Attention",
     "BitCast",
     "Broadcast",

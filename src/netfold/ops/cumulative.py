@@ -36,9 +36,9 @@ class Cumulative(Op):
     def evaluate(self, *operands: Array) -> Array:
         x, step = widened(operands[0]), -1 if self.reverse else 1
         combine = np.add if self.kind == "sum" else np.multiply
-        result = np.full(x.shape, combine.identity, x.dtype)
+        result = np.full(x.shape, combine.identity, dtypes.FLOAT64 if dtypes.is_float(x.dtype) else x.dtype)
         source, target = (np.moveaxis(array, self.axis, 0)[::step] for array in (x, result))
         if self.exclusive:
             source, target = source[:-1], target[1:]
-        combine.accumulate(source, 0, x.dtype, target)
+        combine.accumulate(source, 0, result.dtype, target)
         return result.astype(operands[0].dtype, copy=False)

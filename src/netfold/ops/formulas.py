@@ -1,12 +1,15 @@
-"""Elementwise functions that are no ops of their own."""
+"""Elementwise functions that are spelt with others."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-from netfold.ir import Value, dtypes
+from netfold.ir import TensorType, Value, dtypes, require
 from netfold.ops.builder import GraphBuilder
+from netfold.ops.composite import Composite
 from netfold.ops.operands import floating
+from netfold.ops.pointwise import Elementwise
 
 
 def is_nan(b: GraphBuilder, x: Value) -> Value:
@@ -35,10 +38,25 @@ def shrunk(b: GraphBuilder, x: Value, limit: float, bias: float) -> Value:
     return b.cast(b.select(b.less(wide, -limit), b.add(wide, bias), above), x.dtype)
 
 
+@dataclass(frozen=True)
+class Atan2(Composite, Elementwise):
+    """The angle of the point (x, y) for the operands y and x, with C's rules for signed zeros and infinities."""
+
+    name = "atan2"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        y, x = operands
+        require(y == x and dtypes.is_float(x.dtype), "the operands must have the same float type and shape")
+        return x
+
+    def decompose(self, b: GraphBuilder, *operands: Value) -> Value:
+        y, x = operands
+        rise, run = b.pointwise("abs", y), b.pointwise("abs", x)
+        slope = b.select(b.pointwise("equal", rise, run), b.pointwise("sign", rise), b.div(rise, run))
+        acute = b.pointwise("atan", slope)
+        upper = b.select(has_sign_bit(b, x), b.sub(math.pi, acute), acute)
+        return b.select(has_sign_bit(b, y), b.pointwise("neg", upper), upper)
+
+
 def atan2(b: GraphBuilder, y: Value, x: Value) -> Value:
-    """The angle of the point (x, y), with C's rules for signed zeros and infinities."""
-    rise, run = b.pointwise("abs", y), b.pointwise("abs", x)
-    slope = b.select(b.pointwise("equal", rise, run), b.pointwise("sign", rise), b.div(rise, run))
-    acute = b.pointwise("atan", slope)
-    upper = b.select(has_sign_bit(b, x), b.sub(math.pi, acute), acute)
-    return b.select(has_sign_bit(b, y), b.pointwise("neg", upper), upper)
+    return b.elementwise(Atan2(), y, x)

@@ -10,6 +10,8 @@ import numpy as np
 from netfold.ir import Array, Dim, Op, TensorType, dtypes, require
 from netfold.ops.pointwise import widened
 
+_BLOCK = 16  # at least this many terms are added apart from the others
+
 
 @dataclass(frozen=True)
 class MatMul(Op):
@@ -26,8 +28,10 @@ class MatMul(Op):
         return left.with_shape((*left.shape[:-1], right.shape[-1]))
 
     def evaluate(self, *operands: Array) -> Array:
-        left, right = operands
-        return np.asarray(np.matmul(widened(left), widened(right))).astype(left.dtype, copy=False)
+        left, _ = operands
+        return np.asarray(np.matmul(*(widened(x, left.shape[-1] // _BLOCK) for x in operands))).astype(
+            left.dtype, copy=False
+        )
 
     def flops(self, operands: Sequence[TensorType], result: TensorType) -> Dim:
         return 2 * result.size * operands[0].shape[-1]

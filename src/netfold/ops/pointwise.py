@@ -44,6 +44,7 @@ def _erf(x: Array) -> Any:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
+_MOST_FLOAT32_TERMS = 4096
 _FLOAT_FUNCTIONS = ("exp", "expm1", "log", "log1p", "sqrt", "floor", "ceil", "trunc")
 _TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 
@@ -77,8 +78,10 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 
-def widened(array: Array) -> Array:
-    """float32 for the 16-bit floats, which only store."""
+def widened(array: Array, terms: int = 1) -> Array:
+    """float32 for the 16-bit floats, which only store, and float64 for floats that go into a sum of many `terms`."""
+    if terms > _MOST_FLOAT32_TERMS and dtypes.is_float(array.dtype):
+        return array.astype(np.float64, copy=False)
     return array.astype(np.float32) if dtypes.is_half(array.dtype) else array
 
 

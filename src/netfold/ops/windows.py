@@ -111,7 +111,7 @@ class Conv(Windowed):
         return self._window_guards(operands[0].shape[2:], _window_of(operands[1]))
 
     def evaluate(self, *operands: Array) -> Array:
-        x, weights = map(widened, operands)
+        x, weights = (widened(each, math.prod(operands[1].shape[2:])) for each in operands)
         window = weights.shape[2:]
         grouped = weights.reshape(self.groups, len(weights) // self.groups, *weights.shape[1:])
         padded = Pad(_BATCH_AND_CHANNELS + self.padding).evaluate(x)
@@ -154,7 +154,7 @@ class ConvTranspose(Windowed):
             yield Guard(0, "<=", result, "the padding cannot crop more than there is")
 
     def evaluate(self, *operands: Array) -> Array:
-        x, weights = map(widened, operands)
+        x, weights = (widened(each, math.prod(operands[1].shape[2:])) for each in operands)
         window = weights.shape[2:]
         grouped = weights.reshape(self.groups, len(weights) // self.groups, *weights.shape[1:]).swapaxes(1, 2)
         spatial = dims.static(self._full(x.shape[2:], window)) or ()
@@ -204,15 +204,17 @@ class Pool(Windowed):
                 yield Guard(part, "<=", whole, "only padding can be counted")
 
     def evaluate(self, *operands: Array) -> Array:
-        x = widened(operands[0])
+        x = widened(operands[0], math.prod(self.window))
         positions = self._positions(x.shape[2:], self.window)
 
         def combine(how: np.ufunc, padded: Array) -> Array:
-            taps = self._under_taps(padded, self.window, positions)
-            result = next(taps)[0].copy()
-            for cells, _ in taps:
-                how(result, cells, out=result)
-            return result
+            """An axis at a time, from the last."""
+            axes = zip(self.window, self.dilations, self.strides, positions)
+            for axis, (taps, apart, stride, count) in enumerate(reversed(list(axes))):
+                later = (slice(None),) * axis
+                cells = (slice(tap * apart, tap * apart + count * stride, stride) for tap in range(taps))
+                padded = functools.reduce(how, (subscript(padded, ..., part, *later) for part in cells))
+            return padded
 
         if self.kind == "max":
             padded = Pad(_BATCH_AND_CHANNELS + self.padding, value=dtypes.lowest(x.dtype)).evaluate(x)

@@ -45,7 +45,7 @@ def combine_compactly(first: Array, second: Array) -> bool:
     return math.prod(np.broadcast_shapes(first.shape, second.shape)) <= max(first.size, second.size)
 
 
-def _is_step(op: Op) -> bool:
+def is_step(op: Op) -> bool:
     return op.label in _STEP_FUNCTIONS or (isinstance(op, ops.Cast) and dtypes.is_integer(op.dtype))
 
 
@@ -57,7 +57,7 @@ def feeds_a_step(value: Value, readers: Readers) -> bool:
     values = [value]
     for _ in range(_LOOK_AHEAD):
         nodes = {node for reached in values for node in readers(reached)}
-        if any(_is_step(node.op) for node in nodes):
+        if any(is_step(node.op) for node in nodes):
             return True
         values = [node.output for node in nodes if isinstance(node.op, _PASSES_ROUNDING_ON)]
     return False

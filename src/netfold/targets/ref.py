@@ -11,6 +11,7 @@ import numpy as np
 from netfold.ir import Array, Graph, dims
 from netfold.ir.interpreter import evaluate_node, interpret
 from netfold.ops import Constant
+from netfold.passes.halves import compute_wide
 from netfold.runtime.executable import Options, Profile, StepInfo
 
 
@@ -34,4 +35,4 @@ class Reference:
 
 
 def build(graph: Graph, options: Options) -> Reference:
-    return Reference(graph)
+    return Reference(compute_wide(graph))

@@ -84,11 +84,6 @@ def address_of(symbol: str) -> Ref:
     return Ref(f"ptrtoint (ptr @{symbol} to i64)", dtypes.INT64)
 
 
-def flush_denormals_bits(architecture: str) -> int:
-    """FTZ and DAZ in x86's MXCSR, or FZ in AArch64's FPCR."""
-    return 1 << 15 | 1 << 6 if architecture == "x86_64" else 1 << 24
-
-
 class FunctionText:
     """A function whose parameters are int64 (an address is one too) and which returns an int64."""
 
@@ -146,21 +141,6 @@ class FunctionText:
 
     def spin_hint(self, architecture: str) -> None:
         self._body.append(_SPIN_HINTS.get(architecture, _ARM_SPIN_HINT))
-
-    def float_mode(self, architecture: str) -> Ref:
-        if architecture != "x86_64":
-            return self._call("@llvm.aarch64.get.fpcr", [], dtypes.INT64)
-        word = self.allocate(dtypes.INT32, 1, 1, 4)
-        self._body.append(f"call void @llvm.x86.sse.stmxcsr({word})")
-        return self.convert(self.load(word, dtypes.INT32, 1), dtypes.INT64)
-
-    def set_float_mode(self, architecture: str, mode: Ref) -> None:
-        if architecture != "x86_64":
-            self._body.append(f"call void @llvm.aarch64.set.fpcr({mode})")
-            return
-        word = self.allocate(dtypes.INT32, 1, 1, 4)
-        self.store(word, self.convert(mode, dtypes.INT32))
-        self._body.append(f"call void @llvm.x86.sse.ldmxcsr({word})")
 
     # Arithmetic
 

@@ -22,7 +22,7 @@ _TUNING_KEYS = (
 )
 # What netfold does anyway.
 _USUAL_ENTRIES = {
-    "session.set_denormal_as_zero": "1",
+    "session.set_denormal_as_zero": "0",
     "session.x64quantprecision": "1",
     "session.load_model_format": "ONNX",
 }

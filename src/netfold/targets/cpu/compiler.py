@@ -83,7 +83,5 @@ def _calls(step_list: StepList, addresses: Addresses) -> tuple[Code, list[Kernel
         pointers = tuple(addresses.of(view, index) for view in step.views)
         tasks = dims.product(step.kernel.tasks)
         calls.append(Call(request.name, tasks, step.kernel.work, pointers, sizes, step.label, step.origin, step.flops))
-    # bfloat16's denormals are float32's, so a flush would spoil its conversions to and from float64.
-    flushes = fast_math and not any(view.dtype.name == "bfloat16" for step in steps for view in step.views)
     lives = tuple(addresses.lives.values())
-    return Code({}, tuple(calls), addresses.buffer_sizes, lives, flushes), list(requests.values())
+    return Code({}, tuple(calls), addresses.buffer_sizes, lives), list(requests.values())

@@ -52,7 +52,7 @@ class NativeExecutable:
         self, module: Module, outputs: Sequence[TensorType], threads: int, runner: Runner | None = None
     ) -> None:
         self.module, self.outputs, self._scheduler = module, tuple(outputs), runner or scheduler()
-        self._calls, self._flushes = module.code.calls, module.code.flushes_denormals
+        self._calls = module.code.calls
         self._library = Library(module.code.objects)
         self.kernel_addresses = self._library.addresses
         self._planner = Planner(module, self.kernel_addresses, outputs, threads)
@@ -81,7 +81,7 @@ class NativeExecutable:
         plan, workspace, results = self._begin(arrays, sizes)
         try:
             for address, before, steps in plan.stretches:
-                finished = self._scheduler.run(address, steps, workspace.address, plan.threads, self._flushes)
+                finished = self._scheduler.run(address, steps, workspace.address, plan.threads)
                 if finished < steps:
                     raise self._fault(workspace, before + finished)
         finally:
@@ -94,9 +94,7 @@ class NativeExecutable:
         for index, call in enumerate(self._calls * plan.rounds):
             step = StepInfo(call.label, call.origin, dims.evaluate(call.flops, sizes) // plan.rounds, native=True)
             start = time.perf_counter()
-            finished = self._scheduler.run(
-                plan.table_address + 8 * word, 1, workspace.address, plan.threads, self._flushes
-            )
+            finished = self._scheduler.run(plan.table_address + 8 * word, 1, workspace.address, plan.threads)
             timings.append((step, time.perf_counter() - start))
             if not finished:
                 raise self._fault(workspace, index)

@@ -44,7 +44,6 @@ class Code:
     calls: tuple[Call, ...]
     buffer_sizes: Shape
     buffer_lives: tuple[tuple[int, int], ...]
-    flushes_denormals: bool
     batch: Batch | None = None
 
 

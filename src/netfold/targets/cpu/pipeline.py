@@ -10,12 +10,13 @@ from netfold.ir import Graph, Op, Value, dims, dtypes
 from netfold.ir.collector import collector_paused
 from netfold.lowering import integers, staying_narrow, weights
 from netfold.lowering.batches import independent_batch
-from netfold.lowering.expand import expansions, widen_halves
+from netfold.lowering.expand import expansions
 from netfold.lowering.regions import fuse
 from netfold.lowering.segments import Segmented
 from netfold.lowering.walk import has_kernel
 from netfold.ops import Activation, GraphBuilder
 from netfold.passes import optimise
+from netfold.passes.halves import compute_wide
 from netfold.rewrite import rewrite
 from netfold.runtime.cache.store import Draft
 from netfold.runtime.executable import Executable, Options
@@ -40,7 +41,7 @@ def lower(
         return isinstance(op, Activation) and has_polynomial(op.function, result.dtype, options.fast_math)
 
     if any(value.dtype.itemsize <= 2 and value.dtype != dtypes.BOOL for value in _values(graph)):
-        graph = _with_narrow_ops(graph, options, machine or current_machine())
+        graph = _with_narrow_ops(compute_wide(graph), options, machine or current_machine())
     return fuse(rewrite(graph, [*expansions(is_native), *weights.TABLE_RULES], GraphBuilder))
 
 
@@ -50,7 +51,7 @@ def _values(graph: Graph) -> Iterator[Value]:
 
 def _with_narrow_ops(graph: Graph, options: Options, machine: Machine) -> Graph:
     byte = machine.product_bytes
-    graph = rewrite(graph, [*staying_narrow.rules(byte), widen_halves], GraphBuilder)
+    graph = rewrite(graph, staying_narrow.rules(byte), GraphBuilder)
     products = [*integers.rules(byte), weights.keep_matrix_narrow, weights.unpack_weights]
     return rewrite(graph, [*products, integers.requantize] if options.fast_math else products, GraphBuilder)
 

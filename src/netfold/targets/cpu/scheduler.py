@@ -16,7 +16,7 @@ from netfold.targets.cpu.module import HEADER, MOST_TASKS, RUN, START, STOP, WOR
 
 # Words of a pool. Those that are written during a step have a cache line each.
 _RANGE, _DONE, _ACTIVE, _SLEEPERS, _MUTEX, _WAKE = 0, 16, 48, 49, 64, 80
-_STEP, _BASES, _THREADS, _FLOAT_MODE, _STOPPING = range(32, 37)
+_STEP, _BASES, _THREADS, _STOPPING = range(32, 36)
 POOL_WORDS = 96
 
 _STACK_BYTES = 8 << 20  # a pipeline keeps its bands there, and some C libraries give a thread only 128 kB
@@ -36,8 +36,6 @@ def _claim_tasks(f: Function, pool: Pointer, from_front: bool) -> None:
         with f.when((pool + _RANGE).compare_and_swap(word.get(), rest)):
             # The step is read after the claim, which keeps the caller from moving on.
             step, first = Pointer.at((pool + _STEP).load(), INT64), low if from_front else high - count
-            if not from_front:
-                f.set_float_mode((pool + _FLOAT_MODE).load())
             f.call_address((step + 1).load(), (step + HEADER).address, (pool + _BASES).load(), first, first + count)
             (pool + _DONE).atomic_add(count)
         word.set((pool + _RANGE).atomic_load())
@@ -129,17 +127,12 @@ def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Numb
 
 
 def _run(machine: Machine) -> Function:
-    """run(table, steps, bases, pool or 0, flush denormals) gives the number of steps that ended without a fault."""
-    f = Function(RUN, 5, machine)
-    table, count, bases, address, flushes = f.parameters
+    """run(table, steps, bases, pool or 0) gives the number of steps that ended without a fault."""
+    f = Function(RUN, 4, machine)
+    table, count, bases, address = f.parameters
     pool, fault = Pointer.at(address, INT64), Pointer.at(Pointer.at(bases, INT64).load(), INT64)
     record, finished = f.variable(table), f.variable(0)
     fault.store(0)
-    callers_mode = f.float_mode()
-    mode = callers_mode | (flushes * f.flush_denormals_bits)
-    f.set_float_mode(mode)
-    with f.when(address.unequal(0)):
-        (pool + _FLOAT_MODE).store(mode)
     with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
         step = Pointer.at(record.get(), INT64)
         tasks = (step + 2).load()
@@ -152,7 +145,6 @@ def _run(machine: Machine) -> Function:
         finished.set(finished.get() + 1 - fault.load())
     with f.when(address.unequal(0)):
         (pool + _ACTIVE).atomic_store(0)
-    f.set_float_mode(callers_mode)
     f.leave(finished.get())
     return f
 

@@ -30,7 +30,7 @@ def _compile_scheduler(machine: Machine) -> tuple[dict[str, bytes], int]:
 
 
 class Runner(Protocol):
-    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
+    def run(self, table: int, steps: int, bases: int, threads: int) -> int:
         """Walks a table, and gives the number of steps that ended without a fault."""
 
 
@@ -45,7 +45,7 @@ class Scheduler:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # a worker may still be spinning while Python exits
         self._worker = library.addresses[WORKER]
         self._start = native_function(library.addresses[START], 4)
-        self._run = native_function(library.addresses[RUN], 5)
+        self._run = native_function(library.addresses[RUN], 4)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         os.register_at_fork(after_in_child=self._idle.clear)  # a child has none of the workers
 
@@ -56,16 +56,16 @@ class Scheduler:
         self._start(pool, threads, self._worker, 0)
         return pool
 
-    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
+    def run(self, table: int, steps: int, bases: int, threads: int) -> int:
         """The number of steps that ended without a fault."""
         if threads == 1:
-            return self._run(table, steps, bases, 0, flush_denormals)
+            return self._run(table, steps, bases, 0)
         try:
             pool = self._idle[threads].pop()
         except IndexError:
             pool = self._new_pool(threads)
         try:
-            return self._run(table, steps, bases, pool, flush_denormals)
+            return self._run(table, steps, bases, pool)
         finally:
             self._idle[threads].append(pool)
 

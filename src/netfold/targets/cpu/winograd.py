@@ -22,7 +22,7 @@ from netfold.lowering.views import Buffer, View
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.bands import local_budget, pipeline
 from netfold.targets.cpu.kernels.tail import Tail
-from netfold.targets.cpu.kernels.transforms import InputTransform, Matrix, OutputTransform
+from netfold.targets.cpu.kernels.transforms import Direct, InputTransform, Matrix, OutputTransform
 from netfold.targets.cpu.products import contract
 from netfold.targets.cpu.steps import StepList
 
@@ -166,7 +166,10 @@ def _add_steps(
     contract(parts, f"{name} product", left, right, 2, (), TailViews.storing(product), flops)
 
     slots, matrices = Slots(), (down.for_output, across.for_output)
-    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, Tail.of(tail, slots))
+    by_tap = View.of_array(weights.transpose(2, 3, 1, 0).copy())
+    taps = tuple(replace(axis, padded=True) for axis in window)
+    direct = Direct(slots.operand(source), slots.operand(by_tap), taps, inputs)
+    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, Tail.of(tail, slots), direct)
     parts.add(last, slots, f"{name} {label}")
     if band:
         local = {before.buffer: band * padded[0], after.buffer: band * padded[1]}

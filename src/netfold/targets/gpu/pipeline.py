@@ -8,12 +8,12 @@ from typing import Any
 from netfold.ir import Array, Graph, Node, Value, dtypes
 from netfold.ir.collector import collector_paused
 from netfold.lowering import weights
-from netfold.lowering.expand import expansions, widen_halves
+from netfold.lowering.expand import expansions
 from netfold.lowering.regions import Fused, fuse
 from netfold.lowering.segments import Segmented
 from netfold.lowering.walk import has_kernel
-from netfold.ops import GraphBuilder, Pointwise
-from netfold.passes import optimise
+from netfold.ops import GraphBuilder, MatMul, Pointwise
+from netfold.passes import long_sums, optimise
 from netfold.rewrite import rewrite
 from netfold.runtime.executable import Executable, Options, Profile
 from netfold.targets.gpu import flash
@@ -27,7 +27,8 @@ from netfold.targets.gpu.occupancy import join_projections, split_long_rows
 def lower(graph: Graph) -> Graph:
     graph = rewrite(graph, [weights.unpack_weights], GraphBuilder)
     graph = rewrite(graph, [join_projections(graph), *flash.RULES], GraphBuilder)
-    expanding = [rule for rule in expansions(lambda op, result: False) if rule is not widen_halves]
+    graph = long_sums.in_stages(graph, {MatMul: long_sums.matmul})
+    expanding = expansions(lambda op, result: False)
     return fuse(rewrite(graph, [*expanding, *weights.TABLE_RULES, split_long_rows], GraphBuilder))
 
 

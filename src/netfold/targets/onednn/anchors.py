@@ -12,6 +12,7 @@ from netfold.targets.onednn.post_ops import PostOp, compact
 from netfold.targets.onednn.problems import (
     BIAS,
     INFERENCE,
+    LONGEST_SUM,
     RESULT,
     SOURCE,
     WEIGHTS,
@@ -117,4 +118,5 @@ def _matmul(left: View, right: View, result: View, post_ops: Sequence[PostOp], l
         Tensor(BIAS, bias, Layout.ROW_MAJOR) if bias else None,
         Tensor(RESULT, result, Layout.ROW_MAJOR),
     )
-    return Problem("matmul", tensors, attached(post_ops, result.shape, Layout.ROW_MAJOR))
+    limits = ((left.shape[-1], LONGEST_SUM),)
+    return Problem("matmul", tensors, attached(post_ops, result.shape, Layout.ROW_MAJOR), limits)

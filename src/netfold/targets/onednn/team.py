@@ -16,7 +16,7 @@ from netfold.targets.cpu.module import HEADER
 from netfold.targets.cpu.threads import native_function
 from netfold.targets.onednn.library import Library
 
-_RUN, _CLAIM, _SET_MODE = "team.run", "team.claim", "team.set_mode"
+_RUN, _CLAIM = "team.run", "team.claim"
 _OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_set_num_threads")
 _STEP, _BASES, _SHARE, _NEXT, _JOB_WORDS = 0, 1, 2, 16, 32  # the counter has a cache line to itself
 _CLAIMS_BY_THREAD = 4
@@ -42,25 +42,18 @@ def _claim(machine: Machine) -> Function:
     return f
 
 
-def _set_mode(machine: Machine) -> Function:
-    f = Function(_SET_MODE, 1, machine)
-    f.set_float_mode(f.parameters[0])
-    return f
+def _run(machine: Machine, parallel: int, get_threads: int, set_threads: int, claim: int) -> Function:
+    """run(table, steps, bases, threads) gives the number of steps that ended without a fault.
 
-
-def _run(machine: Machine, parallel: int, get_threads: int, set_threads: int, claim: int, set_mode: int) -> Function:
-    """run(table, steps, bases, threads, flush denormals) gives the number of steps that ended without a fault.
-
-    The team may be another library's too, so its size and its floating-point mode are put back afterwards.
+    The team may be another library's too, so its size is put back afterwards.
     """
-    f = Function(_RUN, 5, machine)
-    table, count, bases, threads, flushes = f.parameters
+    f = Function(_RUN, 4, machine)
+    table, count, bases, threads = f.parameters
     fault, job = Pointer.at(Pointer.at(bases, INT64).load(), INT64), f.stack(INT64, _JOB_WORDS)
     record, finished = f.variable(table), f.variable(0)
     fault.store(0)
-    callers_mode, callers_threads = f.float_mode(), f.call_address(f.number(get_threads)).to(INT32).to(INT64)
+    callers_threads = f.call_address(f.number(get_threads)).to(INT32).to(INT64)
     f.call_address(f.number(set_threads), threads)
-    f.call_address(f.number(parallel), set_mode, callers_mode | (flushes * f.flush_denormals_bits), threads, 0)
     (job + _BASES).store(bases)
     with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
         step = Pointer.at(record.get(), INT64)
@@ -74,7 +67,6 @@ def _run(machine: Machine, parallel: int, get_threads: int, set_threads: int, cl
             f.call_address((step + 1).load(), (step + HEADER).address, bases, 0, tasks)
         record.set((step + step.load()).address)
         finished.set(finished.get() + 1 - fault.load())
-    f.call_address(f.number(parallel), set_mode, callers_mode, threads, 0)
     f.call_address(f.number(set_threads), callers_threads)
     f.leave(finished.get())
     return f
@@ -89,13 +81,13 @@ class Team:
 
     def __init__(self, library: Library) -> None:
         machine = current_machine()
-        self._members = _link(machine, _claim(machine), _set_mode(machine))
-        members = (self._members.addresses[name] for name in (_CLAIM, _SET_MODE))
-        self._leader = _link(machine, _run(machine, *map(library.address, _OPENMP), *members))
-        self._run = native_function(self._leader.addresses[_RUN], 5)
+        self._members = _link(machine, _claim(machine))
+        addresses = [*map(library.address, _OPENMP), self._members.addresses[_CLAIM]]
+        self._leader = _link(machine, _run(machine, *addresses))
+        self._run = native_function(self._leader.addresses[_RUN], 4)
 
-    def run(self, table: int, steps: int, bases: int, threads: int, flush_denormals: bool) -> int:
-        return self._run(table, steps, bases, threads, flush_denormals)
+    def run(self, table: int, steps: int, bases: int, threads: int) -> int:
+        return self._run(table, steps, bases, threads)
 
 
 @functools.cache

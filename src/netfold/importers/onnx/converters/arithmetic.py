@@ -11,9 +11,13 @@ from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Value, dtypes
-from netfold.ops import BitCast, GraphBuilder
-from netfold.ops.formulas import is_nan
+from netfold.ops import Assume, BitCast, Broadcast, GraphBuilder, Pointwise, Reshape
+from netfold.ops.constants import scalar_constant
+from netfold.ops.formulas import atan2, is_nan
 from netfold.ops.operands import floating, placed, precise
+from netfold.passes.patterns import Add, Div, Select, Sub, pointwise
+from netfold.rewrite import variable
+from netfold.rewrite.patterns import Match
 
 _SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sigmoid", "Not"),
@@ -27,6 +31,10 @@ _BINARY = {
 }
 _MIRRORED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
+
+# PyTorch writes atan2 so, having no op for it. Taken literally, that gives -pi for (0, -1) and NaN for (0, 0).
+_acute = pointwise("atan")(Div(variable("y"), variable("x"))).capture("acute")
+_ATAN2 = Select(variable("is_left"), Select(variable("is_up"), Add(_acute, math.pi), Sub(_acute, math.pi)), _acute)
 
 
 def _aligned(b: GraphBuilder, layer: Layer, left: Value, right: Value) -> Value:
@@ -85,7 +93,29 @@ def shift(b: GraphBuilder, layer: Layer, x: Value, count: Value) -> Value:
 
 @converts("Where")
 def where(b: GraphBuilder, layer: Layer, condition: Value, chosen: Value, otherwise: Value) -> Value:
-    return b.select(condition, chosen, otherwise)
+    result = b.select(condition, chosen, otherwise)
+    for match in _ATAN2.match(result, Match()):
+        y, x, is_up, is_left = (match.captures[name] for name in ("y", "x", "is_up", "is_left"))
+        if _tests_sign(is_up, y, 1) and _tests_sign(is_left, x, 0):
+            return atan2(b, y, x)
+    return result
+
+
+def _tests_sign(condition: Value, x: Value, side: int) -> bool:
+    """Whether it is `x < 0`, or for the side 1, `0 < x`."""
+    test = _unspread(condition)
+    if test.op != Pointwise("less") or scalar_constant(test.operands[1 - side]) != 0:
+        return False
+    return _unspread(test.operands[side]) is _unspread(x)
+
+
+def _unspread(x: Value) -> Value:
+    """`x` before broadcasting gave it more axes or other sizes."""
+    while isinstance(x.op, Broadcast | Assume) or (
+        isinstance(x.op, Reshape) and x.shape == (1,) * (x.rank - x.operands[0].rank) + x.operands[0].shape
+    ):
+        (x,) = x.operands
+    return x
 
 
 @converts("Reciprocal")

@@ -20,7 +20,7 @@ from netfold.ops import (
 )
 from netfold.ops.channels import normalised_groups, per_channel, standardised
 from netfold.ops.operands import precise
-from netfold.ops.statistics import moments
+from netfold.ops.statistics import moments, norm
 
 
 def _affine(b: GraphBuilder, unit: Value, gain: Value | None, shift: Value | None) -> Value:
@@ -134,3 +134,13 @@ def channel_norm(
         raise UnsupportedError(TRAINING)
     axes = _beside_channels(x) if call.op == "batch_norm" else tuple(range(2, x.rank))
     return _channel_affine(b, b.emit(LayerNorm(axes, epsilon), x), gain, shift)
+
+
+@converts("aten._weight_norm", "aten._weight_norm_interface")
+def weight_norm(b: GraphBuilder, call: Call, direction: Value, gain: Value, axis: int) -> list[Value]:
+    """PyTorch's own decomposition takes the length of a whole vector, where its kernel takes that of each element."""
+    wide = precise(b, direction)
+    others = [other for other in range(wide.rank) if axis == -1 or other != axis % wide.rank]
+    length = norm(b, wide, others, 2)
+    weight = b.mul(wide, b.div(b.cast(gain, wide.dtype), length))
+    return [b.cast(value, dtype) for value, dtype in zip((weight, length), call.dtypes) if dtype is not None]

@@ -22,11 +22,12 @@ from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tail import Tail
-from netfold.targets.cpu.kernels.tiling import Tiling
+from netfold.targets.cpu.kernels.tiling import LONGEST_RUN, Tiling
 from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights, Widening
 
 _MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
 _MOST_UNROLLED_DEPTH = 4
+_MOST_FLOAT32_BLOCKS = 64  # of the depth; the sums of more are added up in float64
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,13 @@ class Contraction(Kernel):
         return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.tail.cost)) // 16
 
     def generate(self, frame: Frame) -> None:
-        rows = frame.size(dims.product(self.rows))
+        rows, depth = frame.size(dims.product(self.rows)), frame.size(self.depth)
+        if isinstance(depth, Number) and self.sum_type == dtypes.FLOAT32:
+            with frame.when(depth <= LONGEST_RUN):
+                self._generate(frame)
+            with frame.when(depth > LONGEST_RUN):
+                replace(self, tiling=replace(self.tiling, block_depth=LONGEST_RUN // 4))._generate(frame)
+            return
         if not (isinstance(rows, Number) and self.tiling.serves_one_row and self.packed):
             self._generate(frame)
             return
@@ -133,8 +140,10 @@ class _Task:
         kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.sum_type
         depth, step = frame.size(kernel.depth), tiling.block_depth
         spilled = step is not None or kernel.tail.cost > _MOST_UNROLLED_TAIL
-        sums = frame.stack(dtype, (tiling.block_rows if step else tiling.rows) * tiling.columns * spilled)
-        blocks = dims.evaluate(dims.ceil_divide(kernel.depth, step), {}) if step else 1
+        blocks = (depth + (step - 1)) // step if step else 1
+        is_long = dtype == dtypes.FLOAT32 and (isinstance(blocks, Number) or blocks > _MOST_FLOAT32_BLOCKS)
+        held = dtypes.FLOAT64 if is_long else dtype
+        sums = frame.stack(held, (tiling.block_rows if step else tiling.rows) * tiling.columns * spilled)
         with frame.loop(0, blocks) as block:
             first = block * (step or 0)
             count = minimum(depth - first, step) if step and kernel.depth % step != 0 else step or depth
@@ -144,12 +153,8 @@ class _Task:
             with frame.loop(self.start, self.stop, tiling.rows) as row:
                 saved = sums + ((row - self.start) * tiling.columns if step else 0)
                 slots = [[saved + (at * tiling.columns + offset) for offset, _ in vectors] for at in range(tiling.rows)]
-                initial = [(self._initial(offset, lanes), lanes.width) for offset, lanes in vectors]
+                initial = [(0 if step else self._initial(offset, lanes), lanes.width) for offset, lanes in vectors]
                 tile = [[frame.variable(sum, dtype, width) for sum, width in initial] for _ in range(tiling.rows)]
-                cells = [(total, slot) for totals, line in zip(tile, slots) for total, slot in zip(totals, line)]
-                with frame.when(block > 0):
-                    for total, slot in cells if step else []:
-                        total.set(slot.load(Lanes(total.get().lanes)))
                 places = self._places(cursor, row)
                 if tiling.streams:
                     self._prefetch_tail(places, vectors)
@@ -158,12 +163,20 @@ class _Task:
                     for place, totals in zip(places, tile):
                         self._finish(place, vectors, [total.get() for total in totals])
                 else:
-                    for total, slot in cells:
-                        slot.store(total.get(), Lanes(total.get().lanes))
+                    # A block's sums start at zero, so that no term meets a total thousands of times as large.
+                    cells = [(total.get().to(held), slot) for pair in zip(tile, slots) for total, slot in zip(*pair)]
+                    with frame.when(block <= 0):
+                        for total, slot in cells:
+                            slot.store(total, Lanes(total.lanes))
+                    with frame.when(block > 0):
+                        for total, slot in cells if step else []:
+                            slot.store(total + slot.load(Lanes(total.lanes)), Lanes(total.lanes))
                     with frame.when(block >= blocks - 1), frame.loop(row, minimum(row + tiling.rows, self.stop)) as at:
                         line = saved + (at - row) * tiling.columns
-                        totals_now = [(line + offset).load(Lanes(lanes.width)) for offset, lanes in vectors]
-                        self._finish([*finished.coordinates(), at], vectors, totals_now)
+                        whole = [(line + offset).load(Lanes(lanes.width)).to(dtype) for offset, lanes in vectors]
+                        if step and kernel.initial:
+                            whole = [total + self._initial(*vector) for total, vector in zip(whole, vectors)]
+                        self._finish([*finished.coordinates(), at], vectors, whole)
                         finished.advance()
 
     def _initial(self, offset: int, lanes: Lanes) -> Index:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfold.codegen.memory import Lanes
-from netfold.codegen.numbers import Index, Number, maximum, minimum, select
+from netfold.codegen.numbers import Index, Number, across_lanes, maximum, minimum, select
 from netfold.ir import Dim, DType, Shape, dims, dtypes
 from netfold.lowering.formula import Load, Term
 from netfold.lowering.operands import Operand, Slots, compute_type
@@ -161,10 +161,7 @@ class _Row:
             element = element if mask is None else select(mask, element, identity)
             accumulator.set(combine(accumulator.get(), element.to(carried)))
         self.stashed = source if stash else self.stashed
-        total = accumulator.get()
-        while self.along_rows and total.lanes > 1:
-            half = total.lanes // 2
-            total = combine(total.pick(range(half)), total.pick(range(half, 2 * half)))
+        total = across_lanes(combine, accumulator.get()) if self.along_rows else accumulator.get()
         if op.kind == "mean":
             wide = carried if carried.kind == "f" else np.dtype(carried.kind + "8")
             total = divide(total.to(wide), frame.number(frame.size(count)).to(wide))

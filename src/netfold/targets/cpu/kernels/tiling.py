@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from netfold.codegen.machine import Machine
-from netfold.ir import Dim, DType, dims
+from netfold.ir import Dim, DType, dims, dtypes
 from netfold.ir.dims import ceil_divide, estimate
 
 _MOST_TILE_ROWS = 8  # each row needs a pointer in a general register
 _MOST_BLOCK_ROWS = 256
+LONGEST_RUN = 4096  # terms that one float32 sum takes; a deeper product is added up block by block
 _LATENCY = 8  # independent multiply-adds that keep two pipelines full
 
 
@@ -64,6 +65,8 @@ def choose_tiling(
     block_depth = None
     if isinstance(depth, int) and depth * taps * width > cached and not (isinstance(rows, int) and rows <= height):
         block_depth = _even_part(depth, cached // (taps * width), lanes)
+    if isinstance(depth, int) and dtype == dtypes.FLOAT32 and (block_depth or depth) * taps > 2 * LONGEST_RUN:
+        block_depth = _even_part(depth, LONGEST_RUN // taps, lanes)
     # Weights that stay in cache allow short blocks, which keep the input there too. Others must serve many rows.
     resident = estimate(depth * columns) * taps <= cached
     most = 8 * height if resident else _MOST_BLOCK_ROWS

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from netfold.codegen.memory import Lanes
-from netfold.codegen.numbers import Index, Number, minimum, multiply_add
+from netfold.codegen.memory import Lanes, Pointer
+from netfold.codegen.numbers import Index, Number, across_lanes, maximum, minimum, multiply_add
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 from netfold.lowering.windows import WindowAxis
@@ -17,6 +19,9 @@ from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tail import Tail
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+
+# A tile's rounding errors reach about 2e-6 of its largest output, which must stay under 1e-3 of its smallest.
+_WIDEST_RANGE = 256
 
 
 def _combination(weights: Sequence[float], vectors: Sequence[Number]) -> Number | None:
@@ -66,14 +71,10 @@ class _Transform(Kernel):
         return dims.product(self.tiles) * self.channels * len(self.down[0]) * len(self.across[0]) // 2
 
     @contextmanager
-    def _each_vector(self, frame: Frame) -> Iterator[tuple[list[Index], Index, Lanes]]:
+    def _each_vector(self, frame: Frame) -> Iterator[tuple[Index, Lanes]]:
         width, channels = frame.machine.lanes(dtypes.FLOAT32), frame.size(self.channels)
-        with frame.each_task(self.tiles) as tile, frame.loop(0, channels, width) as channel:
-            yield (
-                tile,
-                channel,
-                Lanes(width, None if self.channels % width == 0 else minimum(channels - channel, width)),
-            )
+        with frame.loop(0, channels, width) as channel:
+            yield channel, Lanes(width, None if self.channels % width == 0 else minimum(channels - channel, width))
 
     def _transform(
         self,
@@ -105,7 +106,7 @@ class InputTransform(_Transform):
         whole = Lanes(frame.machine.lanes(dtypes.FLOAT32))
         zeros = frame.stack(dtypes.FLOAT32, whole.width)
         zeros.store(0, whole)
-        with self._each_vector(frame) as (tile, channel, lanes):
+        with frame.each_task(self.tiles) as tile, self._each_vector(frame) as (channel, lanes):
 
             def load(y: int, x: Index) -> Number:
                 at = [cell_of(axis, frame, place, tap) for axis, place, tap in zip(self.axes, tile[1:], (y, x))]
@@ -119,22 +120,80 @@ class InputTransform(_Transform):
 
 
 @dataclass(frozen=True)
+class Direct:
+    """The convolution as it is defined: `source` [batch, y, x, channel] and `weights` [y, x, channel, out channel]."""
+
+    source: Operand
+    weights: Operand
+    axes: tuple[WindowAxis, ...]
+    channels: Dim
+
+
+@dataclass(frozen=True)
 class OutputTransform(_Transform):
-    """From `cells` through the tail, which is indexed [batch, y, x, channel] and ends at `height` and `width`."""
+    """From `cells` through the tail, which is indexed [batch, y, x, channel] and ends at `height` and `width`.
+
+    The transforms mix all the cells of a tile, so a NaN or a huge no-data value would spoil outputs whose window does
+    not hold it. A tile whose pixels differ too much in magnitude is therefore computed again, the `direct` way.
+    """
 
     height: Dim
     width: Dim
     tail: Tail
+    direct: Direct
 
     def generate(self, frame: Frame) -> None:
-        with self._each_vector(frame) as (tile, channel, lanes):
-            top, left = tile[1] * len(self.down), tile[2] * len(self.across)
+        whole, pixels = Lanes(frame.machine.lanes(dtypes.FLOAT32)), len(self.down) * len(self.across)
+        magnitudes = frame.stack(dtypes.FLOAT32, pixels * whole.width)
+        with frame.each_task(self.tiles) as tile:
+            rows = minimum(frame.size(self.height) - tile[1] * len(self.down), len(self.down))
+            for pixel in range(pixels):
+                (magnitudes + pixel * whole.width).store(0, whole)
+            with self._each_vector(frame) as (channel, lanes):
 
-            def load(y: int, x: Index) -> Number:
-                return frame.pointer(self.cells, [*tile, y, x, channel]).load(lanes)
+                def load(y: int, x: Index) -> Number:
+                    return frame.pointer(self.cells, [*tile, y, x, channel]).load(lanes)
 
-            def store(y: Index, x: int, vector: Number) -> None:
-                with frame.when(x == 0 or self.width % len(self.across) == 0 or left + x < frame.size(self.width)):
-                    self.tail.emit(frame, [tile[0], top + y, left + x, channel], lanes, vector)
+                def store(y: Index, x: int, vector: Number) -> None:
+                    slot = magnitudes + (y * len(self.across) + x) * whole.width
+                    slot.store(slot.load(whole) + abs(vector), whole)
+                    self._finish(frame, tile, [y, x, channel], lanes, vector)
 
-            self._transform(frame, minimum(frame.size(self.height) - top, len(self.down)), load, store)
+                self._transform(frame, rows, load, store)
+            with frame.when(~self._is_even(frame, tile, rows, magnitudes)):
+                self._convolve(frame, tile, rows)
+
+    def _finish(self, frame: Frame, tile: list[Index], at: list[Index], lanes: Lanes, vector: Number) -> None:
+        y, x, channel = tile[1] * len(self.down) + at[0], tile[2] * len(self.across) + at[1], at[2]
+        with frame.when(self.width % len(self.across) == 0 or x < frame.size(self.width)):
+            self.tail.emit(frame, [tile[0], y, x, channel], lanes, vector)
+
+    def _is_even(self, frame: Frame, tile: list[Index], rows: Index, magnitudes: Pointer) -> Number:
+        """False for NaN and infinity too."""
+        whole, across = Lanes(frame.machine.lanes(dtypes.FLOAT32)), len(self.across)
+        most, least = frame.variable(0, dtypes.FLOAT32), frame.variable(math.inf, dtypes.FLOAT32)
+        with frame.nest([rows, minimum(frame.size(self.width) - tile[2] * across, across)]) as (y, x):
+            magnitude = across_lanes(operator.add, (magnitudes + (y * across + x) * whole.width).load(whole))
+            most.set(maximum(most.get(), magnitude))
+            least.set(minimum(least.get(), magnitude))
+        return (most.get() <= least.get() * _WIDEST_RANGE) & (most.get() < math.inf)
+
+    def _convolve(self, frame: Frame, tile: list[Index], rows: Index) -> None:
+        direct, whole, across = self.direct, Lanes(frame.machine.lanes(dtypes.FLOAT32)), len(self.across)
+        zeros = frame.stack(dtypes.FLOAT32, 1)
+        zeros.store(0)
+        sums = frame.stack(dtypes.FLOAT32, across * whole.width)
+        with self._each_vector(frame) as (channel, lanes), frame.loop(0, rows) as y:
+            totals = [frame.variable(0, dtypes.FLOAT32, whole.width) for _ in range(across)]
+            with frame.nest([*(axis.taps for axis in direct.axes), frame.size(direct.channels)]) as (*taps, depth):
+                weights = frame.load(direct.weights, [*taps, depth, channel], -1, lanes)
+                for x, total in enumerate(totals):
+                    places = tile[1] * len(self.down) + y, tile[2] * across + x
+                    at = [cell_of(axis, frame, place, tap) for axis, place, tap in zip(direct.axes, places, taps)]
+                    cell = frame.pointer(direct.source, [tile[0], *at, depth])
+                    cell = cell.unless(~all_inside(frame, direct.axes, at), zeros)
+                    total.set(multiply_add(cell.load(), weights, total.get()))
+            for x, total in enumerate(totals):
+                (sums + x * whole.width).store(total.get(), whole)
+            with frame.loop(0, across) as column:
+                self._finish(frame, tile, [y, column, channel], lanes, (sums + column * whole.width).load(whole))

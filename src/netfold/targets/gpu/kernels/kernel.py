@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from netfold.ir import Op
 from netfold.lowering.formula import Anchor, Formula, Literal, Load
 from netfold.lowering.operands import Operand
 from netfold.ops import Cast, Pointwise
+from netfold.passes.numbers import is_step
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.arithmetic import pointwise
 from netfold.targets.gpu.kernels.code import Block, Code, Signature, Source
@@ -83,14 +85,17 @@ class Tail:
         if isinstance(term.what, Literal):
             return constant(spans[0].start.code, term.what.number, term.dtype)
         given = self.formula[term.arguments[-1]].dtype
+        assert isinstance(term.what, Op)
+        if is_step(term.what):  # otherwise a 16-bit float keeps its float32 value until it is stored
+            operands = [rounded(operand, given) for operand in operands]
         if isinstance(term.what, Cast):
             return cast(operands[0], given, term.dtype)
         assert isinstance(term.what, Pointwise)
-        return rounded(pointwise(term.what.function, given, *operands), term.dtype)
+        return pointwise(term.what.function, given, *operands)
 
     def write(self, spans: Sequence[Span], known: Mapping[int, Block]) -> None:
         store(self.result, spans, self.value(len(self.formula) - 1, spans, known))
 
     def write_after(self, anchor: Block, spans: Sequence[Span]) -> None:
         terms = enumerate(self.formula)
-        self.write(spans, {place: rounded(anchor, term.dtype) for place, term in terms if term.what == Anchor()})
+        self.write(spans, {place: anchor for place, term in terms if term.what == Anchor()})

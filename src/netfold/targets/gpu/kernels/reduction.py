@@ -15,7 +15,7 @@ from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.arithmetic import pointwise
 from netfold.targets.gpu.kernels.code import Block, Code
 from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
-from netfold.targets.gpu.kernels.numbers import bits_type, cast, constant, rounded
+from netfold.targets.gpu.kernels.numbers import bits_type, cast, constant
 from netfold.targets.gpu.kernels.spans import Span, program_spans
 
 _FUNCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -56,7 +56,7 @@ class Reduction(Kernel):
             if isinstance(term.what, Reduce):
                 total = self._total(rows, tile, term.what.kind, term.dtype, term.arguments[0], known)
                 mean = term.what.kind == "mean"
-                known[place] = rounded(_mean(total, self.groups[1].count, term.dtype) if mean else total, term.dtype)
+                known[place] = _mean(total, self.groups[1].count, term.dtype) if mean else total
         if not self.groups[1].moves(self.tail.result):
             self.tail.write([rows], known)
             return
