@@ -11,9 +11,9 @@ import numpy as np
 from netfold import ops
 from netfold.ir import Array, Op, Value, dtypes
 from netfold.ir.interpreter import evaluate_node
+from netfold.verification.agreement import HALF_TOLERANCE, computes_in_halves
 from netfold.verification.bisection.cases import Case
 from netfold.verification.comparison import TOLERANCE, compare_outputs
-from netfold.verification.conversion import HALF_TOLERANCE, computes_in_halves
 
 _NOISE, _HALF_NOISE = 2e-6, 1e-3
 _LARGEST = 1e4

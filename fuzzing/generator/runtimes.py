@@ -14,10 +14,10 @@ from typing import Literal, TypeAlias
 import netfold as nf
 from netfold.exporters import ExportOptions, Written, ncnn, tflite
 from netfold.ir import Array, Graph
+from netfold.verification.agreement import HALF_TOLERANCE, compare_results, computes_in_halves
 from netfold.verification.comparison import TOLERANCE, compare_outputs
-from netfold.verification.conversion import DEVICE_TOLERANCE, HALF_TOLERANCE, computes_in_halves
+from netfold.verification.files import DEVICE_TOLERANCE
 from netfold.verification.peers import has_onnxruntime, open_onnxruntime
-from netfold.verification.rounding import compare_results
 from netfold.verification.runners import RUNNERS
 
 Feeds: TypeAlias = Mapping[str, Array]

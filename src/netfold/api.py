@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netfold import limits, targets
 from netfold.compilation import compile_source
@@ -25,6 +25,9 @@ from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
 from netfold.verification.report import ExportReport, Report
+
+if TYPE_CHECKING:
+    from netfold.verification.checking import Check
 
 
 def load(
@@ -84,16 +87,17 @@ def verify(
     """Compiles a model and compares its outputs with those of the source's own runtime.
 
     Where that is not installed, or `source` is a graph, the unoptimised graph on `ref` takes its place.
-    Inputs that `feeds` lacks are drawn from `seed`. `tolerance` is a share of each output's largest value.
-    Without it, 1e-4 is allowed, and after quantised activations whatever their rounding explains.
+    Inputs that `feeds` lacks are the example inputs, or drawn from `seed`. `tolerance` is a share of each channel's
+    largest value. Without it, 1e-4 is allowed, and after quantised activations whatever their rounding explains.
     """
-    from netfold.verification.oracles import choose_oracle, verify_program
+    from netfold.verification.checking import verify_program
+    from netfold.verification.oracles import choose_oracle
 
     options = _options(target, threads, fast_math)
     model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
     program = model.compile(target, options)
     oracle = choose_oracle(program.graph, model.original, model.edited)
-    return verify_program(program, oracle, feeds, seed, tolerance)
+    return verify_program(program, oracle, model.check(feeds, seed, tolerance))
 
 
 @limits.exhaustion_refused("the model")
@@ -106,6 +110,7 @@ def export(
     channels_last: bool = False,
     external_data: bool | None = None,
     check: bool = True,
+    force: bool = False,
     feeds: Feeds | None = None,
     seed: int = 0,
     tolerance: float | None = None,
@@ -117,20 +122,19 @@ def export(
     """Optimises a model and writes it in the format of the suffix: .onnx, .tflite, .circle, .param or .nf.
 
     With `check`, the file is first run against the source, on `feeds` or on inputs drawn from `seed`. If they differ,
-    CompileError is raised, and whatever was at `path` stays.
+    CompileError is raised, and whatever was at `path` stays. `force` lets it replace a neighbouring file that netfold
+    did not write, such as the .bin beside a .param.
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"the path to write must be a string or a Path, not a {type(path).__name__}")
-    if tolerance is not None and not tolerance >= 0:
-        raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
     target, options = Path(path).expanduser(), ExportOptions(opset, bool(fp16), bool(channels_last), external_data)
     format_of(target, options)
     model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
 
-    from netfold.verification.conversion import Check, convert
+    from netfold.exporting import convert, destination_of
 
-    trial = Check(feeds, seed, tolerance, model.edited) if check else None
-    return convert(model.load(), model.original, target, options, trial)
+    destination, trial = destination_of(target, model.original, force=force), model.check(feeds, seed, tolerance)
+    return convert(model.load(), model.original, destination, options, trial if check else None, model.edited)
 
 
 @limits.exhaustion_refused("the model")
@@ -199,6 +203,12 @@ class _Model:
 
     def load(self) -> Graph:
         return self.source if isinstance(self.source, Graph) else import_source(self.source, self.shapes, self.outputs)
+
+    def check(self, feeds: Feeds | None, seed: int, tolerance: float | None) -> Check:
+        from netfold.verification.checking import Check
+        from netfold.verification.oracles import example_feeds
+
+        return Check(feeds, seed, tolerance, example_feeds(self.original))
 
     def compile(self, target: str, options: Options) -> Program:
         if isinstance(self.source, Graph):

@@ -14,7 +14,7 @@ import netfold as nf
 from netfold import settings, targets
 from netfold.codegen.machine import runnable_instruction_sets
 from netfold.importers.onnx import converts, table
-from netfold.runtime.cache import stamps
+from netfold.system import stamps
 from tests.api import models
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

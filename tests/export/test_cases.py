@@ -7,7 +7,7 @@ import pytest
 
 import netfold as nf
 from netfold.errors import GuardError
-from netfold.exporters.onnx.assumptions import CHECK_LAYER
+from netfold.exporters.assumptions import CHECK_LAYER
 from netfold.exporters.onnx.table import rules_for
 from netfold.ir.op import OPS
 from netfold.ops import Composite, Deferred

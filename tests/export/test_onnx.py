@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import netfold as nf
-from netfold.exporters.onnx.assumptions import CHECK_LAYER
+from netfold.exporters.assumptions import CHECK_LAYER
 from netfold.ir import dims
 from netfold.ops import GraphBuilder
 from netfold.verification.peers import open_onnxruntime

@@ -9,7 +9,7 @@ import pytest
 import netfold as nf
 from netfold.exporters.onnx.rules import activations
 from netfold.ops import GraphBuilder
-from netfold.verification import conversion, oracles, peers
+from netfold.verification import checking, files, oracles, peers
 from tests.api import models
 from tests.cases.building import rand
 from tests.export.running import in_onnx_runtime, on_ref
@@ -44,7 +44,7 @@ def test_a_file_that_its_runtime_refuses_fails_the_check(tmp_path, monkeypatch):
     def refuse(*arguments, **keywords):
         raise nf.UnsupportedError("no such kernel")
 
-    monkeypatch.setattr(conversion, "open_onnxruntime", refuse)
+    monkeypatch.setattr(files, "open_onnxruntime", refuse)
     with pytest.raises(nf.CompileError, match="does not run: no such kernel"):
         nf.export(layer(1), tmp_path / "model.onnx")
     assert not contents(tmp_path)
@@ -69,7 +69,7 @@ def test_a_crash_between_the_two_files_leaves_the_earlier_model_whole(earlier, m
 def test_a_model_may_replace_its_own_source(earlier, external):
     graph = nf.load(earlier)
     report = nf.export(earlier, earlier, external_data=external)
-    assert sorted(map(str, earlier.parent.iterdir())) == sorted(report.files)
+    assert set(map(str, earlier.parent.iterdir())) == {*report.files, f"{earlier}.data"}
     for results in (in_onnx_runtime(earlier, FEEDS), on_ref(graph, FEEDS)):
         np.testing.assert_allclose(results, on_ref(layer(1), FEEDS), 1e-4, 1e-5)
 
@@ -81,7 +81,7 @@ def test_data_that_the_source_shares_with_the_target_stays(earlier):
     assert nf.verify(copy, "ref").ok
 
 
-def test_a_mapped_nf_file_may_replace_itself(tmp_path):
+def test_a_nf_file_may_replace_itself(tmp_path):
     path = tmp_path / "model.nf"
     nf.export(layer(1), path)
     graph = nf.load(path)
@@ -105,7 +105,7 @@ def test_a_file_that_was_not_compared_says_so(tmp_path, monkeypatch):
     def refuse(*arguments):
         raise nf.InputError("no sizes fit")
 
-    monkeypatch.setattr(conversion, "complete_feeds", refuse)
+    monkeypatch.setattr(checking, "complete_feeds", refuse)
     report = nf.export(layer(1), tmp_path / "a.nf")
     assert report.check is None and "not compared with the source" in str(report)
 

@@ -12,7 +12,7 @@ import netfold as nf
 from netfold.codegen.llvm.objects import LIBRARY_FUNCTIONS
 from netfold.codegen.presets import NAMES
 from netfold.targets.cpu.kernels import arithmetic
-from netfold.verification.rounding import compare_results
+from netfold.verification.agreement import compare_results
 from tests.api.models import WEIGHTS, parse
 from tests.library.linking import PIS, STRICT, build, execute, link, run_together
 from tests.quantization.models import residual, samples

@@ -108,8 +108,8 @@ def test_every_function_and_cast_on_special_values(preset, fast_math, tmp_path):
     functions = [properties.every_function(dtype, rows=None) for dtype in DTYPES]
     for (graph, _), (found, expected) in zip(functions, results(preset, tmp_path, functions, fast_math=fast_math)):
         for output, actual, exact in zip(graph.outputs, found, expected):
-            properties.assert_function(output.name, actual, exact, fast_math)
+            properties.assert_function(output.name, actual, exact)
     casts = [properties.every_cast(dtype) for dtype in DTYPES]
     for found, expected in results(preset, tmp_path, casts, fast_math=fast_math):
         for actual, exact in zip(found, expected):
-            np.testing.assert_array_equal(actual, properties.flushed(exact) if fast_math else exact, strict=True)
+            np.testing.assert_array_equal(actual, exact, strict=True)

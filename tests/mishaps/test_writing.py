@@ -15,8 +15,8 @@ import pytest
 
 import netfold as nf
 from netfold.cli import main
-from netfold.exporters.staging import staged
 from netfold.extras import is_installed
+from netfold.system.staging import staged
 from tests.api.models import parse
 
 NEEDS_LITERT = pytest.mark.full, pytest.mark.skipif(not is_installed("ai_edge_litert"), reason="needs LiteRT")
@@ -134,7 +134,7 @@ def last(source, target):
     if str(target).endswith(".bin"):
         os.kill(os.getpid(), signal.SIGKILL)
 os.replace = last
-nf.export(sys.argv[1], sys.argv[2], check=False)
+nf.export(sys.argv[1], sys.argv[2], check=False, force=True)
 """
 
 

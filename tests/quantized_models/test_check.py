@@ -10,8 +10,8 @@ from onnx import numpy_helper
 
 import netfold as nf
 from netfold.exporters import nf as nf_exporter
+from netfold.verification.agreement import compare_results
 from netfold.verification.peers import open_onnxruntime
-from netfold.verification.rounding import compare_results
 from tests.cases.building import build, f32, op, rand, single
 from tests.quantized_models.making import convolutional, samples, statically_quantised
 

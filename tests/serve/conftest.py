@@ -109,7 +109,7 @@ class Server:
         return [worker for worker in started if Path(f"/proc/{worker}").exists()]
 
     def files(self):
-        return sorted(path.name for path in self.folder.iterdir())
+        return sorted(path.name for path in self.folder.iterdir() if path.name not in (".uploads", ".replaced"))
 
     def close(self):
         self.gate.unlink(missing_ok=True)

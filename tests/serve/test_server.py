@@ -25,7 +25,7 @@ def test_clients_have_their_own_models_and_a_compile_stalls_none(start):
     second.send({"model_data": True, "model_name": "b.onnx"}, brightness(2, "n,3,h,w").SerializeToString())
     server.wait_for("held")
     np.testing.assert_allclose(eventually(first.detect), [[1, 0.8, 4 / 32, 8 / 64, 24 / 32, 40 / 64]], 1e-5)
-    assert server.client().ask("a.onnx") == YES
+    assert server.client().upload("a.onnx", brightness(1)) == YES
     server.gate.unlink()
     assert json.loads(second.receive()) == {"model_saved": True, "model_loaded": True}
     assert (eventually(second.classes), first.classes()) == ([2], [1])
@@ -69,7 +69,7 @@ def test_uploads_stay_in_the_folder_and_bad_ones_replace_nothing(start, home):
     outside.write_bytes(b"mine")
     (server.folder / "link").symlink_to(outside)
     assert client.upload("link", good) == client.upload("../outside", good) == YES
-    assert eventually(client.classes) == [4] and client.ask("../outside") == YES
+    assert eventually(client.classes) == [4] and client.upload("../outside", good) == YES
     files = server.files()
     assert outside.read_bytes() == b"mine" and len(files) == 2
 
@@ -82,7 +82,7 @@ def test_uploads_stay_in_the_folder_and_bad_ones_replace_nothing(start, home):
         assert client.upload("link", content) == NO
         assert reason in server.log and client.detect() == []
     assert server.files() == files and (server.folder / "link").read_bytes() == good
-    assert client.ask("link") == YES and client.classes() == [4]
+    assert client.upload("link", good) == YES and client.classes() == [4]
 
     # Far beyond the limit, the socket itself hangs up.
     greedy = server.client()
@@ -111,6 +111,25 @@ def test_the_server_follows_the_folder_and_outlives_its_workers(start):
     assert "no room for 'm.onnx'" in server.log
     (server.folder / "other.onnx").unlink()
     assert twin.detect() == [] and "held back" in server.log
+
+
+def test_a_client_whose_model_has_changed_gets_the_new_one(start):
+    def handshake(server, model):
+        client = server.client()
+        assert client.ask("m.onnx") == YES or client.upload("m.onnx", model) == YES
+        return eventually(client.classes)
+
+    server = start("--target ref")
+    assert [handshake(server, brightness(number)) for number in (1, 1, 2)] == [[1], [1], [2]]
+    assert server.log.count("is ready") == 2
+    server.close()
+    server = start("--target ref")
+    assert handshake(server, brightness(3)) == [3]
+
+    onnx.save(brightness(4), server.folder / "m.onnx")  # the owner's own file is served as it is, and never lost
+    assert handshake(server, brightness(5)) == [4]
+    assert server.client().upload("m.onnx", brightness(5)) == YES
+    assert [onnx.load(path) for path in server.folder.glob(".replaced/*/m.onnx")] == [brightness(4)]
 
 
 def test_without_uploads_only_the_folder_is_served(start, home):

@@ -25,6 +25,11 @@ class Listing:
 class InputFolder:
     path: Path
 
+    @property
+    def identity(self) -> str:
+        """Differs for another folder, even one that is mounted or moved in the place of this one."""
+        return hashlib.sha256(repr((self.path, self.path.stat().st_ino)).encode()).hexdigest()[:16]
+
     def listing(self, output: Path) -> Listing:
         """Hidden files and folders are left out, and so is `output`."""
         found, suffixes = Listing(), {".npy", ".npz", *picture_suffixes()}

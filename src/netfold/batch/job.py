@@ -37,6 +37,7 @@ class Job:
     target: str
     options: Options
     preparation: Preparation
+    folder: str = ""  # which results record, but do not depend on
 
     @cached_property
     def digest(self) -> str:
@@ -51,7 +52,7 @@ class Job:
         """Raises only OptionError, which no other input would escape."""
         try:
             feeds, story = self._feeds(Path(name), data)
-            origin = Origin(self.digest, name, hashlib.sha256(data).hexdigest())
+            origin = Origin(self.digest, name, hashlib.sha256(data).hexdigest(), self.folder)
             return Outcome(name, pack_result(program.run(feeds), origin), story=story)
         except OptionError:
             raise

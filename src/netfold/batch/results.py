@@ -28,11 +28,12 @@ _PARTIAL_NAME = ".netfold-batch.partial"
 
 @dataclass(frozen=True)
 class Origin:
-    """The job's digest, the input's path within its folder, and the SHA-256 of its content."""
+    """The job's digest, the input's path within its folder, the SHA-256 of its content, and that folder's identity."""
 
     job: str
     name: str
     content: str
+    folder: str = ""
 
 
 def pack_result(outputs: Mapping[str, Array], origin: Origin) -> bytes:

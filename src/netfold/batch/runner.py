@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from netfold.batch.inputs import InputFolder, unreadable
 from netfold.batch.job import Job, Outcome
@@ -56,13 +56,13 @@ def run_batch(
     overwrite: bool = False,
     observe: Observer = lambda *_: None,
 ) -> Summary:
-    """Computes the results that `output` lacks. `overwrite` lets them replace those of another job.
+    """Computes the results that `output` lacks. `overwrite` lets them replace those of another job or folder.
 
     `observe` is called once for each input, when it is settled.
     """
     _check_folders(inputs, output)
     folder, results = InputFolder(inputs.resolve()), ResultFolder(output)
-    listing = folder.listing(output.resolve())
+    job, listing = replace(job, folder=folder.identity), folder.listing(output.resolve())
     if not listing.names and not listing.unreadable:
         raise InputError(f"{inputs} holds no pictures, .npy files or .npz files")
     summary = Summary(len(listing.names) + len(listing.unreadable), ignored=listing.ignored)
@@ -104,12 +104,13 @@ class _Run:
             if origin is None:
                 return True
             if origin.job != job.digest and not overwrite:
-                raise OptionError(
-                    f"{self.results.place_of(name)} was made with another model or other options;"
-                    " choose another folder, or replace such results with --overwrite"
-                )
+                self._refuse(name, "with another model or other options")
             self.outdated.add(name)
-            if origin.job != job.digest or origin.content != self.inputs.digest(name):
+            if origin.job != job.digest:
+                return True
+            if origin.content != self.inputs.digest(name):
+                if origin.folder != job.folder and not overwrite:
+                    self._refuse(name, f"from the {name} of another folder")
                 return True
             self.outdated.remove(name)
             self.summary.kept += 1
@@ -132,6 +133,10 @@ class _Run:
             self.summary.computed += 1
             self.summary.replaced += name in self.outdated
         self.observe(self.summary, Outcome(name, problem=problem, story=outcome.story))
+
+    def _refuse(self, name: str, difference: str) -> NoReturn:
+        mend = "choose another folder, or replace such results with --overwrite"
+        raise OptionError(f"{self.results.place_of(name)} was made {difference}; {mend}")
 
     def _store(self, name: str, result: bytes) -> str:
         """Gives what went wrong, if anything."""

@@ -43,7 +43,7 @@ def batch(
     compilation: CompileOptions,
     pictures: PictureOptions,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the results of another model or of other options.")
+        bool, typer.Option("--overwrite", "--force", help="Replace the results of another model, options or folder.")
     ] = False,
     ray: Annotated[
         str | None,

@@ -20,8 +20,8 @@ from netfold.importers.sources import checked_source
 from netfold.ir import Array, format_shape
 from netfold.runtime.feeds import check_feeds
 from netfold.runtime.program import Program
+from netfold.verification.agreement import compare_results
 from netfold.verification.peers import Peer, open_onnxruntime
-from netfold.verification.rounding import compare_results
 from netfold.verification.samples import complete_feeds
 from netfold.verification.timing import FEWEST_ROUNDS, Timing, time_in_turns
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,19 +13,20 @@ import netfold as nf
 from netfold import targets
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions
-from netfold.cli.options import Json, ModelOptions
+from netfold.cli.options import Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields
 from netfold.codegen import presets
+from netfold.destinations import Destination, is_sealed, seal
 from netfold.errors import CompileError, OptionError
-from netfold.exporters.staging import staged
 from netfold.importers.sources import checked_source
 from netfold.runtime import progress
 from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Interface, Variant
-from netfold.verification.oracles import choose_oracle, verify_program
+from netfold.verification.checking import Check, verify_program
+from netfold.verification.oracles import choose_oracle
 
 if TYPE_CHECKING:
     from netfold.targets.cpu.library.building import CLibrary
@@ -51,6 +53,7 @@ def build(
     ] = None,
     fast_math: Annotated[bool, typer.Option(help="Allow algorithms that trade a little accuracy for speed.")] = True,
     check: Annotated[bool, typer.Option(help="Run the object against the source, if this machine can.")] = True,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Compile a model with fixed shapes to a C library: NAME.o, NAME.h and an example main.c.
@@ -65,13 +68,17 @@ def build(
     require_identifier(name)
     if output.exists() and not output.is_dir():
         raise OptionError(f"{output} is a file; name a folder for the library")
+    destination = partial(_destination, output / f"{name}.o", [*source.files, *inputs.paths], force)
+    if output.exists():
+        destination()
     options = Options(threads or (usable_cores() if cpu == presets.NATIVE else _USUAL_CORES), fast_math)
     with progress.shown_if_slow():
         graph = source.load()
         feeds = inputs.read(graph, pictures)
         library = build_library(graph, name, machine, options)
     report = _checked(library, graph, source, feeds, inputs.seed) if check and runs_here(machine) else None
-    files = _write(library, output)
+    output.mkdir(parents=True, exist_ok=True)
+    files = _write(library, destination())
     if as_json:
         sizes = {"object_bytes": len(library.code), "arena_bytes": library.arena_bytes}
         fields = None if report is None else report_fields(report)
@@ -95,23 +102,35 @@ def _checked(library: CLibrary, graph: nf.Graph, source: ModelOptions, feeds: Fe
         Interface.of(graph), variant, lambda: graph, "cpu", options, partial(targets.build, "cpu", options)
     )
     oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
-    report = verify_program(program, oracle, feeds, seed)
-    if not report.ok:
+    report = verify_program(program, oracle, Check(feeds, seed))
+    if report.verdict == "failed":
         raise CompileError(f"the library differs from its source, so it was not written\n{report}")
     return report
 
 
-def _write(library: CLibrary, folder: Path) -> list[Path]:
+def _destination(code: Path, reads: list[Path], force: bool) -> Destination:
+    """The user names only the folder, so both files must be netfold's own. The header's last line seals them."""
+    header = code.with_suffix(".h")
+    return Destination(code, reads, {code: partial(is_sealed, witness=header), header: _is_own_header}, force)
+
+
+def _is_own_header(path: Path) -> bool:
+    text, _, seals = path.read_bytes().rpartition(b"/* ") if path.is_file() else (b"", b"", b"")
+    return seals.startswith(seal(text).encode()) and seals.find(b"\n") == len(seals) - 1
+
+
+def _write(library: CLibrary, destination: Destination) -> list[Path]:
     """An example that is there already may have been edited, and stays."""
     from netfold.targets.cpu.library import c_text
 
-    folder.mkdir(parents=True, exist_ok=True)
-    texts, example = {f"{library.name}.h": c_text.header(library), _EXAMPLE: c_text.example(library)}, folder / _EXAMPLE
-    if example.exists() and example.read_bytes() != texts[_EXAMPLE].encode():
+    header, example = c_text.header(library).encode(), destination.path.with_name(_EXAMPLE)
+    seals = f"/* {seal(header)} {seal(library.code)} */\n".encode()
+    contents = {destination.path.name: library.code, f"{library.name}.h": header + seals}
+    contents[_EXAMPLE] = c_text.example(library).encode()
+    if os.path.lexists(example) and (example.is_symlink() or example.read_bytes() != contents[_EXAMPLE]):
         console.note(f"{example} is kept as it is; remove it to get the example for this library")
-        del texts[_EXAMPLE]
-    with staged(folder / f"{library.name}.o", together=True) as draft:
-        draft.write_bytes(library.code)
-        for file, text in texts.items():
-            draft.with_name(file).write_text(text)
-    return [folder / file for file in (draft.name, *texts)]
+        del contents[_EXAMPLE]
+    with destination.staged() as draft:
+        for name, content in contents.items():
+            draft.with_name(name).write_bytes(content)
+    return list(map(destination.path.with_name, contents))

@@ -11,10 +11,11 @@ import typer
 import netfold as nf
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions
-from netfold.cli.options import Json, ModelOptions
+from netfold.cli.options import Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
-from netfold.cli.verify import report_fields
+from netfold.cli.verify import report_fields, verdict_fields
 from netfold.exporters import FORMATS
+from netfold.importers.sources import checked_source
 
 
 def convert(
@@ -34,14 +35,18 @@ def convert(
     ] = False,
     check: Annotated[bool, typer.Option(help="Run the new file against the source before it is put in place.")] = True,
     tolerance: Annotated[
-        float | None, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each output's largest value.")
+        float | None, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each channel's largest value.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Simplify a model and write it as ONNX, TFLite, circle, ncnn or .nf.
 
     The file is put in place only after it has matched the source, on the input files or on random values.
     """
+    from netfold.exporting import destination_of
+
+    destination_of(output.expanduser(), checked_source(source.model), inputs.paths, force)
     report = nf.export(
         source.model,
         output,
@@ -50,6 +55,7 @@ def convert(
         channels_last=channels_last,
         external_data=external_data or None,
         check=check,
+        force=force,
         feeds=inputs.read(source.load(), pictures) if inputs.files else None,
         seed=inputs.seed,
         tolerance=tolerance,
@@ -58,7 +64,7 @@ def convert(
     )
     if as_json:
         fields = None if report.check is None else report_fields(report.check)
-        console.show_json({"ok": report.ok, **asdict(report), "error": report.error, "check": fields})
+        console.show_json({**verdict_fields(report), **asdict(report), "error": report.error, "check": fields})
         return
     before, after = report.ops_before, report.ops_after
     rows = [(label, before.get(label, 0), after.get(label, 0)) for label in {**before, **after}]

@@ -19,7 +19,8 @@ from netfold.cli.options import CompileOptions, Json
 from netfold.cli.verify import report_fields
 from netfold.exporters.preparation import count_ops
 from netfold.ir import Array
-from netfold.verification.oracles import choose_oracle, verify_program
+from netfold.verification.checking import Check, verify_program
+from netfold.verification.oracles import choose_oracle
 from netfold.verification.timing import time_in_turns
 
 ASSETS = resources.files("netfold.cli") / "assets"
@@ -58,7 +59,7 @@ def demo(compilation: CompileOptions, as_json: Json = False) -> None:
     say(f"3. Classified {len(digits)} digits that it never saw in training, {right} of them correctly:\n")
     say(_gallery(pixels[:, 0], [f"{guess} {share.max():.0%}" for guess, share in zip(guesses, shares)]) + "\n")
 
-    report = verify_program(program, choose_oracle(graph, model), {"pixels": pixels})
+    report = verify_program(program, choose_oracle(graph, model), Check({"pixels": pixels}))
     say("4. " + str(report).replace("\n", "\n "))
 
     timing = time_in_turns({"netfold": partial(program.run, single)}, burst_seconds=0.02)["netfold"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from netfold.cli import console
-from netfold.cli.drawing import check_drawing, draw_boxes
+from netfold.cli.drawing import draw_boxes, drawing_destination
 from netfold.cli.inputs import InputOptions
 from netfold.cli.labels import Labels, read_labels
 from netfold.cli.options import CompileOptions, ModelOptions
@@ -31,27 +31,26 @@ def run_detector(
     pictures: PictureOptions,
     output: Path | None,
     labels: Path | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     family = family_named(model_type)
     if inputs.files is None or len(inputs.files) != 1:
         raise OptionError("--detect takes one picture, after the model")
-    argument = inputs.files[0]
-    picture = Path(argument if Path(argument).exists() else argument.split("=", 1)[-1]).expanduser()
+    (picture,) = inputs.paths
     if picture.suffix.lower() in (".npy", ".npz"):
         raise OptionError(f"--detect takes a picture to draw on, not the arrays in {picture.name}")
-    drawing = output or Path(f"{picture.stem}.boxes.png")
-    check_drawing(drawing, picture)
+    drawing = drawing_destination(output, picture, [*source.files, *filter(None, [labels])], force)
     names = _by_class(read_labels(labels)) if labels else {}
     graph = source.load()
     frame = _frame(graph, inputs, pictures, family)
     detections = Detector(compilation.compile(graph), checked_source(source.model)).detect(frame, family)
     boxes = [(found, printable(names.get(found.category, f"class {found.category}"))) for found in detections]
     draw_boxes(picture, boxes, drawing)
-    console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing}")
+    console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing.path}")
     if as_json:
         rows = [{**asdict(found), "label": names.get(found.category)} for found in detections]
-        console.show_json({"detections": rows, "picture": str(drawing)})
+        console.show_json({"detections": rows, "picture": str(drawing.path)})
     elif boxes:
         console.show_table(
             [">class", ">score", ">top", ">left", ">bottom", ">right", "label"],

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import colorsys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from netfold.destinations import Destination, seal
 from netfold.detection.boxes import Detection
 from netfold.errors import OptionError
-from netfold.exporters.staging import staged
 from netfold.ir import TensorType, Value, dtypes, symbol
 from netfold.runtime.pictures import Layout, Preparation, picture_as_input
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
+_SEAL_KEY = "Software"
 _HUE_STEP = 0.618  # the golden ratio keeps the colours of nearby classes apart
 
 
-def check_drawing(destination: Path, picture: Path) -> None:
-    if destination.suffix.lower() not in _SUFFIXES:
-        raise OptionError(f"with --detect, -o names a picture ({', '.join(_SUFFIXES)}), not {destination.name}")
-    if not destination.parent.is_dir():
-        raise OptionError(f"the folder {destination.parent} does not exist")
-    if destination.exists() and destination.samefile(picture):
-        raise OptionError(f"-o would overwrite the input {picture}; choose another name")
+def drawing_destination(output: Path | None, picture: Path, reads: Sequence[Path], force: bool) -> Destination:
+    path = output or Path(f"{picture.stem}.boxes.png")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise OptionError(f"with --detect, -o names a picture ({', '.join(_SUFFIXES)}), not {path.name}")
+    return Destination(path, [picture, *reads], {} if output else {path: _is_own_drawing}, force)
 
 
-def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destination: Path) -> None:
+def _is_own_drawing(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as image:
+        return bool(image.info.get(_SEAL_KEY) == seal(image.tobytes()))
+    return False
+
+
+def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destination: Destination) -> None:
     """On the picture at its own size, turned and coloured as the model saw it. The first box lies on top."""
     canvas = _canvas(picture)
     pen, thickness = ImageDraw.Draw(canvas), max(1, round(max(canvas.size) / 250))
@@ -44,8 +50,10 @@ def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destinatio
         x, y = max(0, min(left, canvas.width - width)), max(0, top - height)
         pen.rectangle((x, y, x + width, y + height), fill=colour)
         pen.text((x, y), caption, "black", font)
-    with staged(destination) as draft:
-        canvas.save(draft)
+    texts = PngImagePlugin.PngInfo()
+    texts.add_text(_SEAL_KEY, seal(canvas.tobytes()))
+    with destination.staged() as draft:
+        canvas.save(draft, pnginfo=texts)
 
 
 def _canvas(picture: Path) -> Image.Image:

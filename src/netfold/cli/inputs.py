@@ -13,8 +13,8 @@ import typer
 
 from netfold.cli import console
 from netfold.cli.pictures import PictureOptions, read_picture
+from netfold.destinations import Destination
 from netfold.errors import InputError, OptionError
-from netfold.exporters.staging import staged
 from netfold.ir import Array, Graph
 from netfold.runtime.arrays import read_arrays, write_arrays
 from netfold.runtime.feeds import list_inputs, refuse_unknown
@@ -30,6 +30,10 @@ class InputOptions:
         ),
     ] = None
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random inputs.")] = 0
+
+    @property
+    def paths(self) -> list[Path]:
+        return [_named_path(argument)[1] for argument in self.files or ()]
 
     def read(self, graph: Graph, pictures: PictureOptions) -> dict[str, Array]:
         """The inputs that the files hold. Those without a name fill the remaining inputs in order."""
@@ -58,23 +62,25 @@ def check_destination(path: Path, graph: Graph) -> None:
         raise OptionError(f"outputs are saved as .npy or .npz, not as {path.name}")
     if path.suffix.lower() == ".npy" and len(graph.outputs) != 1:
         raise OptionError(f"the model has {len(graph.outputs)} outputs, and a .npy file holds one; save to a .npz file")
-    if not path.parent.is_dir():
-        raise OptionError(f"the folder {path.parent} does not exist")
 
 
-def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    with staged(path) as draft, draft.open("wb") as file:
-        if path.suffix.lower() == ".npy":
+def save_outputs(destination: Destination, outputs: Mapping[str, Array]) -> None:
+    with destination.staged() as draft, draft.open("wb") as file:
+        if draft.suffix.lower() == ".npy":
             np.save(file, next(iter(outputs.values())))
         else:
             with zipfile.ZipFile(file, "w") as archive:
                 write_arrays(archive, outputs)
 
 
+def _named_path(argument: str) -> tuple[str | None, Path]:
+    name, equals, rest = argument.partition("=")
+    return (name, Path(rest).expanduser()) if equals and not Path(argument).exists() else (None, Path(argument))
+
+
 def _contents(argument: str) -> list[tuple[str | None, Path, Array | None]]:
     """What an argument holds: the input's name if it has one, the file, and the array unless it is a picture."""
-    given, equals, rest = argument.partition("=")
-    name, path = (given, Path(rest).expanduser()) if equals and not Path(argument).exists() else (None, Path(argument))
+    name, path = _named_path(argument)
     with path.open("rb") as file:
         arrays = read_arrays(file, path)
     if arrays is None:

@@ -12,10 +12,10 @@ import typer
 
 from netfold import targets
 from netfold.cli import console
-from netfold.cli.options import CompileOptions, Json, ModelOptions
+from netfold.cli.options import CompileOptions, Force, Json, ModelOptions
+from netfold.destinations import Destination
 from netfold.errors import InputError, OptionError, UnsupportedError
 from netfold.exporters.preparation import count_ops
-from netfold.exporters.staging import staged
 from netfold.ir import Dim, Graph, Output, Value, dims, format_shape
 from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
@@ -37,13 +37,14 @@ def inspect(
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with the graphs, fusions, rules, kernel times and memory."),
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and costs, or its graph."""
     if html is not None:
         if stage is not None:
             raise OptionError("--html draws the first and the last stage, so it takes no --stage")
-        _write_page(html.expanduser(), source, compilation, as_json)
+        _write_page(html.expanduser(), source, compilation, force, as_json)
         return
     if stage is None:
         report = _report(source.load(), compilation)
@@ -65,14 +66,12 @@ def count_parameters(graph: Graph) -> tuple[int, int]:
     return sum(array.size for array in arrays), sum(array.nbytes for array in arrays)
 
 
-def _write_page(path: Path, source: ModelOptions, compilation: CompileOptions, as_json: bool) -> None:
+def _write_page(path: Path, source: ModelOptions, compilation: CompileOptions, force: bool, as_json: bool) -> None:
     from netfold.page.document import render
     from netfold.page.survey import survey
 
-    if path.exists() and source.model.exists() and path.samefile(source.model):
-        raise OptionError(f"{path} is the model itself; give --html another file")
-    graph = source.load()
-    with staged(path) as draft:
+    with Destination(path, source.files, force=force).staged() as draft:
+        graph = source.load()
         contents = survey(graph, source.model.name, compilation.target, _options(compilation))
         draft.write_text(render(contents), encoding="utf-8", newline="\n")
     if as_json:

@@ -18,9 +18,12 @@ import netfold as nf
 from netfold import targets
 from netfold.errors import OptionError
 from netfold.importers.signature import TypedShape, parse_shape
-from netfold.importers.sources import checked_source, input_names
+from netfold.importers.sources import checked_source, input_names, source_files
 
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Force: TypeAlias = Annotated[
+    bool, typer.Option("--force", help="Replace files beside the output that netfold did not write.")
+]
 
 _BRACKETED = r"\s*(\[[^][]*\])(\w*)"
 _ELEMENT_TYPES = {
@@ -63,6 +66,10 @@ class ModelOptions:
                 raise OptionError(f"--shape needs {ways}; the model has {names}")
             shapes = dict(zip(names, unnamed)) | shapes
         return shapes or None
+
+    @property
+    def files(self) -> list[Path]:
+        return source_files(checked_source(self.model))
 
     def load(self) -> nf.Graph:
         return nf.load(self.model, shapes=self.shapes, outputs=self.tensor or None)

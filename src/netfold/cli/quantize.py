@@ -10,12 +10,12 @@ import typer
 
 import netfold as nf
 from netfold.cli import console
-from netfold.cli.options import Json, ModelOptions
+from netfold.cli.options import Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions, read_picture
-from netfold.errors import OptionError
+from netfold.cli.verify import verdict_fields
 from netfold.exporters import FORMATS, ExportOptions, format_of
 from netfold.ir import Array, Value
-from netfold.quantization.files import open_path
+from netfold.quantization.files import calibration_files, open_path
 from netfold.quantization.samples import Stream
 from netfold.quantization.settings import METHODS, MODES, Settings
 
@@ -40,6 +40,7 @@ def quantize(
     ] = None,
     symmetric: Annotated[bool, typer.Option("--symmetric", help="Make every zero point 0, as ncnn needs.")] = False,
     check: Annotated[bool, typer.Option(help="Run the new file against the quantised model first.")] = True,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Make a model smaller with int8 or float16, and rank its layers by the error that they add."""
@@ -47,8 +48,11 @@ def quantize(
     if calibration is None:
         settings.refuse_without_calibration()
     format_of(output, ExportOptions())
-    if not output.expanduser().parent.is_dir():
-        raise OptionError(f"the folder {output.parent} does not exist")
+
+    from netfold.exporting import destination_of
+
+    data = [] if calibration is None else calibration_files(calibration.expanduser())
+    destination_of(output.expanduser(), None, [*source.files, *data], force)
     graph = source.load()
     stories: list[str] = []
 
@@ -66,14 +70,14 @@ def quantize(
         console.note(story)
     samples = stream()
     feeds = None if samples is None else next(samples.checked(graph)).feeds
-    written = nf.export(small, output, check=check, feeds=feeds)
+    written = nf.export(small, output, check=check, force=force, feeds=feeds)
     _show(reports[0], written, as_json)
 
 
 def _show(report: nf.QuantizeReport, written: nf.ExportReport, as_json: bool) -> None:
     if as_json:
         fields = {"files": written.files, "bytes": written.bytes_after, "error": written.error, "notes": written.notes}
-        console.show_json({**asdict(report), "error": report.error, "export": fields})
+        console.show_json({**asdict(report), "error": report.error, "export": verdict_fields(written) | fields})
         return
     rows = [
         (layer.name, layer.op, f"{layer.weights:,}", "" if layer.error is None else f"{layer.error:.2e}", layer.kept)

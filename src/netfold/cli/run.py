@@ -12,8 +12,9 @@ import typer
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions, check_destination, save_outputs
 from netfold.cli.labels import Guess, read_labels, top_classes
-from netfold.cli.options import CompileOptions, Json, ModelOptions
+from netfold.cli.options import CompileOptions, Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.destinations import Destination
 from netfold.ir import Array, dtypes, format_shape
 from netfold.runtime.feeds import check_feeds
 from netfold.verification.samples import complete_feeds
@@ -43,14 +44,17 @@ def run(
             help="Find and draw the objects in a picture: ssd, yolo-generic, yolox, yolonas, dfine or rfdetr.",
         ),
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Run a model once, on files or on random inputs."""
     if detect is not None:
         from netfold.cli.detect import run_detector
 
-        run_detector(detect, source, inputs, compilation, pictures, output, labels, as_json)
+        run_detector(detect, source, inputs, compilation, pictures, output, labels, force, as_json)
         return
+    reads = [*source.files, *inputs.paths, *filter(None, [labels])]
+    destination = Destination(output, reads, force=force) if output else None
     graph = source.load()
     names = read_labels(labels) if labels else None
     if output:
@@ -62,8 +66,8 @@ def run(
         console.note(f"no input files were given, so the inputs are random (seed {inputs.seed}): {drawn}")
     check_feeds(graph, feeds)
     results = compilation.compile(graph).run(feeds)
-    if output:
-        save_outputs(output, results)
+    if destination:
+        save_outputs(destination, results)
         console.note(f"saved {console.counted(len(results), 'output')} to {output}")
     report: dict[str, Any] = {"outputs": [_summary(name, array) for name, array in results.items()]}
     if names:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +14,10 @@ from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.errors import OptionError
 from netfold.importers.sources import checked_source
+from netfold.verification.checking import Check, verify_program
 from netfold.verification.comparison import TOLERANCE
-from netfold.verification.oracles import choose_oracle, verify_program
-from netfold.verification.report import Report
-from netfold.verification.samples import complete_feeds
+from netfold.verification.oracles import choose_oracle
+from netfold.verification.report import ExportReport, Report
 
 
 def verify(
@@ -30,7 +30,7 @@ def verify(
         typer.Option(
             min=0,
             metavar="SHARE",
-            help="The error allowed, over each output's largest value.",
+            help="The error allowed, over each channel's largest value.",
             show_default=f"{TOLERANCE:g}, or what a quantised model's rounding explains",
         ),
     ] = None,
@@ -45,7 +45,7 @@ def verify(
 ) -> None:
     """Check a compiled model against the source's own runtime.
 
-    Where that is not installed, the unoptimised graph on ref takes its place. Exits with 1 if they differ.
+    Where that is not installed, the unoptimised graph on ref takes its place. Exits with 1 unless it passes.
     """
     if output and not bisect:
         raise OptionError("--output is the folder for what --bisect finds; add --bisect")
@@ -53,14 +53,14 @@ def verify(
     feeds = inputs.read(graph, pictures)
     oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
     program = compilation.compile(graph)
-    report = verify_program(program, oracle, feeds, inputs.seed, tolerance)
+    report = verify_program(program, oracle, Check(feeds, inputs.seed, tolerance))
     fields = report_fields(report) | ({"bisection": None} if bisect else {})
     if not as_json:
         console.show(str(report))
-    if bisect and not report.ok:
+    if bisect and report.failing_feeds is not None:
         from netfold.cli.bisection import bisect_mismatch
 
-        found = bisect_mismatch(source, program, oracle, complete_feeds(graph, feeds, inputs.seed), tolerance, output)
+        found = bisect_mismatch(source, program, oracle, report.failing_feeds, tolerance, output)
         fields["bisection"] = found.fields()
         if not as_json:
             console.show(f"\n{found}")
@@ -70,4 +70,10 @@ def verify(
 
 
 def report_fields(report: Report) -> dict[str, Any]:
-    return {"ok": report.ok, **asdict(report), "outputs": [{**asdict(each), "ok": each.ok} for each in report.outputs]}
+    fields = asdict(replace(report, failing_feeds=None))
+    del fields["failing_feeds"]
+    return verdict_fields(report) | fields | {"outputs": [{**asdict(each), "ok": each.ok} for each in report.outputs]}
+
+
+def verdict_fields(report: Report | ExportReport) -> dict[str, Any]:
+    return {"ok": report.ok, "verdict": report.verdict, "reason": report.reason}

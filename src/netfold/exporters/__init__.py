@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from netfold.errors import OptionError
-from netfold.ir import DType
+from netfold.ir import DType, Guard
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Written:
 
     A format whose interface may differ from the source's has `ports`, and `usage`: lines of Python that call the file.
 
-    Two fields guide the check. `requantised` says that the file rounds to other steps than the graph does. Where the
-    format's runtime cannot run the file, `stand_in` writes its twin at a given .tflite path, to be run in its place.
+    Three fields guide the check. The file fails at sizes that break its `guards`. `requantised` says that it rounds to
+    other steps than the graph does. Where the format's runtime cannot run the file, `stand_in` writes its twin at a
+    given .tflite path, to be run in its place.
     """
 
     format: str
@@ -48,6 +49,7 @@ class Written:
     ports: tuple[Port, ...] = ()
     usage: tuple[str, ...] = ()
     requantised: bool = False
+    guards: tuple[Guard, ...] = ()
     stand_in: Callable[[Path], Written] | None = None
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 
-from netfold.ir import Graph, Node, Value
-from netfold.ir.interpreter import ControlFlow
+from netfold.ir import Graph, Value
+from netfold.ir.verifier import all_nodes
 from netfold.ops import Constant, GraphBuilder, StrictIndices
 from netfold.passes import apply_rules, optimise
 from netfold.passes.control import map_nested
@@ -29,16 +28,6 @@ def without_index_checks(graph: Graph) -> Graph:
     if not any(isinstance(node.op, StrictIndices) for node in all_nodes(graph)):
         return graph
     return map_nested(apply_rules(graph, [drop_index_check]), without_index_checks)
-
-
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """Those of the graph, and of its branches and loop bodies."""
-    pending = [graph]
-    while pending:
-        for node in pending.pop().nodes:
-            yield node
-            if isinstance(node.op, ControlFlow):
-                pending.extend(node.op.graphs)
 
 
 def count_ops(graph: Graph) -> dict[str, int]:

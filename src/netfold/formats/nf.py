@@ -58,9 +58,9 @@ def write_container(path: Path, text: str, weights: Sequence[Array]) -> None:
 
 
 def read_container(source: Path | bytes) -> tuple[str, list[Array]]:
-    """The graph's text, and the weights that it refers to. Those of a file are mapped, not copied."""
+    """The graph's text, and the weights that it refers to. A file is copied, so it may change later."""
     try:
-        data = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.asarray(np.memmap(source, mode="r"))
+        data = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.fromfile(source, np.uint8)
     except OSError as error:
         raise ModelError(f"it cannot be read: {error.strerror}") from None
     if len(data) < _HEADER.size:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netfold import limits
 from netfold.errors import ModelError, OptionError
 from netfold.extras import require_extra
-from netfold.importers.contents import Kind, kind_of_content
+from netfold.importers.contents import SAVED_MODELS, Kind, is_whole, kind_of_content
 from netfold.importers.mistakes import refuse_other_content
 from netfold.importers.signature import Shapes, require_given_types
 from netfold.ir import Graph
@@ -38,6 +38,7 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ExportedProgr
 CheckedSource: TypeAlias = "Path | bytes | ModelProto | ExportedProgram | TorchModule"
 
 _HUB_SCHEME = "hf:/"  # a `Path` folds the two slashes of hf:// into one
+_SAVED_MODEL_PARTS = (*SAVED_MODELS, "fingerprint.pb", "variables/*", "assets/*")
 # The extra that an importer needs, the module that shows it to be installed, and what it is needed for.
 _EXTRAS = {
     "torch": ("torch", "torch", "reading a PyTorch model"),
@@ -124,6 +125,16 @@ def data_files(path: Path) -> tuple[str, ...]:
     from netfold.formats.onnx import summarise
 
     return summarise(path).data_files
+
+
+def source_files(source: CheckedSource | None) -> list[Path]:
+    """The model's own file, and then the others that belong to it."""
+    if not isinstance(source, Path):
+        return []
+    if is_whole(source):
+        return [source, *filter(os.path.isfile, (source.parent / name for name in data_files(source)))]
+    folder = source if source.is_dir() else source.parent
+    return [file for part in _SAVED_MODEL_PARTS for file in sorted(folder.glob(part)) if file.is_file()]
 
 
 def has_foreign_converters() -> bool:

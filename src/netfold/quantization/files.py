@@ -28,14 +28,18 @@ def _usual_picture(path: Path, value: Value) -> Array:
     return picture_as_input(path, value, Preparation())[0]
 
 
-def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
+def calibration_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"the calibration data {path} does not exist")
-    pictures = picture_suffixes()
-    files = [path]
-    if path.is_dir():
-        visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
-        files = sorted(file for file in visible if file.suffix.lower() in (*pictures, *_ARRAY_SUFFIXES))
+    if not path.is_dir():
+        return [path]
+    suffixes = (*picture_suffixes(), *_ARRAY_SUFFIXES)
+    visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
+    return sorted(file for file in visible if file.suffix.lower() in suffixes)
+
+
+def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
+    files = calibration_files(path)
 
     def items() -> Iterator[tuple[str, Feeds]]:
         for file in files:

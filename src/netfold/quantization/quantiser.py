@@ -10,8 +10,8 @@ import numpy as np
 
 from netfold import ops
 from netfold.errors import OptionError, UnsupportedError
-from netfold.ir import Array, Graph, Node, Tensor
-from netfold.ir.interpreter import ControlFlow
+from netfold.ir import Array, Graph, Tensor
+from netfold.ir.verifier import all_nodes
 from netfold.passes import optimise
 from netfold.passes.control import map_nested
 from netfold.passes.specialise import fix_defaults
@@ -119,20 +119,13 @@ def _narrow_nested(graph: Graph, mode: str) -> Graph:
     return map_nested(graph, narrow)
 
 
-def _nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for inner in node.op.graphs if isinstance(node.op, ControlFlow) else ():
-            yield from _nodes(inner)
-
-
 def _defers(graph: Graph) -> bool:
     return any(isinstance(node.op, ops.Deferred) for node in graph.nodes)
 
 
 def _constant_bytes(graph: Graph) -> int:
     """An array and its transposes count once."""
-    arrays = (node.op.tensor.array for node in _nodes(graph) if isinstance(node.op, ops.Constant))
+    arrays = (node.op.tensor.array for node in all_nodes(graph) if isinstance(node.op, ops.Constant))
     return sum(each.array.nbytes for each in {Tensor(array.transpose(np.argsort(array.strides))) for array in arrays})
 
 
@@ -149,7 +142,9 @@ def _notes(graph: Graph, settings: Settings, candidates: int, kept: int, calibra
     elif not candidates:
         yield "the model has no float32 weights that this mode can narrow"
     others = {
-        node.op.label for node in _nodes(graph) if isinstance(node.op, ops.ConvTranspose | ops.Lstm | ops.Gru | ops.Rnn)
+        node.op.label
+        for node in all_nodes(graph)
+        if isinstance(node.op, ops.ConvTranspose | ops.Lstm | ops.Gru | ops.Rnn)
     }
     if others and settings.mode != "fp16":
         yield f"these ops have no int8 form, and stay float: {', '.join(sorted(others))}"

@@ -18,6 +18,7 @@ from netfold.quantization.ranges import Grid
 from netfold.quantization.recipe import Recipe, rebuilt
 from netfold.quantization.samples import Sample
 from netfold.runtime import progress
+from netfold.runtime.magnitudes import small_parts
 from netfold.runtime.program import Program
 
 _RANKING_SAMPLES = 4
@@ -25,6 +26,15 @@ _MOST_EXPECTED_BYTES = 256 << 20
 
 
 def output_error(pairs: Iterable[tuple[Array, Array]]) -> float:
+    """The relative error of the whole output or of a small part of it, such as the scores beside boxes, if worse."""
+    pairs = list(pairs)
+    alike = [pair for pair in pairs if pair[0].shape == pair[1].shape and dtypes.is_float(pair[1].dtype)]
+    parts = small_parts([expected for _, expected in alike]) if alike else []
+    cuts = ([(x.take(indices, axis), y.take(indices, axis)) for x, y in alike] for axis, indices in parts)
+    return max(map(_relative_error, (pairs, *cuts)))
+
+
+def _relative_error(pairs: Iterable[tuple[Array, Array]]) -> float:
     """|actual - expected| / |expected|, as Euclidean norms over all pairs.
 
     For integers it is the share of elements that differ. A result of the wrong shape counts as wholly wrong.

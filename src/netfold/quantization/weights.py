@@ -12,7 +12,6 @@ from netfold.passes.halves import as_float16
 from netfold.quantization.layers import Layer
 
 _SCALE_OF_ZEROS = 2.0**-40
-_FLOAT16_ERROR = 2.0**-10  # twice what rounding does to normal numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +80,9 @@ def _to_int8(rows: Array, least_scales: Array | float) -> Narrowed | str:
 
 def _to_float16(weights: Array) -> Narrowed | str:
     narrow = as_float16(weights)
-    if narrow is None:
-        return f"its weights reach {np.abs(weights[np.isfinite(weights)]).max():.3g}, which overflows float16"
-    most_vanish = 2 * np.count_nonzero(narrow) < np.count_nonzero(weights)
-    if most_vanish or rounding_error(weights, Narrowed(narrow)) > _FLOAT16_ERROR:
-        return "most of its weights underflow float16"
-    return Narrowed(narrow)
+    if narrow is not None:
+        return Narrowed(narrow)
+    largest = np.abs(weights[np.isfinite(weights)]).max(initial=0)
+    if largest > np.finfo(np.float16).max:
+        return f"its weights reach {largest:.3g}, which overflows float16"
+    return "its weights, or those of a channel, underflow float16"

@@ -52,7 +52,11 @@ class Conversations:
         return client
 
     async def _ask(self, client: _Client, name: str) -> bytes:
-        client.name, model = name, self._library.model(name, retry=True)
+        client.name = name
+        if await self._library.may_be_outdated(name):
+            client.upload = asyncio.Future()  # it sees nothing until it has sent its own copy
+            return protocol.ask_reply(False, False)
+        model = self._library.model(name, retry=True)
         deadline = time.monotonic() + self._settings.handshake_seconds
         if model is None and not self._settings.uploads:
             self._journal.warn(("missing", name), f"{name!r} is not in {self._settings.folder}, and uploads are off")
@@ -84,7 +88,7 @@ class Conversations:
         if name is None:
             return await self._make_it_ask(client)
         if upload is not None and not (upload.done() and upload.result()):
-            return self._blind(name, "its upload failed" if upload.done() else "it is still compiling")
+            return self._blind(name, "its upload failed" if upload.done() else "its upload is not yet compiled")
         model = self._library.model(name)
         if model is None:
             return await self._make_it_ask(client) if client.accepted else self._blind(name, "there is no such file")

@@ -6,12 +6,13 @@ import hashlib
 import os
 import re
 import secrets
-import stat
+import tempfile
 from pathlib import Path
-from typing import TypeAlias
 
-Stamp: TypeAlias = tuple[int, int, int, int]
+from netfold.destinations import is_sealed, seal
+from netfold.system.stamps import Stamp, stamp
 
+_RECORD, _REPLACED = ".uploads", ".replaced"  # no client can name these
 _LONGEST_NAME_BYTES = 255
 
 
@@ -24,12 +25,35 @@ def file_name(name: str) -> str:
 
 
 def stamp_of(path: Path) -> Stamp | None:
-    """What changes when a file is written or replaced. None where there is no regular file."""
+    """None where there is no regular file."""
     try:
-        found = path.stat()
+        return stamp(path) if path.is_file() else None
     except OSError:
         return None
-    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else None
+
+
+def is_upload(path: Path) -> bool:
+    """Whether a client sent what the file holds. If not, the owner of the folder put it there."""
+    try:
+        return is_sealed(path, path.with_name(_RECORD))
+    except OSError:
+        return False
+
+
+def holds(path: Path, content: memoryview) -> bool:
+    found = stamp_of(path)
+    return found is not None and found.size == len(content) and path.read_bytes() == content.tobytes()
+
+
+def make_way(path: Path, draft: Path) -> Path | None:
+    """Records `draft` as an upload. A file of the owner's at `path` moves aside, and its new place is the result."""
+    aside = None
+    if os.path.lexists(path) and not path.is_dir() and not is_upload(path):
+        (folder := path.with_name(_REPLACED)).mkdir(exist_ok=True)
+        aside = path.rename(Path(tempfile.mkdtemp(dir=folder), path.name))
+    with path.with_name(_RECORD).open("a") as record:
+        print(seal(draft), file=record)
+    return aside
 
 
 def draft_in(folder: Path) -> Path:

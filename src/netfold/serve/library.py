@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import math
 import time
 from dataclasses import dataclass, field
 
 from netfold.errors import NetfoldError
-from netfold.serve.folder import Stamp, draft_in, stamp_of, write_draft
+from netfold.serve.folder import draft_in, holds, is_upload, make_way, stamp_of, write_draft
 from netfold.serve.journal import log
 from netfold.serve.messages import Job
 from netfold.serve.model import Model
 from netfold.serve.settings import Settings
+from netfold.system.stamps import Stamp
 
 # Frames start a model's process no more often than this, while its file is being copied or if it keeps crashing.
 _RESTART_SECONDS = 1.0
@@ -37,7 +37,6 @@ class Library:
         self._settings = settings
         self._entries: dict[str, _Entry] = {}
         self._uploads: dict[asyncio.Task[bool], str] = {}  # from the oldest
-        self._digests: dict[str, tuple[bytes, Stamp | None]] = {}  # of the loaded models that were uploaded
 
     def model(self, name: str, retry: bool = False) -> Model | None:
         """For the file as it is now, or None if there is none. Only `retry` gives a failed one another chance."""
@@ -49,11 +48,17 @@ class Library:
         if entry is not None:
             stale = entry.stamp != stamp or entry.model.has_died or (retry and entry.model.has_failed)
             if not stale or (not retry and time.monotonic() - entry.made < _RESTART_SECONDS):
+                if entry.stamp != stamp:
+                    entry.model.stop("its file has changed")
                 entry.used = time.monotonic()
                 return entry.model
         elif not retry and (spare := self._spare()) and time.monotonic() - self._last_use(spare) < _IDLE_SECONDS:
             raise NetfoldError(f"there is no room for {name!r} beside the models in use; raise --max-models")
         return self._keep(Model(name, Job(path, self._settings.compilation)), stamp)
+
+    async def may_be_outdated(self, name: str) -> bool:
+        """A client names its model without a hash, so a file that a client once sent may no longer be its model."""
+        return self._settings.uploads and await asyncio.to_thread(is_upload, self._settings.folder / name)
 
     def upload(self, name: str, content: memoryview) -> asyncio.Future[bool]:
         """Gives whether the model was good, and so has replaced the file. Uploads of one name take turns."""
@@ -83,23 +88,23 @@ class Library:
         await asyncio.gather(*self._uploads, return_exceptions=True)
 
     async def _take(self, name: str, content: memoryview, earlier: asyncio.Task[bool] | None) -> bool:
-        """Clients that start together all send the same file, which is compiled once."""
-        digest = await asyncio.to_thread(lambda: hashlib.sha256(content).digest())
+        """Clients send the same file again and again, and it is compiled once."""
         if earlier is not None:
             await asyncio.wait([earlier])
         path, draft, model = self._settings.folder / name, draft_in(self._settings.folder), None
-        if self._digests.get(name) == (digest, stamp_of(path)):
-            return True
+        if await asyncio.to_thread(holds, path, content) and (loaded := self.model(name, retry=True)):
+            return await asyncio.shield(loaded.loading)
         writing = asyncio.get_running_loop().run_in_executor(None, write_draft, draft, content)
         try:
             await asyncio.shield(writing)
             model = Model(name, Job(draft, self._settings.compilation))
             if not await asyncio.shield(model.loading):
                 return False
-            draft.replace(path)  # replaces a symbolic link, and never what that points to
-            stamp = stamp_of(path)
-            self._keep(model, stamp)
-            self._digests[name], model = (digest, stamp), None
+            if aside := make_way(path, draft):
+                log.warning("the folder's own %r has moved to %s, to make way for an upload", name, aside)
+            draft.replace(path)
+            self._keep(model, stamp_of(path))
+            model = None
             log.info("saved %r, of %d bytes", name, len(content))
             return True
         except OSError as error:
@@ -128,6 +133,5 @@ class Library:
         return entry.used if entry.model.problem is None else -math.inf
 
     def _drop(self, name: str, reason: str) -> None:
-        self._digests.pop(name, None)
         if entry := self._entries.pop(name, None):
             entry.model.stop(reason)

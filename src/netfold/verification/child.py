@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from netfold.errors import CompileError
 from netfold.exporters import Port
@@ -18,15 +19,16 @@ from netfold.ir import Array
 from netfold.verification import runners
 
 _LINES_QUOTED = 4
+_Outcome: TypeAlias = list[dict[str, Array]] | str
 
 
 def run_in_child(
-    runner: runners.Runner, path: Path, ports: Sequence[Port], feeds: Mapping[str, Array]
-) -> dict[str, Array]:
-    """The two processes exchange pickles, in a folder that only this user can open."""
+    runner: runners.Runner, path: Path, ports: Sequence[Port], all_feeds: Sequence[Mapping[str, Array]]
+) -> list[dict[str, Array]]:
+    """The outputs for each of the feeds. The processes exchange pickles, in a folder that only this user can open."""
     with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
         request, reply = Path(folder, "request"), Path(folder, "reply")
-        request.write_bytes(pickle.dumps((runner.module, path.absolute(), tuple(ports), dict(feeds))))
+        request.write_bytes(pickle.dumps((runner.module, path.absolute(), tuple(ports), list(map(dict, all_feeds)))))
         search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__, request, reply],
@@ -36,7 +38,7 @@ def run_in_child(
             text=True,
             errors="replace",
         )
-        outcome: dict[str, Array] | str = pickle.loads(reply.read_bytes()) if child.returncode == 0 else _ending(child)
+        outcome: _Outcome = pickle.loads(reply.read_bytes()) if child.returncode == 0 else _ending(child)
     if isinstance(outcome, str):
         last_words = child.stderr.strip().splitlines()[-_LINES_QUOTED:]
         raise CompileError(" / ".join((f"{runner.name} {outcome}", *last_words)))
@@ -49,10 +51,10 @@ def _ending(child: subprocess.CompletedProcess[str]) -> str:
 
 
 def _serve(request: Path, reply: Path) -> None:
-    module, path, ports, feeds = pickle.loads(request.read_bytes())
-    outcome: dict[str, Array] | str
+    module, path, ports, all_feeds = pickle.loads(request.read_bytes())
+    outcome: _Outcome
     try:
-        outcome = importlib.import_module(f"{runners.__name__}.{module}").load(path, ports)(feeds)
+        outcome = list(map(importlib.import_module(f"{runners.__name__}.{module}").load(path, ports), all_feeds))
     except Exception as error:
         outcome = f"failed: {error}"
     reply.write_bytes(pickle.dumps(outcome))

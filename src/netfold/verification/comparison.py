@@ -1,4 +1,4 @@
-"""The rule for when two sets of outputs agree."""
+"""The first rule for agreement, which takes each output as a whole."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ TOLERANCE = 1e-4
 class Comparison:
     """`error` is the largest difference over the largest expected magnitude. `problem` is empty where they agree.
 
-    `rounding` describes a difference that was allowed because the model's own quantisation explains it.
+    `rounding` describes a difference that was allowed because rounding explains it. `proves_little` says that a
+    fault could hide in what was allowed.
     """
 
     name: str
     error: float
     problem: str = ""
     rounding: str = ""
+    proves_little: bool = False
 
     @property
     def ok(self) -> bool:

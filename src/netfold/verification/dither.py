@@ -1,19 +1,32 @@
-"""A graph whose activations are rounded differently in each run."""
+"""Runs of a graph in which each rounding is disturbed. They show how far apart two correct runtimes may be."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from netfold.ir import Array, Graph, Node, Output, Value
-from netfold.ir.interpreter import ControlFlow, evaluate_op
-from netfold.ops import Dequantize, Quantize
+from netfold import ops, targets
+from netfold.errors import InputError
+from netfold.ir import Array, Builder, Graph, Node, Op, TensorType, Value, dtypes
+from netfold.ir.interpreter import evaluate_op
+from netfold.ir.rebuilding import Change, rebuild
 from netfold.ops.constants import constant_array
+from netfold.ops.windows import Windowed
+from netfold.runtime.executable import Options
+from netfold.runtime.magnitudes import channel_peaks, magnitudes
+
+_TRIALS = 16
+_FEWEST_WEIGHTS = 16  # a smaller constant may be an exponent or a threshold, which no runtime rounds
+# Runtimes approximate these to an absolute error, so a result near 0 may have no correct digit.
+_APPROXIMATED = ("sigmoid", "tanh", "erf", "sin", "cos", "log", "log1p", "expm1", "log_softmax")
+_EXACT_ACTIVATIONS = ("relu", "leaky_relu", "clip")
+_ABSOLUTE_ERROR = 5e-7
 
 
 @dataclass(frozen=True)
-class _Dithered(Quantize):
+class _Dithered(ops.Quantize):
     """Adds up to `reach` steps either way before it rounds. Zero is exact in every scheme, and stays."""
 
     reach: float = 0.5
@@ -22,28 +35,79 @@ class _Dithered(Quantize):
     def evaluate(self, *operands: Array) -> tuple[Array, ...]:
         x, scale, zero = operands
         ones, origin = np.ones(x.shape, np.int8), np.zeros(zero.shape, np.int8)
-        (steps,) = evaluate_op(Dequantize(self.axis, self.block_size), (ones, scale, origin))
+        (steps,) = evaluate_op(ops.Dequantize(self.axis, self.block_size), (ones, scale, origin))
         noise = (self.random.random(x.shape, np.float32) * 2 - 1) * self.reach * (x != 0)
         moved = np.asarray(x + noise * steps, x.dtype)
-        return evaluate_op(Quantize(self.axis, self.block_size), (moved, scale, zero))
+        return evaluate_op(ops.Quantize(self.axis, self.block_size), (moved, scale, zero))
+
+
+@dataclass(frozen=True)
+class _Jitter(Op):
+    """Moves each element by up to `relative` of itself, `shared` of its channel's largest, and `absolute`."""
+
+    relative: float
+    shared: float
+    absolute: float
+    random: np.random.Generator
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        sizes = magnitudes(x)
+        reach = self.relative * sizes + self.absolute + (self.shared * channel_peaks(sizes, 1) if self.shared else 0)
+        return np.asarray(x + reach * (self.random.random(x.shape, np.float32) * 2 - 1), x.dtype)
 
 
 def rounds_activation(node: Node) -> bool:
-    return isinstance(node.op, Quantize) and constant_array(node.inputs[0]) is None
+    return isinstance(node.op, ops.Quantize) and constant_array(node.inputs[0]) is None
 
 
-def disturbed(graph: Graph, reach: float, random: np.random.Generator) -> Graph:
-    """Only `ref` can run the result."""
-    copies: dict[Value, Value] = {value: value for value in graph.parameters}
-    nodes = []
-    for node in graph.nodes:
+def dithering(reach: float) -> Change:
+    """Disturbs each quantization of an activation by up to `reach` steps."""
+    random = np.random.default_rng(0)
+
+    def change(b: Builder, node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        if isinstance(node.op, ops.Quantize) and rounds_activation(node):
+            return b.copy(node, operands, _Dithered(node.op.axis, node.op.block_size, reach, random))
+        return None
+
+    return change
+
+
+def jittering(share: float) -> Change:
+    """Disturbs each weight, and each float that is computed, by up to `share` of itself."""
+    random = np.random.default_rng(0)
+
+    def change(b: Builder, node: Node, operands: list[Value]) -> Sequence[Value] | None:
         op = node.op
-        if isinstance(op, Quantize) and rounds_activation(node):
-            op = _Dithered(op.axis, op.block_size, reach, random)
-        elif isinstance(op, ControlFlow):
-            op = op.map_graphs(lambda inner: disturbed(inner, reach, random))
-        types = (value.type for value in node.outputs)
-        nodes.append(Node(op, (copies[value] for value in node.inputs), types, node.origin))
-        copies.update(zip(node.outputs, nodes[-1].outputs))
-    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    return replace(graph, nodes=tuple(nodes), outputs=outputs)
+        if op.label in _APPROXIMATED or (isinstance(op, ops.Activation) and op.label not in _EXACT_ACTIVATIONS):
+            jitter = _Jitter(share, 0, _ABSOLUTE_ERROR, random)
+        elif isinstance(op, Windowed | ops.Resize | ops.GridSample | ops.Fft) and node.output.rank > 1:
+            jitter = _Jitter(share, min(share, 1e-5), 0, random)  # fast algorithms mix the errors of neighbours
+        elif isinstance(op, ops.Elementwise | ops.Composite | ops.MatMul | ops.Reduce | ops.Cumulative) or (
+            isinstance(op, ops.Constant) and op.tensor.array.size >= _FEWEST_WEIGHTS
+        ):
+            jitter = _Jitter(share, 0, 0, random)
+        else:
+            return None
+        if isinstance(op, ops.MatMul | ops.Reduce | ops.Cumulative | ops.Composite):  # terms may cancel
+            operands = [moved(b, x, _Jitter(share, 0, 0, random)) if x.node is None else x for x in operands]
+        return [moved(b, value, jitter) for value in b.copy(node, operands)]
+
+    def moved(b: Builder, x: Value, jitter: _Jitter) -> Value:
+        return b.emit(jitter, x) if dtypes.is_float(x.dtype) else x
+
+    return change
+
+
+def trials(graph: Graph, feeds: Mapping[str, Array], disturb: Change) -> Iterator[dict[str, Array]]:
+    """The outputs on `ref`: first as the graph rounds, and then disturbed."""
+    yield targets.compile_graph(graph, "ref", Options()).run(feeds)
+    program = targets.compile_graph(rebuild(graph, disturb, nested=True), "ref", Options())
+    for _ in range(_TRIALS):
+        try:
+            yield program.run(feeds)
+        except InputError:  # a disturbed index has left its table
+            continue

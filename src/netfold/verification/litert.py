@@ -79,7 +79,7 @@ def _open_onert(file: File, interface: Signature, threads: int) -> Peer:
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
         shapes = tuple(np.shape(feeds[name]) for name in interface.inputs)
         try:
-            results = here(feeds) if shapes in tried else run_in_child(runner, path, ports, feeds)
+            results = here(feeds) if shapes in tried else run_in_child(runner, path, ports, [feeds])[0]
         except CompileError as error:
             raise UnsupportedError(str(error)) from None
         tried.add(shapes)

@@ -1,24 +1,25 @@
-"""Choosing what to compare a program with, and doing so."""
+"""Choosing what to compare a program with."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from netfold import targets
-from netfold.errors import OptionError, UnsupportedError
-from netfold.exporters.preparation import all_nodes
+from netfold.errors import UnsupportedError
 from netfold.importers.sources import CheckedSource, kind_of
-from netfold.ir import Array, Graph, TensorType
+from netfold.ir import Array, Graph, dtypes
+from netfold.ir.verifier import all_nodes
 from netfold.ops import Dequantize
 from netfold.runtime.executable import Options
-from netfold.runtime.feeds import Feeds
-from netfold.runtime.program import Program
-from netfold.verification.comparison import TOLERANCE
 from netfold.verification.peers import Peer, has_onnxruntime, open_onnxruntime
-from netfold.verification.report import Report
-from netfold.verification.rounding import compare_results, quantises_activations
-from netfold.verification.samples import complete_feeds
+
+_INTEGER_KERNELS = frozenset(
+    ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = Fal
     return Oracle(peer, (f"the import itself was not checked: {reason}",))
 
 
-def own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Peer:
+def own_runtime(graph: Graph, source: CheckedSource | None, edited: bool, optimise: bool = False) -> Peer:
+    """`optimise` turns on ONNX Runtime's graph optimiser."""
     if source is None:
         raise UnsupportedError("a graph was given without its source")
     kind = kind_of(source)
@@ -65,40 +67,26 @@ def own_runtime(graph: Graph, source: CheckedSource | None, edited: bool) -> Pee
     shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
     outputs = [output.name for output in graph.outputs] if edited else None
     blocks = any(isinstance(node.op, Dequantize) and node.op.block_size for node in all_nodes(graph))
-    return open_onnxruntime(source, optimise=False, shapes=shapes, outputs=outputs, precise=blocks)
+    opened = partial(open_onnxruntime, source, shapes=shapes, outputs=outputs, precise=blocks)
+    if not optimise and _multiplies_signed_bytes(graph, source):
+        with suppress(UnsupportedError):
+            return opened(optimise=True)
+    return opened(optimise=optimise)
 
 
-def verify_program(
-    program: Program, oracle: Oracle, feeds: Feeds | None = None, seed: int = 0, tolerance: float | None = None
-) -> Report:
-    """Runs both on `feeds`, with random values for the inputs that it lacks."""
-    if tolerance is not None and not tolerance >= 0:
-        raise OptionError(f"the tolerance must be 0 or more, not {tolerance}")
-    given = {} if feeds is None else feeds
-    arrays = complete_feeds(program.graph, given, seed)
-    actual, expected = program.run(arrays), oracle.peer.run(arrays)
-    inputs, flat = describe_inputs(arrays, given, seed), flat_outputs(expected)
-    threads = program.options.threads
-    subject = f"netfold on {program.target}"
-    if program.target != "ref":
-        subject += f" with {threads} thread{'s' * (threads > 1)}"
-    comparisons = compare_results(program.graph, arrays, actual, expected, tolerance)
-    rounds = tolerance is None and quantises_activations(program.graph)
-    share = TOLERANCE if tolerance is None else tolerance
-    return Report(subject, oracle.peer.name, inputs, share, comparisons, oracle.notes + flat, rounds)
+def example_feeds(source: CheckedSource | None) -> dict[str, Array]:
+    """What a PyTorch module or program was traced on, by input name."""
+    if source is None or isinstance(source, Path | bytes) or kind_of(source) != "torch":
+        return {}
+    from netfold.importers.torch.opening import example_arrays
+
+    return example_arrays(source)
 
 
-def describe_inputs(arrays: Mapping[str, Array], given: Collection[str], seed: int) -> tuple[str, ...]:
-    return tuple(
-        f"{name!r}: {TensorType(array.dtype, array.shape)}, {'as given' if name in given else f'random (seed {seed})'}"
-        for name, array in arrays.items()
-    )
+def _multiplies_signed_bytes(graph: Graph, source: Any) -> bool:
+    """Without VNNI, ONNX Runtime's integer kernels saturate on int8 weights, which only its optimiser mends."""
+    if not any(value.dtype == dtypes.INT8 for node in all_nodes(graph) for value in node.outputs):
+        return False
+    from netfold.formats.onnx import summarise
 
-
-def flat_outputs(outputs: Mapping[str, Array]) -> tuple[str, ...]:
-    """A note for each output that would hide most faults."""
-    return tuple(
-        f"every element of {name!r} is {array.flat[0]!s}, which proves little; try real inputs"
-        for name, array in outputs.items()
-        if array.size > 1 and ((array == array.flat[0]) | (array != array)).all()
-    )
+    return not _INTEGER_KERNELS.isdisjoint(summarise(source).ops)

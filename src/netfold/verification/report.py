@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
+from netfold.ir import Array
 from netfold.verification.comparison import Comparison
+
+Verdict: TypeAlias = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Report:
     """`subject` was compared with `oracle` on `inputs`, each described in words. `notes` qualify the verdict.
 
     `allows_rounding` says that outputs could also differ by what the rounding of quantised activations explains.
+    `doubt` says why their agreement proves nothing, if it does not.
     """
 
     subject: str
@@ -22,23 +27,38 @@ class Report:
     outputs: tuple[Comparison, ...]
     notes: tuple[str, ...] = ()
     allows_rounding: bool = False
+    doubt: str = ""
+    failing_feeds: Mapping[str, Array] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def verdict(self) -> Verdict:
+        return "failed" if not all(each.ok for each in self.outputs) else "inconclusive" if self.doubt else "passed"
+
+    @property
+    def reason(self) -> str:
+        """Why the verdict is not "passed"."""
+        return "; ".join(f"output {each}" for each in self.outputs if not each.ok) or self.doubt
 
     @property
     def ok(self) -> bool:
-        return all(output.ok for output in self.outputs)
+        return self.verdict == "passed"
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        verdict = "OK: {} matches {}" if self.ok else "MISMATCH: {} differs from {}"
+        headings: dict[Verdict, str] = {
+            "passed": f"OK: {self.subject} matches {self.oracle}",
+            "failed": f"MISMATCH: {self.subject} differs from {self.oracle}",
+            "inconclusive": f"INCONCLUSIVE: {self.subject} agrees with {self.oracle}, but {self.doubt}",
+        }
         rounding = "; or, after quantised layers, what other rounding explains on these inputs" * self.allows_rounding
         return "\n".join(
             [
-                verdict.format(self.subject, self.oracle),
+                headings[self.verdict],
                 *(f"  input {description}" for description in self.inputs),
                 *(f"  output {output}" for output in self.outputs),
-                f"  allowed: floats within {self.tolerance:g} of each output's largest value, integers exact{rounding}",
+                f"  allowed: floats within {self.tolerance:g} of each channel's largest, integers exact{rounding}",
                 *(f"  note: {note}" for note in self.notes),
             ]
         )
@@ -46,7 +66,7 @@ class Report:
 
 @dataclass(frozen=True)
 class ExportReport:
-    """`files` are the model and then its data. `check` is None where the file was not compared, and a note says why."""
+    """`files` are the model and then its data. `unchecked` says why the file itself was not compared."""
 
     files: tuple[str, ...]
     format: str
@@ -57,10 +77,20 @@ class ExportReport:
     check: Report | None
     notes: tuple[str, ...] = ()
     usage: tuple[str, ...] = ()  # lines of Python that call the file
+    unchecked: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        """Never "failed", since such a file is not written."""
+        return "inconclusive" if self.check is None or self.unchecked else self.check.verdict
+
+    @property
+    def reason(self) -> str:
+        return self.unchecked if self.check is None or self.unchecked else self.check.reason
 
     @property
     def ok(self) -> bool:
-        return self.check is None or self.check.ok
+        return self.verdict == "passed"
 
     @property
     def error(self) -> float | None:

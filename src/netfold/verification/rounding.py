@@ -6,22 +6,19 @@ How far depends on the model and its inputs, so it is measured: the graph is run
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from netfold import targets
-from netfold.errors import InputError
-from netfold.exporters.preparation import all_nodes
-from netfold.ir import Array, Graph, Value, dtypes
+from netfold.ir import Array, Graph, Output, Value, dtypes
+from netfold.ir.verifier import all_nodes
 from netfold.ops import Assume, Concat, Dequantize, Pad, Quantize, Reshape, Slice, Transpose
 from netfold.ops.constants import constant_array
-from netfold.runtime.executable import Options
-from netfold.verification.comparison import TOLERANCE, Comparison, compare, compare_outputs
-from netfold.verification.dither import disturbed, rounds_activation
+from netfold.runtime.magnitudes import small_parts
+from netfold.verification.comparison import TOLERANCE, Comparison, compare
+from netfold.verification.dither import dithering, rounds_activation, trials
 
-_TRIALS = 16
 _MEAN_MARGIN = 2
 _PEAK_MARGIN = 4
 _FREE_STEPS = 2  # over a whole output: a short one may not move in any trial, and yet lie near a tie
@@ -32,59 +29,32 @@ def quantises_activations(graph: Graph) -> bool:
     return any(map(rounds_activation, all_nodes(graph)))
 
 
-def compare_results(
+def compare_quantised(
     graph: Graph,
     feeds: Mapping[str, Array],
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
-    tolerance: float | None = None,
-    *,
-    usual: float = TOLERANCE,
-    requantised: bool = False,
-) -> tuple[Comparison, ...]:
-    """Two runtimes' outputs of `graph` for `feeds`. A `tolerance` decides alone, and otherwise `usual` is tried first.
-
-    `requantised` says that one of them has chosen its own steps, which may be twice as wide.
-    """
-    found = {each.name: each for each in compare_outputs(actual, expected, usual if tolerance is None else tolerance)}
-    doubtful = [
-        output
-        for output in graph.outputs
-        if output.name in actual.keys() & expected.keys()
-        and not found[output.name].ok
-        and (actual[output.name].shape, actual[output.name].dtype)
-        == (expected[output.name].shape, expected[output.name].dtype)
-    ]
-    if not doubtful or not quantises_activations(graph):
-        return tuple(found.values())
-    if tolerance is not None:
-        for output in doubtful:
-            if dtypes.is_integer(output.dtype) and (grid := _grid(output.value)):
-                step, zero = grid
-                ours, theirs = ((side[output.name].astype(np.float64) - zero) * step for side in (actual, expected))
-                found[output.name] = compare(ours, theirs, tolerance, output.name)
-        return tuple(found.values())
-
-    gaps = [_Gap(output.name, output.value, actual[output.name], expected[output.name]) for output in doubtful]
-    trials = _trials(graph, feeds, reach=1 if requantised else 0.5)
-    plain = next(trials)
-    for trial in trials:  # the allowance only grows, so stopping early changes no verdict
-        for gap in gaps:
-            gap.widen(trial[gap.name], plain[gap.name])
-        if all(gap.is_explained for gap in gaps):
-            break
-    return tuple((found | {gap.name: gap.verdict(found[gap.name]) for gap in gaps}).values())
-
-
-def _trials(graph: Graph, feeds: Mapping[str, Array], reach: float) -> Iterator[dict[str, Array]]:
-    """The outputs as the graph rounds, and then with each rounding disturbed by up to `reach` steps."""
-    yield targets.compile_graph(graph, "ref", Options()).run(feeds)
-    program = targets.compile_graph(disturbed(graph, reach, np.random.default_rng(0)), "ref", Options())
-    for _ in range(_TRIALS):
-        try:
-            yield program.run(feeds)
-        except InputError:  # a disturbed index has left its table
-            continue
+    tolerance: float,
+    allows_rounding: bool,
+    requantised: bool,
+) -> dict[str, Comparison]:
+    """For the outputs that are beyond `tolerance` as a whole or in a small part. Both sides have the same types."""
+    gaps: list[_Gap] = []
+    for output in (output for output in graph.outputs if output.name in actual):
+        ours, theirs = actual[output.name], expected[output.name]
+        parts = small_parts([theirs]) if dtypes.is_float(theirs.dtype) and theirs.size else []
+        found = (_Gap(output, part, ours, theirs, tolerance, allows_rounding) for part in (None, *parts) if ours.size)
+        gaps += (gap for gap in found if not gap.strict.ok or gap.counts_steps)
+    if gaps and allows_rounding:
+        runs = trials(graph, feeds, dithering(1 if requantised else 0.5))
+        plain = next(runs)
+        for run in runs:  # the allowance only grows, so stopping early changes no verdict
+            for gap in gaps:
+                gap.widen(run[gap.name], plain[gap.name])
+            if all(gap.is_explained for gap in gaps):
+                break
+    verdicts = [gap.verdict() if allows_rounding else gap.strict for gap in reversed(gaps)]
+    return {each.name: each for each in sorted(verdicts, key=lambda each: not each.ok)}  # the last of a name counts
 
 
 def _grid(value: Value) -> tuple[float, float] | None:
@@ -98,11 +68,30 @@ def _grid(value: Value) -> tuple[float, float] | None:
 
 
 class _Gap:
-    """The distance between two runtimes on one output, beside the most that disturbed rounding has moved it."""
+    """The distance between two runtimes on one output, beside the most that disturbed rounding has moved it.
 
-    def __init__(self, name: str, value: Value, actual: Array, expected: Array) -> None:
+    A `part` of the output is an axis and indices along it. With a tolerance alone, quantized integers `count_steps`:
+    they are compared as the numbers that they stand for.
+    """
+
+    def __init__(
+        self,
+        output: Output,
+        part: tuple[int, Array] | None,
+        actual: Array,
+        expected: Array,
+        tolerance: float,
+        allows_rounding: bool,
+    ) -> None:
+        value, self.name, self._part, self._shape = output.value, output.name, part, expected.shape
         grid, is_float = _grid(value), dtypes.is_float(value.dtype)
-        self.name = name
+        actual, expected = self._taken(actual), self._taken(expected)
+        self.counts_steps = grid is not None and not is_float and not allows_rounding
+        if grid and self.counts_steps:
+            actual, expected = ((side.astype(np.float64) - grid[1]) * grid[0] for side in (actual, expected))
+        self._where = f"in {len(part[1])} small channels of axis {part[0]} " if part else ""
+        strict = compare(actual, expected, tolerance, self.name)
+        self.strict = replace(strict, problem=strict.problem and self._where + strict.problem)
         self._is_label = not is_float and not grid and value.dtype.itemsize > 1  # such as a class: equal, or not
         self._unit = grid[0] if grid and is_float else 1.0
         self._step = self._unit if grid else 0.0
@@ -112,6 +101,9 @@ class _Gap:
         finite = expected[np.isfinite(expected)].astype(np.float64)
         self._spread = float(np.abs(finite - finite.mean()).mean()) if finite.size else 0.0
 
+    def _taken(self, array: Array) -> Array:
+        return array.take(self._part[1], self._part[0]) if self._part else array
+
     def _distances(self, left: Array, right: Array) -> Array:
         with np.errstate(all="ignore"):
             same = (left == right) | ((left != left) & (right != right))
@@ -119,8 +111,8 @@ class _Gap:
         return np.where(same, 0.0, np.where(np.isnan(apart), np.inf, apart))
 
     def widen(self, trial: Array, plain: Array) -> None:
-        if trial.shape == plain.shape and trial.size:
-            noise = np.nan_to_num(self._distances(trial, plain), posinf=0)
+        if trial.shape == plain.shape and trial.size and (not self._part or trial.shape == self._shape):
+            noise = np.nan_to_num(self._distances(self._taken(trial), self._taken(plain)), posinf=0)
             self._mean_noise = max(self._mean_noise, float(noise.mean()))
             self._peak_noise = max(self._peak_noise, float(noise.max()))
 
@@ -135,7 +127,8 @@ class _Gap:
     def is_explained(self) -> bool:
         return self._mean <= self._allowed[0] and self._peak <= self._allowed[1]
 
-    def verdict(self, strict: Comparison) -> Comparison:
+    def verdict(self) -> Comparison:
+        strict = self.strict
         if not self._mean_noise and not self._step:
             return strict
         mean, peak, most_mean, most = (each / self._unit for each in (self._mean, self._peak, *self._allowed))
@@ -143,11 +136,11 @@ class _Gap:
             words = f"differs in {mean:.1%} of its elements, where rounding explains {min(most_mean, 1):.1%}"
         else:
             words = (
-                f"differs by {mean:.3g}{' steps' * bool(self._step)} on average and {peak:.3g} at most,"
+                f"{self._where}differs by {mean:.3g}{' steps' * bool(self._step)} on average and {peak:.3g} at most,"
                 f" where rounding explains {most_mean:.3g} and {most:.3g}"
             )
         if not self.is_explained:
             return replace(strict, problem=words)
-        if self._allowed[0] >= self._spread and not self._is_label:
-            words += "; that is as much as its elements vary, which proves little, so try real inputs"
-        return replace(strict, problem="", rounding=words)
+        is_vague = self._allowed[0] >= self._spread and not self._is_label
+        words += "; that is as much as its elements vary, which proves little, so try real inputs" * is_vague
+        return replace(strict, problem="", rounding=words, proves_little=is_vague)

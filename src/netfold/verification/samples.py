@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from netfold.errors import InputError, OptionError
-from netfold.ir import Array, Graph, Node, Value, dims, dtypes
+from netfold.ir import Array, Graph, Guard, Node, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ops import (
     Assume,
@@ -32,13 +33,23 @@ _BATCH_SIZES = (1, 2, 4, 8, 3)
 _PICTURE_SIZES = (224, 256, 128, 64, 512, 225, 257)
 _OTHER_SIZES = (32, 64, 128, 256, 16, 512, 1024)
 _LARGEST_TRIED = 1024
+_LARGEST_RAISED = 64  # the second value of a larger size is smaller than the first
 _MOST_COMBINATIONS = 20_000
 _MOST_ELEMENTS = 2**31
 _MOVES = (Assume, Broadcast, Cast, Concat, Pad, Reshape, Slice, StrictIndices, Transpose)
 
 
-def complete_feeds(graph: Graph, feeds: Feeds | None = None, seed: int = 0) -> dict[str, Array]:
-    """`feeds` as arrays of the model's types, with seeded random values for the inputs that it lacks."""
+def complete_feeds(
+    graph: Graph,
+    feeds: Feeds | None = None,
+    seed: int = 0,
+    examples: Mapping[str, Array] | None = None,
+    guards: Sequence[Guard] = (),
+) -> dict[str, Array]:
+    """`feeds` as arrays of the model's types. Other inputs are their `examples`, or else seeded random values.
+
+    Sizes that `feeds` leaves open also meet `guards`, if they can.
+    """
     given = {} if feeds is None else feeds
     if not isinstance(given, Mapping):
         raise InputError(f"feeds must be a dict of arrays by input name, not a {type(given).__name__}")
@@ -46,17 +57,63 @@ def complete_feeds(graph: Graph, feeds: Feeds | None = None, seed: int = 0) -> d
         raise OptionError(f"the seed must be 0 or more, not {seed}")
     refuse_unknown(given, graph.inputs, graph.defaults)
     arrays = {value.name: as_array(given[value.name], value) for value in graph.parameters if value.name in given}
+    known = sizes_of(graph, arrays)
+    examples = {name: array for name, array in (examples or {}).items() if name not in arrays}
+    shapes = (zip(value.shape, examples[value.name].shape) for value in graph.inputs if value.name in examples)
+    traced = {symbol.name: [size] for shape in shapes for dim, size in shape if (symbol := dims.as_symbol(dim))}
+    try:
+        sizes = choose_sizes(graph, known, traced, guards)
+    except InputError:
+        sizes = choose_sizes(graph, known, traced)
+    return refitted(graph, examples | arrays, sizes, seed)
+
+
+def sizes_of(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, int]:
     fed = [value for value in graph.inputs if value.name in arrays]
-    sizes = choose_sizes(graph, bind_sizes(fed, [arrays[value.name].shape for value in fed], graph.guards))
+    return bind_sizes(fed, [arrays[value.name].shape for value in fed], graph.guards)
+
+
+def refitted(graph: Graph, arrays: Mapping[str, Array], sizes: Mapping[str, int], seed: int) -> dict[str, Array]:
+    """Feeds of these sizes. `arrays` are cut or repeated, so that indices and masks stay valid; the rest is drawn."""
     random, readers = np.random.default_rng(seed), graph.readers()
-    drawn = {value.name: _draw(value, sizes, readers, random) for value in graph.inputs if value not in fed}
-    arrays |= drawn
-    return {value.name: arrays[value.name] for value in graph.parameters if value.name in arrays}
+    feeds = {}
+    for value in graph.inputs:
+        array = arrays.get(value.name)
+        if array is not None and value.type.ranked:
+            for axis, size in enumerate(dims.evaluate(size, sizes) for size in value.shape):
+                if array is not None and array.shape[axis] != size:
+                    array = array.take(range(size), axis, mode="wrap") if array.shape[axis] else None
+        feeds[value.name] = _draw(value, sizes, readers, random) if array is None else array
+    return feeds | {value.name: arrays[value.name] for value in graph.defaults if value.name in arrays}
 
 
-def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[str, int]:
-    """`known`, and for every other free size of the inputs a usual value at which the guards hold."""
-    known = dict(known or {})
+def other_sizes(graph: Graph, sizes: Mapping[str, int], guards: Sequence[Guard] = ()) -> Iterator[dict[str, int]]:
+    """Odd sizes near `sizes` where the guards allow: first with each symbol apart from the others, and then not."""
+    found = [dict(sizes)]
+    for apart in (2, 0):
+        odd = {name: size // 2 | 1 if size > _LARGEST_RAISED else size + 1 | 1 for name, size in sizes.items()}
+        first = {
+            name: [size + apart * (place % 3), size, max(sizes[name] - 2 | 1, 1), sizes[name] + 2, 2 * sizes[name]]
+            for place, (name, size) in enumerate(odd.items())
+        }
+        with suppress(InputError):
+            if (other := choose_sizes(graph, {}, first, guards, avoided=sizes)) not in found:
+                found.append(other)
+                yield other
+
+
+def choose_sizes(
+    graph: Graph,
+    known: Mapping[str, int] | None = None,
+    preferred: Mapping[str, Sequence[int]] | None = None,
+    also: Sequence[Guard] = (),
+    avoided: Mapping[str, int] | None = None,
+) -> dict[str, int]:
+    """`known`, and for every other free size of the inputs a value at which the graph's guards hold, and `also`.
+
+    `preferred` values are tried before the usual ones, and `avoided` ones after them.
+    """
+    known, preferred, avoided = dict(known or {}), preferred or {}, avoided or {}
     usual: dict[Symbol, Sequence[int]] = {}
     for value in graph.inputs:
         for axis, size in enumerate(value.shape or ()):
@@ -66,7 +123,7 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
     if not usual:
         return known
     names = {*known, *(symbol.name for symbol in usual)}
-    guards = [guard for guard in graph.guards if all(symbol.name in names for symbol in guard.symbols)]
+    guards = [guard for guard in (*graph.guards, *also) if all(symbol.name in names for symbol in guard.symbols)]
     order = list(usual)
 
     def extend(sizes: dict[str, int], depth: int, spread: int, tries: Iterator[int]) -> dict[str, int] | None:
@@ -76,7 +133,9 @@ def choose_sizes(graph: Graph, known: Mapping[str, int] | None = None) -> dict[s
         symbol = order[depth]
         due = [guard for guard in guards if symbol in guard.symbols and guard.symbols.isdisjoint(order[depth + 1 :])]
         named = [side for guard in due for side in (guard.left, guard.right) if isinstance(side, int) and side > 0]
-        for size in dict.fromkeys((*usual[symbol], *sizes.values(), *named, *range(1, spread + 1), symbol.low or 1)):
+        tried = (*preferred.get(symbol.name, ()), *usual[symbol], *sizes.values(), *named)
+        tried += (*range(1, spread + 1), symbol.low or 1)
+        for size in sorted(dict.fromkeys(tried), key=lambda size: size == avoided.get(symbol.name)):
             if next(tries) > _MOST_COMBINATIONS:
                 return None
             trial = {**sizes, symbol.name: size}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from netfold import api
 from netfold.compat.migraphx.programs import program
+from netfold.destinations import Destination
 from netfold.errors import ModelError, UnsupportedError
-from netfold.exporters.staging import staged
 from netfold.importers.contents import kind_of_content
 
 _TARGET, _FAST_MATH = "migraphx.target", "migraphx.fast_math"
@@ -21,7 +21,7 @@ def save(p: program, filename: str | os.PathLike[str], format: str = "msgpack") 
     metadata = {key: value for key, value in p.graph.metadata.items() if key not in (_TARGET, _FAST_MATH)}
     if p.compiled is not None:
         metadata |= {_TARGET: p.compiled.target, _FAST_MATH: str(int(p.compiled.options.fast_math))}
-    with staged(Path(filename)) as draft:
+    with Destination(Path(filename)).staged() as draft:
         written = draft.with_name("program.nf")  # the suffix chooses the format
         api.export(replace(p.graph, metadata=metadata), written, check=False)
         written.replace(draft)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from netfold.exporters import Port
 from netfold.exporters.adaptation import adaptation_notes
-from netfold.exporters.assumptions import guard_notes
+from netfold.exporters.assumptions import guard_notes, shape_assertions
 from netfold.exporters.ncnn.quantized.weighted import Changes
 from netfold.ir import Graph, Guard, dtypes
 
 _MOST_NAMED, _LONGEST_NAME = 3, 40
 
 
-def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_batch: bool) -> Iterator[str]:
+def notes(
+    source: Graph, guards: Sequence[Guard], ports: Sequence[Port], tables: Mapping[str, int], moves_batch: bool
+) -> Iterator[str]:
     for port in ports:
         role, dtype = "input" if port.is_input else "output", port.layout.split()[1]
         if port.stored_name != port.name:
@@ -26,7 +28,9 @@ def notes(source: Graph, guards: Sequence[Guard], ports: Sequence[Port], moves_b
     yield from adaptation_notes(source)
     if moves_batch or any(port.layout.startswith("batch") for port in ports):
         yield "the file needs an ncnn whose Mat has a batch; one made for a batch of 1 (--shape) usually does not"
-    yield from guard_notes("ncnn", guards)
+    yield from guard_notes(guards)
+    for name, rows in tables.items():
+        yield f"{name!r} may hold 0 to {rows - 1}: ncnn looks it up in a table, and raises no error for another id"
 
 
 def quantization_notes(changes: Changes) -> Iterator[str]:
@@ -47,23 +51,28 @@ def _listed(layers: Sequence[str]) -> str:
     return ", ".join(map(repr, names)) + f" and {others} more" * (others > 0)
 
 
-def usage(path: Path, ports: Sequence[Port]) -> Iterator[str]:
+def usage(path: Path, source: Graph, ports: Sequence[Port], tables: Mapping[str, int]) -> Iterator[str]:
     """Lines that turn `feeds` into `outputs`, which are arrays by the source's names and in its shapes."""
     yield "import ncnn, numpy as np"
+    yield from shape_assertions(source)
+    for name, rows in tables.items():
+        yield f"assert 0 <= np.min(feeds[{name!r}]) and np.max(feeds[{name!r}]) < {rows}"
     yield "net = ncnn.Net()"
     yield "net.opt.use_fp16_storage = net.opt.use_fp16_packed = False  # with these four, it is faster and rougher"
     yield "net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False"
-    yield f"net.load_param({path.name!r})"
-    yield f"net.load_model({path.with_suffix('.bin').name!r})"
+    yield f"statuses = [net.load_param({path.name!r}), net.load_model({path.with_suffix('.bin').name!r})]"
+    yield "assert not any(statuses)"
     yield "extractor, outputs = net.create_extractor(), {}"
     for port in ports:
         carriage = port.layout.split()[0]
         batch = "batch_index=0" if carriage == "batch" else ""
         if port.is_input:
-            array = f"np.ascontiguousarray(feeds[{port.name!r}]{'[0]' * (carriage == 'sample')}, np.{port.dtype.name})"
-            yield f"extractor.input({port.stored_name!r}, ncnn.Mat({array}{batch and ', '}{batch}).clone())"
+            feed = f"feeds[{port.name!r}]{'[0]' * (carriage == 'sample')}"
+            yield f"array = np.ascontiguousarray({feed}, np.{port.dtype.name})  # a Mat does not keep its array alive"
+            yield f"extractor.input({port.stored_name!r}, ncnn.Mat(array{batch and ', '}{batch}).clone())"
         else:
             view = ".view(np.int32)" if port.dtype == dtypes.INT32 else ""
             index = {"sample": "[None]", "scalar": "[0]"}.get(carriage, "")
-            blob = f"extractor.extract({port.stored_name!r})[1]"
-            yield f"outputs[{port.name!r}] = np.array({blob}.numpy({batch})){view}{index}"
+            yield f"status, mat = extractor.extract({port.stored_name!r})"
+            yield "assert status == 0"
+            yield f"outputs[{port.name!r}] = np.array(mat.numpy({batch})){view}{index}"

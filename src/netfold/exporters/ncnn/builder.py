@@ -41,11 +41,14 @@ class Form:
 
 
 class LayerBuilder(GraphBuilder):
-    """`batch` is the model's. Any leading axis would do as ncnn's batch, but only this one is meant to."""
+    """`batch` is the model's. Any leading axis would do as ncnn's batch, but only this one is meant to.
 
-    def __init__(self, batch: Dim = 1) -> None:
+    `tables` has the inputs that are ids, with the rows of the table that each is looked up in.
+    """
+
+    def __init__(self, batch: Dim = 1, tables: Mapping[str, int] | None = None) -> None:
         super().__init__()
-        self.batch = batch
+        self.batch, self.tables = batch, tables or {}
 
     def is_batch(self, size: Dim) -> bool:
         return size in (1, self.batch)

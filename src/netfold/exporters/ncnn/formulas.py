@@ -43,7 +43,7 @@ class Speller:
         self.sees_batch = isinstance(node.op, Layer) and node.op.moves_batch
 
     def spell(self, formula: Formula) -> str:
-        text = ",".join(map(self._size, formula.sizes))
+        text = formula.template.format(",".join(map(self._size, formula.sizes)))
         if len(text) > _LONGEST_TEXT or len(self.blobs) > _MOST_BLOBS:
             raise Inexpressible(f"its sizes are too long for ncnn's expressions; {FIX_THE_SIZES}")
         return text

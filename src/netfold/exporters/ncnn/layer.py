@@ -26,6 +26,7 @@ class Formula:
     """A list of sizes that ncnn computes as it runs. The writer adds the blobs that it reads them from."""
 
     sizes: Shape
+    template: str = "{}"
 
 
 # ncnn does not convert between int and float parameters, so 1 and 1.0 are different things.

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netfold.exporters import Port
+from netfold.exporters.ncnn.checks import measuring
 from netfold.exporters.ncnn.ends import Names
 from netfold.exporters.ncnn.formulas import Rulers, Speller
 from netfold.exporters.ncnn.layer import RENAMING, Formula, Layer, Parameter
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Graph, Node, Value
+from netfold.ir.dims import Symbol
 
 _MAGIC = 7767517
 _ARRAY_KEY = -23300
@@ -37,7 +39,8 @@ class Line:
 class Listing:
     """Of a graph of layers. `problems` are the layers whose parameters cannot be written."""
 
-    def __init__(self, graph: Graph, ports: Sequence[Port]) -> None:
+    def __init__(self, graph: Graph, ports: Sequence[Port], measured: Mapping[Symbol, tuple[str, int]]) -> None:
+        """Each symbol in `measured` is the size of an input along an axis, counted from the end."""
         self.lines: list[Line] = []
         self.problems: list[tuple[Node, str]] = []
         self._layer_names, self._blob_names = Names(), Names([port.stored_name for port in ports])
@@ -49,7 +52,10 @@ class Listing:
         # An Input layer that nothing reads is gone from the graph, but the file keeps it.
         entries = {node.inputs[0]: node for node in graph.nodes if node.op.label == "Input"}
         inputs = [entries[value].output if value in entries else value for value in graph.inputs]
-        self._rulers = Rulers(inputs)
+        by_name = {port.name: blob for port, blob in zip(ports, inputs)}
+        self._rulers = Rulers(
+            [*inputs, *(measuring(by_name[name], axis, key) for key, (name, axis) in measured.items())]
+        )
         layers = [self._spelt(node) for node in graph.nodes if node.op.label not in ("Input", RENAMING)]
         layers[:0] = map(self._spelt, self._rulers.added.values())
         self._uses = Counter(blob for _, reads, _ in layers for blob in reads)

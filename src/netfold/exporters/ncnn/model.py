@@ -3,35 +3,40 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from netfold.destinations import seal
 from netfold.exporters import ExportOptions, Port, Written
 from netfold.exporters.adaptation import adapted, never_empty
-from netfold.exporters.assumptions import assumed_guards
+from netfold.exporters.assumptions import InputChecks, assumed_guards, necessary_guards
 from netfold.exporters.lowering import Lowering
 from netfold.exporters.ncnn import advice
 from netfold.exporters.ncnn.builder import LayerBuilder
+from netfold.exporters.ncnn.checks import with_checks
 from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
 from netfold.exporters.ncnn.quantized.floats import in_floats
-from netfold.exporters.ncnn.rules import STAGES, lookups
+from netfold.exporters.ncnn.rules import STAGES, lookups, masks
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
 from netfold.ir import Graph, Guard, dtypes
 from netfold.ops import Broadcast, Constant, Dequantize, Reshape
 from netfold.passes import optimise
+from netfold.passes.long_sums import in_stages
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """`guards` are the conditions on sizes that the layers rely on, and that nothing checks."""
+    """`guards` are the conditions on sizes that the layers check, and `tables` the rows that each input of ids has."""
 
     layers: tuple[Layer, ...]
     listing: Listing
     ports: tuple[Port, ...]
     guards: tuple[Guard, ...]
+    tables: Mapping[str, int]
     notes: tuple[str, ...]
     requantised: bool
 
@@ -40,18 +45,26 @@ def lower(graph: Graph) -> Lowered:
     """Raises UnsupportedError, with every source layer that ncnn cannot express."""
     source = never_empty(graph)
     batch = model_batch(source)
-    lowering = Lowering(Layer, lambda: LayerBuilder(batch))
-    floats = in_floats(optimise(adapted(source, float_pictures=True)))
-    blobs, ports, problems = with_blob_ends(floats.graph, source, batch)
-    lowered = lowering.run(blobs, STAGES)
+    floats = in_floats(in_stages(optimise(adapted(source, float_pictures=True))))
+    tables, fed = lookups.table_lengths(floats.graph), floats.graph
+    while True:
+        lowering = Lowering(Layer, lambda: LayerBuilder(batch, tables))
+        blobs, ports, problems = with_blob_ends(fed, source, batch)
+        try:
+            lowered = lowering.run(blobs, STAGES)
+            break
+        except masks.NoTableError as error:
+            fed = masks.fed_as_floats(fed, error.input)
     refuse("ncnn", [*problems, *lowering.problems(lowered, (Reshape, Broadcast, Constant), "ncnn has no such layer")])
-    listing = Listing(lowered, ports)
+    checks, ranks = InputChecks.of(source, least=1), {value.name: value.rank for value in source.inputs}
+    guards = (*checks.guards, *assumed_guards(lowered, necessary_guards(source)))
+    measured = {symbol: (name, axis - ranks[name]) for symbol, (name, axis) in checks.measured.items()}
+    listing = Listing(with_checks(lowered, guards), ports, measured)
     refuse("ncnn", listing.problems)
     layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
-    guards = tuple(assumed_guards(source, lowered))
-    notes = advice.notes(graph, guards, ports, any(layer.moves_batch for layer in layers))
-    all_notes = *notes, *lookups.notes(lowered), *advice.quantization_notes(floats.changes)
-    return Lowered(layers, listing, ports, guards, all_notes, floats.requantised)
+    notes = advice.notes(graph, guards, ports, tables, any(layer.moves_batch for layer in layers))
+    all_notes = *notes, *advice.quantization_notes(floats.changes)
+    return Lowered(layers, listing, ports, guards, tables, all_notes, floats.requantised)
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
@@ -61,7 +74,9 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     halves = any(isinstance(node.op, Constant) and node.output.dtype == dtypes.FLOAT16 for node in graph.nodes)
     quantized = any(isinstance(node.op, Dequantize) for node in graph.nodes)
     loss = write_weights(data, weights, options.fp16, halves, quantized)
+    lines = model.listing.lines
+    lines[0] = replace(lines[0], name=seal(data))  # the format has no comments, and nothing refers to a layer's name
     path.write_bytes(str(model.listing).encode())
-    counts = dict(Counter(line.kind for line in model.listing.lines).most_common())
-    notes, usage = (*model.notes, *loss), tuple(advice.usage(path, model.ports))
-    return Written("ncnn", counts, (data.name,), notes, model.ports, usage, model.requantised)
+    counts = dict(Counter(line.kind for line in lines).most_common())
+    notes, usage = (*model.notes, *loss), tuple(advice.usage(path, graph, model.ports, model.tables))
+    return Written("ncnn", counts, (data.name,), notes, model.ports, usage, model.requantised, model.guards)

@@ -48,7 +48,7 @@ def write_weights(path: Path, weights: Iterable[Weight], fp16: bool, halves: boo
     notes = {
         f"{narrowed} of the weights are rounded to float16": fp16,
         f"{narrowed} of the weights stay float16 in the file, and are widened only as ncnn loads them": kept_halves,
-        f"{overflowing} of the weights stay float32, since they exceed float16": overflowing,
+        f"{overflowing} of the weights stay float32, since they leave the range of float16": overflowing,
         f"{widened} of the weights are float32, since float16 would change them; --fp16 rounds them": widened,
         f"{tabled} of the weights are bytes in the file, which ncnn widens to float32 as it loads them": tabled,
     }

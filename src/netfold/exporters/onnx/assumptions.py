@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from functools import reduce
 
-from netfold.exporters.assumptions import bounds_only_the_range
+from netfold.exporters.assumptions import CHECK_LAYER, InputChecks, assumed_guards
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Graph, Guard, dtypes
 
-CHECK_LAYER = "netfold_assumed_sizes_do_not_hold"
 
-
-def write_checked(w: Writer, graph: Graph, inputs: list[str], necessary: Collection[Guard]) -> list[str]:
+def write_checked(
+    w: Writer, graph: Graph, inputs: list[str], necessary: set[Guard], checks: InputChecks | None = None
+) -> list[str]:
     """Writes the graph. Each output is multiplied by a 1 that is gathered from outside its table on a breach.
 
     The check must carry a value into the outputs, or a runtime's optimiser would drop it.
     """
-    tensors, sizes = w.write_graph(graph, inputs), w.sizes
-    assumed = [
-        guard
-        for guard in graph.guards
-        if guard not in necessary and not bounds_only_the_range(guard) and sizes.is_bound(guard.symbols)
-    ]
+    tensors, sizes, checks = w.write_graph(graph, inputs), w.sizes, checks or InputChecks()
+    for symbol, (name, axis) in checks.measured.items():
+        sizes.bind(symbol, sizes.of_axis(name, axis))
+    assumed = [guard for guard in (*checks.guards, *assumed_guards(graph, necessary)) if sizes.is_bound(guard.symbols)]
     w.model.checked += assumed
     breaches = list(w.breaches)
     for relation in ("==", "<="):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from contextlib import nullcontext
 from pathlib import Path
 
 import onnx
 
+from netfold.destinations import has_same_content, seal
 from netfold.errors import CompileError, OptionError, UnsupportedError
 from netfold.exporters import ExportOptions, Written
-from netfold.exporters.assumptions import necessary_guards
+from netfold.exporters.assumptions import InputChecks, guard_notes, necessary_guards
 from netfold.exporters.onnx import rules  # noqa: F401  (it fills the table)
 from netfold.exporters.onnx.assumptions import write_checked
 from netfold.exporters.onnx.draft import Names
@@ -21,20 +24,25 @@ from netfold.exporters.onnx.writer import Model, Writer
 from netfold.exporters.preparation import prepare, without_index_checks
 from netfold.formats.onnx import Summary, summarise
 from netfold.ir import Graph, Guard
-from netfold.ops import Quantize
+from netfold.ops import Cumulative, MatMul, Quantize
+from netfold.passes import long_sums
+from netfold.passes.halves import compute_wide
 
 OLDEST_OPSET = 13
 _USUAL_OPSET = 20  # the first with Gelu
 _NEWEST_DEFAULT_OPSET = 26  # runtimes lag behind the onnx package
 _MOST_INTERNAL_BYTES = 3 << 29  # protobuf ends at 2 GiB
-_MOST_GUARDS_SHOWN = 3
+# ONNX Runtime multiplies matrices in blocks, and a running sum is written in float64.
+_STAGINGS = {op: stage for op, stage in long_sums.STAGINGS.items() if op not in (MatMul, Cumulative)}
 
 
-def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, source: Summary | None = None) -> Written:
-    """Optimises `graph` and writes it. External data goes to `data_name`, beside `path`."""
+def write(graph: Graph, path: Path, target: Path, options: ExportOptions, source: Summary | None = None) -> Written:
+    """Optimises `graph` and writes it at `path`, from where it will move to `target` with its external data."""
     source = source or Summary()
     opset = _default_opset(source) if options.opset is None else _checked_opset(options.opset)
-    prepared = fusable(prepare(without_index_checks(graph), options.fp16))
+    # Runtimes have hardly any kernel for bfloat16, and casts around each op would round between them.
+    prepared = compute_wide(prepare(without_index_checks(graph), options.fp16), lambda dtype: dtype.name == "bfloat16")
+    prepared = fusable(long_sums.in_stages(prepared, _STAGINGS))
     if options.opset is None and opset < FIRST_BLOCKS_AND_OTHER_WIDTHS and has_blocks_or_nibbles(prepared):
         opset = FIRST_BLOCKS_AND_OTHER_WIDTHS
     necessary = necessary_guards(graph, prepared)
@@ -52,9 +60,14 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
     if large and options.external_data is False:
         raise OptionError(f"{weight_bytes:,} bytes of weights do not fit in one ONNX file; leave out external_data")
     external = large or bool(options.external_data)
-    with path.with_name(data_name).open("wb") if external else nullcontext() as data:
-        model = Serialiser(w.draft, source, data).model({"": opset, **w.model.domains}, graph.metadata)
-    notes = _assumption_notes(w.model.checked)
+    data_path = path.with_name(f"{path.name}.data")
+    with data_path.open("wb") if external else nullcontext() as data:
+        serialiser = Serialiser(w.draft, source, data)
+        model = serialiser.model({"": opset, **w.model.domains}, graph.metadata)
+    data_name = _named_data(data_path, target) if external else ""
+    for location in serialiser.locations:
+        location.value = data_name
+    notes = tuple(guard_notes(w.model.checked))
     if w.model.integer_layers:
         notes += ("on x86 without VNNI, ONNX Runtime's int8 sums saturate unless session.x64quantprecision is 1",)
     ranked = _find_ranks(model)
@@ -63,7 +76,18 @@ def write(graph: Graph, path: Path, data_name: str, options: ExportOptions, sour
         _require_valid(path)
     else:
         notes += ("the rank of an input or output is unknown; runtimes accept that, but onnx.checker does not",)
-    return Written(f"ONNX opset {opset}", summarise(model).ops, (data_name,) * external, notes)
+    return Written(
+        f"ONNX opset {opset}", summarise(model).ops, (data_name,) * external, notes, guards=tuple(w.model.checked)
+    )
+
+
+def _named_data(draft: Path, target: Path) -> str:
+    """Renames the data so that it replaces nothing beside `target`: a copy of an earlier model may need that."""
+    digest = seal(draft)[-8:]
+    numbered = (f"{target.name}.{digest}{f'-{number}' * bool(number)}.data" for number in itertools.count())
+    places = map(target.with_name, itertools.chain([draft.name], numbered))
+    place = next(place for place in places if not os.path.lexists(place) or has_same_content(place, draft))
+    return draft.rename(draft.with_name(place.name)).name
 
 
 def _default_opset(source: Summary) -> int:
@@ -85,7 +109,8 @@ def _draft(graph: Graph, opset: int, necessary: set[Guard]) -> Writer:
     w.model.rounds = any(isinstance(node.op, Quantize) for node in graph.nodes)
     w.draft.inputs = {value.name: value.type for value in graph.parameters}
     w.draft.initializers = {value.name: array for value, array in graph.defaults.items()}
-    for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs, necessary)):
+    checks = InputChecks.of(graph, checks_fixed_sizes=True)
+    for output, tensor in zip(graph.outputs, write_checked(w, graph, inputs, necessary, checks)):
         if output.name in w.draft.inputs and tensor != output.name:
             raise UnsupportedError(f"{output.name!r} names both an input and a different output, which ONNX forbids")
         w.draft.set_output(output.name, tensor, output.value.type)
@@ -110,11 +135,3 @@ def _require_valid(path: Path) -> None:
         onnx.checker.check_model(path)
     except onnx.checker.ValidationError as error:
         raise CompileError(f"{path.name} was not written, since it would not be valid ONNX: {error}") from error
-
-
-def _assumption_notes(guards: list[Guard]) -> tuple[str, ...]:
-    if not guards:
-        return ()
-    more = len(guards) - _MOST_GUARDS_SHOWN
-    listed = "; ".join(map(str, guards[:_MOST_GUARDS_SHOWN])) + (f"; and {more} more" if more > 0 else "")
-    return (f"the file fails, even where the source would broadcast, at sizes that break: {listed}",)

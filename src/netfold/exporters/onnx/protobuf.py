@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -23,10 +22,11 @@ _MAPPING_ALIGNMENT = 1 << 16
 
 
 class Serialiser:
-    """With `data`, the weights go to that open file."""
+    """With `data`, the weights go to that open file, whose name the caller then puts into `locations`."""
 
     def __init__(self, draft: Draft, source: Summary, data: BinaryIO | None) -> None:
         self._draft, self._source, self._data = draft, source, data
+        self.locations: list[onnx.StringStringEntryProto] = []
         self._input_symbols = {name for type in draft.inputs.values() for name in map(_size_name, type.shape or ())}
         # Of the nodes that come from one layer, the last one keeps its name.
         nodes, names = list(draft.all_nodes())[::-1], Names()
@@ -100,8 +100,8 @@ class Serialiser:
         alignment = _MAPPING_ALIGNMENT if array.nbytes >= _SMALLEST_MAPPED else ALIGNMENT
         self._data.write(bytes(-self._data.tell() % alignment))
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        place = {"location": Path(self._data.name).name, "offset": self._data.tell(), "length": array.nbytes}
-        for key, value in place.items():
+        self.locations.append(tensor.external_data.add(key="location"))
+        for key, value in (("offset", self._data.tell()), ("length", array.nbytes)):
             tensor.external_data.add(key=key, value=str(value))
         self._data.writelines(little_endian_chunks(array))
 

@@ -118,6 +118,12 @@ class Writer:
             owner.draft.initializers[name] = array
         return owner._constants[key]
 
+    def own_constant(self, array: Array) -> str:
+        """One that no other node reads."""
+        name = self.model.names.fresh(f"{self.origin}_constant")
+        self.draft.initializers[name] = array
+        return name
+
     def empty(self, result: Value) -> str:
         """For a value with a size of 0."""
         shape = [size if isinstance(size, int) else 1 for size in result.shape]

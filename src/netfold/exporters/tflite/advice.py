@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netfold.exporters import Port
+from netfold.exporters.assumptions import shape_assertions
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST
 from netfold.exporters.tflite.flatbuffer import SIGNATURE
@@ -55,7 +56,7 @@ def _is_moved(port: Port) -> bool:
     return port.layout.startswith("NHWC")
 
 
-def usage(path: Path, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
+def usage(path: Path, source: Graph, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
     """Lines that turn `feeds` into `outputs`, which are arrays by the source's names and in its shapes."""
     arrays = {}
     for port in ports:
@@ -66,11 +67,13 @@ def usage(path: Path, ports: Sequence[Port], runtime: Runtime) -> Iterator[str]:
     names = [port.name for port in ports if not port.is_input]
     if runtime is ONERT:
         yield "import numpy as np, onert"
+        yield from shape_assertions(source)
         yield f"session = onert.infer.session({path.name!r})"
         yield f"outputs = dict(zip({names!r}, session.infer([{', '.join(arrays.values())}])))"
     else:
         yield "import numpy as np"
         yield "from ai_edge_litert.interpreter import Interpreter"
+        yield from shape_assertions(source)
         yield f"run = Interpreter({path.name!r}).get_signature_runner({SIGNATURE!r})"
         yield f"outputs = run(**{{{', '.join(f'{name!r}: {array}' for name, array in arrays.items())}}})"
     for port in ports:

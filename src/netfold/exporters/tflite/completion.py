@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netfold import ops
+from netfold.exporters.assumptions import CHECK_LAYER, InputChecks, assumed_guards, breach
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
@@ -14,7 +15,7 @@ from netfold.exporters.tflite.kernels import ONERT
 from netfold.exporters.tflite.rules.movement import reshaped
 from netfold.exporters.tflite.rules.pointwise import plain_cast
 from netfold.exporters.tflite.sizes import SizeTensors, shape_of
-from netfold.ir import Graph, Node, Output, Value, dims, dtypes
+from netfold.ir import Graph, Guard, Node, Output, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ir.graph import schedule
 from netfold.passes.halves import as_float16
@@ -25,14 +26,23 @@ _MOST_KEPT_WHOLE = 1024  # elements; the op that widens a smaller constant would
 class Completion:
     """Computes sizes, narrows weights, and gives each output a tensor of its own. `problems` are for a refusal.
 
-    `fp16` rounds the weights to float16. `halves` stores so only those that lose nothing by it.
+    `fp16` rounds the weights to float16. `halves` stores so only those that lose nothing by it. The file checks
+    every guard that is not `necessary`.
     """
 
-    def __init__(self, fp16: bool, halves: bool = False) -> None:
-        self.fp16, self.halves = fp16, halves
+    def __init__(self, fp16: bool, halves: bool, necessary: set[Guard]) -> None:
+        self.fp16, self.halves, self.necessary = fp16, halves, necessary
+        self.checked: list[Guard] = []
         self.problems: list[tuple[Node, str]] = []
 
-    def run(self, b: BuiltinBuilder, graph: Graph, passed: Sequence[Symbol] = (), passes_on: bool = False) -> Graph:
+    def run(
+        self,
+        b: BuiltinBuilder,
+        graph: Graph,
+        passed: Sequence[Symbol] = (),
+        passes_on: bool = False,
+        checks: InputChecks | None = None,
+    ) -> Graph:
         """A subgraph takes the `passed` sizes as further inputs, and a loop's body also gives them back."""
         sizes = SizeTensors(b)
         copies = {value: b.input(value.name, value.dtype, value.shape) for value in graph.inputs}
@@ -41,6 +51,12 @@ class Completion:
             sizes.bind_elements(value, [symbol])
         for value in copies.values():
             sizes.bind_shape(value)
+        checks = checks or InputChecks()
+        for symbol, (name, axis) in checks.measured.items():
+            sizes.bind_axis(next(value for value in copies.values() if value.name == name), axis, symbol)
+        guards = [*checks.guards, *assumed_guards(graph, self.necessary)]
+        early = [guard for guard in guards if guard.symbols <= sizes.bound.keys()]
+        tests = self._tests(b, sizes, early)
         for node in graph.nodes:
             b.origin, operands = node.origin, [copies[value] for value in node.inputs]
             try:
@@ -49,6 +65,7 @@ class Completion:
                 self.problems.append((node, str(reason)))
                 results = tuple(Value(value.type) for value in node.outputs)
             copies.update(zip(node.outputs, results))
+        tests += self._tests(b, sizes, [guard for guard in guards if guard not in early])
         given = [Output(output.name, copies[output.value]) for output in graph.outputs]
         given += [Output(value.name, value) for value in extra if passes_on]
         taken: set[Value] = set()
@@ -61,7 +78,23 @@ class Completion:
             is_own = isinstance(value.op, Builtin) and value not in outputs and value not in taken
             outputs[value if is_own else _moved(b, value)] = output.name
         named = tuple(Output(name, value) for value, name in outputs.items())
-        return Graph(tuple(b.inputs), named, schedule(b.nodes, outputs), graph.guards)
+        return Graph(tuple(b.inputs), named, schedule(b.nodes, [*outputs, *tests]), graph.guards)
+
+    def _tests(self, b: BuiltinBuilder, sizes: SizeTensors, guards: Sequence[Guard]) -> list[Value]:
+        """An op that fails where one of the guards is broken. Runtimes run it although nothing reads its result."""
+        if not guards:
+            return []
+        b.origin = CHECK_LAYER
+        self.checked += guards
+        try:
+            broken = sizes.one(sum(map(breach, guards)))
+            holds = plain_cast(b, b.builtin("EQUAL", [broken, sizes.one(0)], [1], dtypes.BOOL), dtypes.INT32)
+            if b.runtime is ONERT:
+                return [b.builtin("RESHAPE", [holds, b.builtin("ADD", [broken, sizes.one(1)], [1])], [1])]
+            return [b.builtin("FLOOR_DIV", [sizes.one(1), holds], [1])]
+        except Inexpressible as reason:
+            self.problems.append((Node(ops.Assume(()), (), (), guards[0].origin), str(reason)))
+            return []
 
     def _copy(self, b: BuiltinBuilder, sizes: SizeTensors, node: Node, operands: list[Value]) -> tuple[Value, ...]:
         if b.runtime is ONERT and any(0 in value.shape for value in node.outputs):

@@ -8,21 +8,22 @@ from pathlib import Path
 from netfold.errors import OptionError
 from netfold.exporters import ExportOptions, Port, Written
 from netfold.exporters.adaptation import adaptation_notes, adapted
-from netfold.exporters.assumptions import assumed_guards, guard_notes
+from netfold.exporters.assumptions import InputChecks, guard_notes, necessary_guards
 from netfold.exporters.lowering import Lowering
 from netfold.exporters.refusal import refuse
 from netfold.exporters.tflite import advice
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.completion import Completion
-from netfold.exporters.tflite.ends import channels_first_ends, end_problems, ends_of, with_channels_last
+from netfold.exporters.tflite.ends import TO_FIRST, channels_first_ends, end_problems, ends_of, with_channels_last
 from netfold.exporters.tflite.flatbuffer import ModelTables
 from netfold.exporters.tflite.grids import on_floats
 from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
 from netfold.exporters.tflite.rules import INTEGER, KEPT, LATE, LAYOUT, STAGES
 from netfold.exporters.tflite.scaled import Snap
-from netfold.ir import Graph, Node, Value, dims, dtypes
+from netfold.ir import Graph, Guard, Node, Value, dims, dtypes
 from netfold.passes import optimise
+from netfold.passes.long_sums import in_stages
 from netfold.passes.transposes import cancel_transposes
 
 
@@ -49,25 +50,31 @@ class _Lowerer:
         return lowered
 
 
-def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph, tuple[Port, ...]]:
-    """Builtin ops and constants. Raises UnsupportedError, with every source layer that the format cannot express."""
+def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph, tuple[Port, ...], tuple[Guard, ...]]:
+    """Builtin ops and constants, and the guards that they check.
+
+    Raises UnsupportedError, with every source layer that the format cannot express.
+    """
     if options.fp16 and "float16" not in runtime.types("DEQUANTIZE"):
         raise OptionError(
             f"{runtime.name} cannot read float16 weights; write the {runtime.schema.name} file without fp16"
         )
     wide = adapted(graph, float_pictures=runtime is ONERT)
     moved = channels_first_ends(wide) if options.channels_last else [False] * len(ends_of(wide))
-    prepared = on_floats(optimise(with_channels_last(wide, moved)))
-    lowerer, completion = _Lowerer(prepared, runtime), Completion(options.fp16, _keeps_halves(graph, runtime))
+    prepared = on_floats(in_stages(optimise(with_channels_last(wide, moved))))
+    lowerer = _Lowerer(prepared, runtime)
     lowered = lowerer.lower(prepared)
     refuse(runtime.schema.name, [*end_problems(prepared, runtime), *lowerer.problems])
-    complete = completion.run(lowerer.builder(), lowered)
+    checks, transposed = InputChecks.of(graph, int(runtime is ONERT)), dict(zip((x.name for x in graph.inputs), moved))
+    places = {key: (name, TO_FIRST[at] if transposed[name] else at) for key, (name, at) in checks.measured.items()}
+    completion = Completion(options.fp16, _keeps_halves(graph, runtime), necessary_guards(graph))
+    complete = completion.run(lowerer.builder(), lowered, checks=replace(checks, measured=places))
     refuse(runtime.schema.name, completion.problems)
     ports = tuple(
         Port(name, name, value.dtype, is_input, f"{_layout(value, moves, runtime)} {given.dtype.name}")
         for (name, value, is_input), (_, given, _), moves in zip(ends_of(wide), ends_of(graph), moved)
     )
-    return complete, ports
+    return complete, ports, tuple(completion.checked)
 
 
 def _keeps_halves(source: Graph, runtime: Runtime) -> bool:
@@ -82,7 +89,7 @@ def _layout(value: Value, moves: bool, runtime: Runtime) -> str:
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     """Writes circle or TFLite, as the suffix says, or refuses before it writes anything."""
     runtime = ONERT if path.suffix.lower() == ".circle" else LITERT
-    lowered, ports = lower(graph, runtime, options)
+    lowered, ports, guards = lower(graph, runtime, options)
     tables = ModelTables(lowered, runtime)
     path.write_bytes(tables.serialise())
     refused = advice.refused_by_onert(lowered) if runtime is ONERT else []
@@ -91,10 +98,10 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
         *advice.float_notes(graph, lowered),
         *advice.port_notes(ports, options.channels_last),
         *adaptation_notes(graph, _keeps_halves(graph, runtime)),
-        *guard_notes(runtime.name, assumed_guards(graph, lowered)),
+        *guard_notes(guards),
     )
-    usage = tuple(advice.usage(path, ports, runtime))
-    written = Written(runtime.schema.name, dict(tables.counts.most_common()), (), notes, ports, usage)
+    usage = tuple(advice.usage(path, graph, ports, runtime))
+    written = Written(runtime.schema.name, dict(tables.counts.most_common()), (), notes, ports, usage, guards=guards)
 
     def write_twin(twin: Path) -> Written:
         twin.write_bytes(ModelTables(lowered, runtime, LITERT.schema).serialise())

@@ -34,6 +34,9 @@ class SizeTensors:
             if symbol := dims.as_symbol(size - offset):
                 self.bound.setdefault(symbol, functools.partial(self._of_axis, x, axis, offset))
 
+    def bind_axis(self, x: Value, axis: int, symbol: Symbol) -> None:
+        self.bound[symbol] = functools.partial(self._of_axis, x, axis, 0)
+
     def bind_elements(self, x: Value, symbols: Iterable[Symbol]) -> None:
         for place, symbol in enumerate(symbols):
             self.bound[symbol] = functools.partial(self._element, x, place)

@@ -15,6 +15,7 @@ from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.mistakes import failed_download
 from netfold.importers.onnx import nibbles
 from netfold.ir import Array, DType
+from netfold.system.stamps import Stamp, stamp
 
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _ELEMENT_TYPES = {TensorProto.DataType.Value(name) for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")} | {
@@ -33,11 +34,15 @@ def element_type(code: int, what: str) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of the model at `path`, or of one in memory. Each file of external data is mapped once."""
+    """Reads the tensors of the model at `path`, or of one in memory.
+
+    External data is copied: a mapping would follow the file if that were rewritten, and fault if it were cut short.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._mapped: dict[str, Array] = {}
+        self._files: dict[str, tuple[Path, Stamp]] = {}
+        self._pieces: dict[tuple[str, int, int], Array] = {}  # tied weights share one
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
@@ -97,17 +102,27 @@ class TensorReader:
             offset, stated = int(entries.get("offset", 0)), int(entries.get("length", length))
         except ValueError:
             raise ModelError(f"the offset and the length of {what} in {location!r} must be whole numbers") from None
-        if location not in self._mapped:
-            self._mapped[location] = self._map(location, what)
-        mapped = self._mapped[location]
+        try:
+            if location not in self._files:
+                self._files[location] = self._find(location, what)
+            return self._piece(location, offset, length, stated, what)
+        except OSError as error:
+            raise ModelError(f"{what} is stored in {location!r}, which cannot be read: {error.strerror}") from None
+
+    def _piece(self, location: str, offset: int, length: int, stated: int, what: str) -> Array:
+        file, first = self._files[location]
         needs = f"{what} needs {length} bytes at offset {offset}"
         if offset < 0 or stated != length:
             raise ModelError(f"{needs}, but the model gives it {stated} bytes there in {location!r}")
-        if offset + length > len(mapped):
-            raise ModelError(f"{needs}, but {location!r} is cut short: it has {len(mapped)}; fetch it again")
-        return mapped[offset : offset + length]
+        if offset + length > first.size:
+            raise ModelError(f"{needs}, but {location!r} is cut short: it has {first.size}; fetch it again")
+        if (key := (location, offset, length)) not in self._pieces:
+            self._pieces[key] = np.fromfile(file, np.uint8, length, offset=offset)
+            if stamp(file) != first:
+                raise ModelError(f"{what} is stored in {location!r}, which changed while it was read; load it again")
+        return self._pieces[key]
 
-    def _map(self, location: str, what: str) -> Array:
+    def _find(self, location: str, what: str) -> tuple[Path, Stamp]:
         if self._path is None:
             raise ModelError(f"{what} is stored in the file {location!r}; load the model by its path")
         # A model hub's cache links both the model and its data into another folder, which then counts too.
@@ -119,9 +134,6 @@ class TensorReader:
             raise ModelError(f"{what} is stored in {location!r}, which is outside the model's folder")
         if not os.path.isfile(file):
             raise ModelError(f"{what} is stored in {location!r}, but there is no such file beside the model")
-        try:
-            if problem := failed_download(file):
-                raise ModelError(f"{what} is stored in {location!r}, which {problem}")
-            return np.asarray(np.memmap(file, np.uint8, "r")) if file.stat().st_size else np.empty(0, np.uint8)
-        except OSError as error:
-            raise ModelError(f"{what} is stored in {location!r}, which cannot be read: {error.strerror}") from None
+        if problem := failed_download(file):
+            raise ModelError(f"{what} is stored in {location!r}, which {problem}")
+        return file, stamp(file)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from netfold.importers.torch.traces import Trace, stored_tensors
 from netfold.importers.torch.translation import KeptWholeError, Translation, calls_among, is_known, origin_of
 from netfold.ir import Graph, Value, format_shape
 from netfold.ir.collector import collector_paused
+from netfold.ir.types import TRACED_SIZES
 from netfold.ops import GraphBuilder
 
 _MOST_LAYERS_NAMED = 3
@@ -76,7 +78,9 @@ def _translate(trace: Trace, program: Any, firm: Sequence[str], shapes: Shapes, 
     translation.run(program.graph_module, _operands(b, trace, program, sizes, needed), needed.__contains__)
     items = torch.fx.node.map_arg(results, translation.items.get)
     inner = ", ".join(name for name in results if name not in trace.outputs)
-    return b.finish({name: as_value(b, item) for name, item in items.items()}, {INNER_VALUES: inner} if inner else {})
+    metadata = {INNER_VALUES: inner, TRACED_SIZES: json.dumps(sizes.decided) if sizes.decided else ""}
+    values = {name: as_value(b, item) for name, item in items.items()}
+    return b.finish(values, {key: text for key, text in metadata.items() if text})
 
 
 def _require_known(nodes: Iterable[Any]) -> None:

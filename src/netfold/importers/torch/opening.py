@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils import _pytree as pytree
 
 from netfold.importers.signature import Shapes
 from netfold.importers.sources import TorchModule
 from netfold.importers.torch import tracing
 from netfold.importers.torch.archives import open_archive
 from netfold.importers.torch.flattening import FlatModule
+from netfold.importers.torch.tensors import to_array
 from netfold.importers.torch.traces import Trace, shape_environment
+from netfold.ir import Array
 
 
 def _opened(source: Any) -> Trace | TorchModule:
@@ -64,3 +68,15 @@ def eager_function(source: Any, names: Sequence[str]) -> Callable[[Mapping[str, 
     flat = FlatModule(opened.module, examples)
     devices = {name: tensor.device for name, tensor in zip(flat.names, flat.examples())}
     return lambda tensors: flat.run_eagerly([tensors[name].to(device) for name, device in devices.items()])
+
+
+def example_arrays(source: Any) -> dict[str, Array]:
+    """The example inputs of a module or a program in memory, by input name. Those without values are left out."""
+    opened = _opened(source)
+    if isinstance(opened, Trace):
+        leaves = pytree.tree_leaves(opened.program.example_inputs or ())
+        tensors = {name: leaf for name, leaf in zip(opened.inputs, leaves) if name}
+    else:
+        flat = None if opened.example_inputs is None else FlatModule(opened.module, opened.example_inputs)
+        tensors = dict(zip(flat.names, flat.examples())) if flat else {}
+    return {name: to_array(tensor) for name, tensor in tensors.items() if not (tensor.is_meta or is_fake(tensor))}

@@ -11,6 +11,7 @@ from netfold.importers.signature import Shapes, input_shapes
 from netfold.importers.torch.expressions import names_in, read_condition, read_size
 from netfold.importers.torch.traces import Trace, shape_environment
 from netfold.ir import Dim, Guard, Shape, dims
+from netfold.ir.types import TRACED
 from netfold.ops import GraphBuilder
 
 _ASSUMED_LEAST = 2  # PyTorch records this for a size of which nothing was asked
@@ -40,6 +41,14 @@ class InputSizes:
         self._known = self._solve(traced, ranges)
         self._solve(named, user_ranges)
         self._recorded = recorded
+        unnamed = (place for place in traced if place in trace.left_open and place[0] not in shapes)
+        # Those that the trace fixed, or made depend on an earlier one, although the user left them open.
+        self.decided = [
+            place
+            for place in unnamed
+            if not traced[place].isidentifier()
+            or traced[place] in (traced[own] for own in traced if own < place or own not in trace.left_open)
+        ]
 
     def shape(self, name: str) -> Shape:
         return tuple(self._sizes[name, axis] for axis in range(len(self._recorded[name])))
@@ -47,7 +56,7 @@ class InputSizes:
     def require(self, conditions: Iterable[str]) -> None:
         for text in conditions:
             spelt = re.sub(r"\b\w+\b", lambda found: str(self._known.get(found[0], found[0])), text)
-            read_condition(text, self._known).require(self._b, f"it was traced only for sizes with {spelt}")
+            read_condition(text, self._known).require(self._b, f"{TRACED} sizes with {spelt}")
 
     def _solve(self, texts: Mapping[tuple[str, int], str], ranges: Mapping[str, Range]) -> dict[str, Dim]:
         """What each symbol is in terms of the inputs' sizes."""
@@ -68,8 +77,8 @@ class InputSizes:
         for text, (low, high) in ranges.items():
             if names_in(text) <= known.keys():
                 size = read_size(text, known)
-                self._b.guard(Guard(low, "<=", size, f"it was traced only for {size} from {low} up"))
-                self._b.guard(Guard(size, "<=", high, f"it was traced only for {size} up to {high}"))
+                self._b.guard(Guard(low, "<=", size, f"{TRACED} {size} from {low} up"))
+                self._b.guard(Guard(size, "<=", high, f"{TRACED} {size} up to {high}"))
         return known
 
 

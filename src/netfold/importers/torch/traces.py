@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,7 @@ class Trace:
     module: FlatModule | None = None
     examples: Sequence[Any] = ()
     user_dims: Mapping[tuple[str, int], Any] = field(default_factory=dict)  # `torch.export.Dim`s by input and axis
+    left_open: Collection[tuple[str, int]] = ()  # the axes that are `Dim.AUTO` or `Dim.DYNAMIC`
 
     @staticmethod
     def of_program(program: Any, guard_code: Sequence[str]) -> Trace:

@@ -97,7 +97,7 @@ def trace_module(module: Any, example_inputs: Any, dynamic_shapes: Any, shapes: 
         if failures and _pins_a_small_size(program):
             break
         outputs = program.call_spec.out_spec.context
-        return Trace(program, flat.names, outputs, module=flat, examples=tensors, user_dims=named)
+        return Trace(program, flat.names, outputs, (), flat, tensors, named, free.keys() - named.keys())
     raise failures[0]
 
 

@@ -6,8 +6,8 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from netfold.runtime.cache.stamps import Stamp, stamp
 from netfold.runtime.cache.store import Cache
+from netfold.system.stamps import Stamp, stamp
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from netfold.runtime.cache.stamps import Stamp, stamp
+from netfold.system.stamps import Stamp, stamp
 
 _PACKAGE = str(Path(__file__).parents[2])
 

@@ -12,11 +12,11 @@ from netfold.exporters import nf
 from netfold.passes import optimise
 from netfold.rewrite import Trace
 from netfold.runtime.executable import Options
+from netfold.verification.agreement import compare_results
 from netfold.verification.bisection.cases import Case
 from netfold.verification.bisection.finding import Finding, Sample
 from netfold.verification.bisection.shrinking import first_true, shrink
 from netfold.verification.comparison import Comparison
-from netfold.verification.rounding import compare_results
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,15 +15,16 @@ from netfold.importers.signature import Shapes
 from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph
 from netfold.runtime.executable import Options
+from netfold.verification.agreement import compare_results
 from netfold.verification.bisection.finding import Finding, Sample
 from netfold.verification.comparison import Comparison
 from netfold.verification.oracles import own_runtime
-from netfold.verification.rounding import compare_results
 
 if TYPE_CHECKING:
     from netfold.importers.onnx.excerpts import Excerpts
 
 _TENSORS_AT_ONCE = 128
+_MOST_SUSPECTS = 32
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,26 @@ class Importer:
             excerpts = Excerpts(self.source, [output.name for output in graph.outputs])
         # TensorFlow's and TFLite's layers have the names of their results.
         layers = excerpts.layers if excerpts else {node.origin: node.origin for node in graph.nodes if node.inputs}
-        wrong = next((each for each in self._comparisons(list(layers)) if not each.ok), None)
-        if wrong is None:
+        wrong = (each for each in self._comparisons(list(layers)) if not each.ok)
+        suspects = list(itertools.islice(wrong, 1 if excerpts is None else _MOST_SUSPECTS))
+        if not suspects:
             return Finding("import", None, "no inner value differs, of those that the source's runtime gives out")
-        difference = f"its value {wrong.problem}"
         if excerpts is None:
-            return Finding("import", layers[wrong.name], difference, tensor=wrong.name)
-        sample, kind = self._sample(excerpts, wrong.name), excerpts.op_type(wrong.name)
-        return Finding("import", layers[wrong.name], difference, (kind,), sample, wrong.name)
+            (first,) = suspects
+            return Finding("import", layers[first.name], f"its value {first.problem}", tensor=first.name)
+        for suspect in suspects:
+            try:
+                sample = self._sample(excerpts, suspect.name)
+                if sample is None:  # it is right on its own, and only magnifies the rounding before it
+                    continue
+            except NetfoldError:
+                sample = None
+            kind = excerpts.op_type(suspect.name)
+            return Finding(
+                "import", layers[suspect.name], f"its value {suspect.problem}", (kind,), sample, suspect.name
+            )
+        magnifier = layers[suspects[0].name]
+        return Finding("unknown", None, f"each layer tried is right on its own, but {magnifier!r} magnifies rounding")
 
     def _comparisons(self, names: Sequence[str]) -> Iterator[Comparison]:
         """In order, without the values that either side cannot give out."""
@@ -79,14 +92,11 @@ class Importer:
 
     def _sample(self, excerpts: Excerpts, tensor: str) -> Sample | None:
         """The one node, on the operands that the source's runtime gives it, if that is still wrong."""
-        with suppress(NetfoldError):
-            names = excerpts.operands(tensor)
-            operands = self._compared(self._loaded(names), self.source, self.feeds)[1] if names else {}
-            model, feeds = excerpts.around(tensor, operands, self.feeds.keys())
-            comparisons, expected = self._compared(import_source(model), model, feeds)
-            if not all(each.ok for each in comparisons):
-                return Sample(partial(_write, model), feeds, expected, 1)
-        return None
+        names = excerpts.operands(tensor)
+        operands = self._compared(self._loaded(names), self.source, self.feeds)[1] if names else {}
+        model, feeds = excerpts.around(tensor, operands, self.feeds.keys())
+        comparisons, expected = self._compared(import_source(model), model, feeds)
+        return None if all(each.ok for each in comparisons) else Sample(partial(_write, model), feeds, expected, 1)
 
 
 def _write(model: bytes, folder: Path) -> Path:

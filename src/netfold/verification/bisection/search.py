@@ -15,12 +15,12 @@ from netfold.passes.specialise import fix_defaults
 from netfold.runtime.arrays import write_arrays
 from netfold.runtime.executable import Options
 from netfold.runtime.program import Program
+from netfold.verification.agreement import compare_results
 from netfold.verification.bisection.cases import Case
 from netfold.verification.bisection.compiling import Compiler
 from netfold.verification.bisection.finding import Finding
 from netfold.verification.bisection.importing import Importer
 from netfold.verification.oracles import Oracle
-from netfold.verification.rounding import compare_results
 
 INPUTS, EXPECTED = "inputs.npz", "expected.npz"
 

@@ -14,7 +14,7 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.rules.blobs import broadcast, filled_line
-from netfold.exporters.ncnn.rules.masks import MOST_ROWS, is_tabulated
+from netfold.exporters.ncnn.rules.masks import WholeNumbers, is_tabulated
 from netfold.exporters.ncnn.rules.slices import Parts
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Value, dims, dtypes
@@ -24,6 +24,7 @@ from netfold.rewrite import Outcome, decline, rule, variable
 
 _LARGEST_EXACT = 2**24  # float32 holds every integer up to here
 _LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its own
+_LARGEST_FED = 2**11  # taken for an integer input; what follows from a larger one may be rounded, as floats are
 _HUGE = 2.0**100
 _DEEPEST = 12  # ops through which a magnitude is followed
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad)
@@ -55,8 +56,8 @@ def _magnitude(value: Value, depth: int = 0) -> float:
         return max(map(_longest, op.elements if isinstance(op, ops.Sizes) else [op.length]), default=0)
     if depth > _DEEPEST or dtypes.is_float(value.dtype):
         return math.inf
-    if isinstance(op, Layer):
-        return MOST_ROWS if op.kind == "Input" else math.inf
+    if isinstance(op, Layer | WholeNumbers):
+        return min(_LARGEST_FED, dtypes.highest(value.dtype) + 1) if op.label in ("Input", "cast") else math.inf
     parts = [_magnitude(operand, depth + 1) for operand in value.operands]
     if isinstance(op, ops.Gather):
         return parts[0]
@@ -77,7 +78,7 @@ def _magnitude(value: Value, depth: int = 0) -> float:
 
 def _is_exact(value: Value) -> bool:
     """Whether floats give the same integers: none is rounded, and none wraps."""
-    if value.dtype == dtypes.BOOL or dtypes.is_float(value.dtype):
+    if value.dtype == dtypes.BOOL or dtypes.is_float(value.dtype) or isinstance(value.op, WholeNumbers):
         return True
     limit = min(_LARGEST_EXACT, dtypes.highest(value.dtype))
     return (value.dtype.kind == "i" and _magnitude(value) <= limit) or (
@@ -138,6 +139,8 @@ def compute_in_floats(b: LayerBuilder, root: Value, x: Value) -> Outcome:
     op = x.op
     if dtypes.is_float(x.dtype) or is_tabulated(x):
         return decline("it is no integer that the model computes")
+    if isinstance(op, WholeNumbers):
+        return x.operands[0]
     if isinstance(op, ops.Iota):
         return b.reshape(b.sub(b.emit(ops.Cumulative("sum", 1), filled_line(b, op.length, 1.0)), 1), root.shape)
     if isinstance(op, ops.Sizes):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,25 +23,17 @@ _LONGEST_SAMPLED = 2**20  # cells, which a float32 from -1 to 1 still tells apar
 _NEAREST = 2
 _MOST_ROUNDS = 64
 _NEUTRAL = {"add": -0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
+_KEEP_IDS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Cast)
 _gather = Gather(x, variable("indices")).bind("gather")
 
 
 @dataclass(frozen=True)
 class InputTable(ops.Gather):
-    """Right for the indices 0 to `highest`. Those beyond the table take its last row. They may be bools."""
-
-    highest: int
+    """Indices beyond either end of the table take the row at that end. They may be bools."""
 
     def infer(self, *operands: TensorType) -> TensorType:
         table, indices = operands
         return table.with_shape(indices.shape)
-
-
-@dataclass(frozen=True)
-class _Embed(Layer):
-    """Right for the ids 0 to `highest`."""
-
-    highest: int
 
 
 @rule(_gather, priority=3)
@@ -118,8 +109,7 @@ def embed(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Ga
     line = b.reshape(ids, (batch, dims.product(ids.shape[batch != 1 :])))
     width = rows[0].size
     parameters, result = ((0, width), (1, len(rows)), (3, rows.size)), root.type.with_shape((*line.shape, width))
-    highest = gather.highest if isinstance(gather, InputTable) else len(rows) - 1
-    found = b.emit(_Embed("Embed", parameters, (weight(rows, tagged=True),), (result,), highest), line)
+    found = b.emit(Layer("Embed", parameters, (weight(rows, tagged=True),), (result,)), line)
     found = in_int8(b, found, x.op)
     leading = range(ids.rank, ids.rank + axis)
     order = (*leading, *range(ids.rank), *range(ids.rank + axis, root.rank))
@@ -161,19 +151,17 @@ def scatter_known(b: LayerBuilder, root: Value, x: Value, indices: Value, update
     return b.reshape(result, root.shape)
 
 
-def notes(layers: Graph) -> Iterator[str]:
-    """The values that each integer input may hold, in a graph of layers."""
-    limits: dict[str, int] = {}
-    for node in layers.nodes:
-        if isinstance(node.op, _Embed):
-            pending = list(node.inputs)
-            while pending:
-                value = pending.pop()
-                pending += [operand for operand in value.operands if not dtypes.is_float(operand.dtype)]
-                if value.node is None and value.dtype != dtypes.BOOL:
-                    limits[value.name] = min(limits.get(value.name, node.op.highest), node.op.highest)
-    for name, highest in limits.items():
-        yield f"{name!r} may hold 0 to {highest}: ncnn looks it up in a table, and raises no error for another value"
+def table_lengths(graph: Graph) -> dict[str, int]:
+    """For each input that is looked up in constant tables as it is, the rows of the shortest."""
+    lengths: dict[str, int] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Gather) and isinstance(rows := node.inputs[0].shape[node.op.axis], int):
+            ids = node.inputs[1]
+            while isinstance(ids.op, _KEEP_IDS) and dtypes.is_integer(ids.operands[0].dtype):
+                (ids,) = ids.operands
+            if ids.node is None:
+                lengths[ids.name] = min(lengths.get(ids.name, rows), rows)
+    return lengths
 
 
 PATTERNS = (gather_grid, gather_known, expand_gather, scatter_known)

@@ -1,4 +1,7 @@
-"""Masks. ncnn has no cast, so a function of one integer or bool input is computed now, and looked up with Embed."""
+"""Masks. ncnn has no cast, so a function of one integer or bool input is computed now, and looked up with Embed.
+
+An input for which no table is exact is fed as float32.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,48 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.rules.lookups import InputTable
-from netfold.ir import Array, Node, Op, Value, dtypes
+from netfold.ir import Array, Builder, DType, Graph, Node, Op, TensorType, Value, dtypes
 from netfold.ir.interpreter import evaluate_op
+from netfold.ir.rebuilding import rebuild
 from netfold.ops.constants import compact_constant, scalar_constant
 from netfold.passes.patterns import Elementwise
 from netfold.rewrite import Outcome, Readers, decline, rule
 
-MOST_ROWS = 2048  # of a table that never settles, such as that of a plain cast; float16 counts exactly up to here
 _VALUES_TRIED = 2**18  # more than any vocabulary, so that a comparison with a token is right for every id
 _DEEPEST = 24  # ops between the input and the result
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice)
+
+
+class NoTableError(Exception):
+    """Ends the lowering, which starts again with `input` fed as float32."""
+
+    def __init__(self, input: str) -> None:
+        self.input = input
+
+
+@dataclass(frozen=True)
+class WholeNumbers(Op):
+    """The integers that a float32 input holds. `logic` computes with the floats in their place."""
+
+    dtype: DType
+
+    @property
+    def label(self) -> str:
+        return "cast"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+
+def fed_as_floats(graph: Graph, name: str) -> Graph:
+    b, parameters = Builder(), {}
+    for value in graph.inputs:
+        b.origin, given = (
+            value.name,
+            b.input(value.name, dtypes.FLOAT32 if value.name == name else value.dtype, value.shape),
+        )
+        parameters[value] = b.emit(WholeNumbers(value.dtype), given) if value.name == name else given
+    return rebuild(graph, b=b, parameters=parameters)
 
 
 @dataclass(frozen=True)
@@ -51,10 +86,9 @@ def is_tabulated(value: Value) -> bool:
     return _function(value, {}) is not None
 
 
-def _results(source: Value, steps: list[Value]) -> Array:
-    """The last step's result for each value of the source, from 0 up."""
-    count = 2 if source.dtype == dtypes.BOOL else min(_VALUES_TRIED, int(dtypes.highest(source.dtype)) + 1)
-    tables = {source: np.arange(count).astype(source.dtype)}
+def _results(source: Value, steps: list[Value], numbers: Array) -> Array:
+    """The last step's result for each of these values of the source."""
+    tables, count = {source: numbers.astype(source.dtype)}, len(numbers)
 
     def column(value: Value) -> Array:
         number = compact_constant(value)
@@ -82,12 +116,21 @@ def tabulate(b: LayerBuilder, root: Value, readers: Readers) -> Outcome:
         return decline("it is no float32 function of one integer input")
     if any(map(_extends_table, readers(root))):
         return decline("more can go into the table")
-    results = _results(function.source, list(seen))
+    source, (name,) = function.source, (value.name for value in function.source.operands)
+    lowest, highest = int(dtypes.lowest(source.dtype)), int(dtypes.highest(source.dtype))
+    if name in b.tables:  # the source has no answer for other ids
+        lowest, highest = 0, min(highest, b.tables[name] - 1)
+    count = highest + 1 if name in b.tables else min(highest + 1, _VALUES_TRIED)
+    results = _results(source, list(seen), np.arange(count))
     bits = results.view(np.uint32)
-    rows, highest = int(np.flatnonzero(bits != bits[-1]).max(initial=0)) + 2, len(results) - 1
-    if rows > len(results) // 2 and len(results) > MOST_ROWS:
-        rows, highest = MOST_ROWS, MOST_ROWS - 1
-    value = b.emit(InputTable(0, highest), b.constant(results[:rows].copy()), function.source)
+    rows = min(int(np.flatnonzero(bits != bits[-1]).max(initial=0)) + 2, count)
+    # Embed clamps, so the function must be flat beyond both ends of its table.
+    below, above = np.arange(max(lowest, -_VALUES_TRIED), 0), np.array([highest >> shift for shift in range(64)])
+    ends = ((np.append(below, lowest), bits[0]), (above[above >= count], bits[-1]))
+    is_flat = all((_results(source, list(seen), numbers).view(np.uint32) == end).all() for numbers, end in ends)
+    if not is_flat or (name not in b.tables and rows > _VALUES_TRIED // 8):
+        raise NoTableError(name)
+    value = b.emit(InputTable(0), b.constant(results[:rows].copy()), source)
     for move in function.moves:
         value = b.emit(move, value)
     return value

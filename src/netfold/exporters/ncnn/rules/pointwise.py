@@ -47,7 +47,7 @@ UNARY = {
 OWN_LAYERS = {"tanh": "TanH", "sigmoid": "Sigmoid", "erf": "Erf", "log": "Log"}
 # The code of each function, and the code with the operands swapped.
 BINARY = {"add": (0, 0), "sub": (1, 7), "mul": (2, 2), "div": (3, 8), "max": (4, 4), "min": (5, 5), "pow": (6, 9)}
-_SQUARE = 4
+_SQUARE, _ATAN2 = 4, 10
 
 
 @rule(Pointwise(x).bind("op"), priority=-2)
@@ -87,6 +87,13 @@ def binary(b: LayerBuilder, root: Value, op: ops.Pointwise, x: Value, y: Value) 
         if number is not None and math.isfinite(number):
             return b.map("BinaryOp", operand, {0: chosen, 1: 1, 2: float(number)})
     return b.broadcast(binary_layer(b, code, unbroadcast(x), unbroadcast(y)), root.shape)
+
+
+@rule(Constructor(ops.Atan2)(y, x))
+def angle(b: LayerBuilder, root: Value, x: Value, y: Value) -> Outcome:
+    """Its decomposition divides by zero, which gives NaN in ncnn."""
+    require_float32(root)
+    return b.broadcast(binary_layer(b, _ATAN2, unbroadcast(y), unbroadcast(x)), root.shape)
 
 
 def binary_layer(b: LayerBuilder, code: int, left: Value, right: Value) -> Value:
@@ -145,4 +152,4 @@ def _batch_norm(b: LayerBuilder, blob: Value, scale: Array, shift: Array) -> Val
     return b.layer("BatchNorm", [blob], blob.shape, {0: len(scale)}, weights)
 
 
-RULES = (unary, square, fixed_power, binary, scale_or_shift_channels, shift_after_scale)
+RULES = (unary, square, fixed_power, binary, angle, scale_or_shift_channels, shift_after_scale)

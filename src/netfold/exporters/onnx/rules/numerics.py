@@ -8,6 +8,7 @@ from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Value, dims, dtypes
 from netfold.ops import BitCast, Cumulative, Determinant, Fft, GraphBuilder, Random
 from netfold.ops.lookups import counting
+from netfold.passes.long_sums import LONGEST_RUNNING_SUM
 
 _FIRST_DFT = 17
 _FIRST_DFT_AXIS_INPUT = 20
@@ -19,6 +20,8 @@ def cumulative(w: Writer, op: Cumulative, result: Value, x: Value) -> str:
     if op.kind == "prod":
         w.require_opset(_FIRST_BIT_CAST_AND_PRODUCT, f"the running product of layer {w.origin!r}")
     wide = dtypes.FLOAT32 if dtypes.is_half(x.dtype) else x.dtype
+    if wide == dtypes.FLOAT32 and not dims.provably_at_most(x.shape[op.axis], LONGEST_RUNNING_SUM):
+        wide = dtypes.FLOAT64
     flags = {"exclusive": op.exclusive or None, "reverse": op.reverse or None}
     running = w.compute("Cum" + op.kind.title(), wide, [w.cast(w[x], x.dtype, wide)], w.sizes.scalar(op.axis), **flags)
     return w.cast(running, wide, x.dtype)

@@ -9,8 +9,8 @@ from netfold.exporters.onnx.fusing import is_integer_layer
 from netfold.exporters.onnx.rules.operands import compact
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
-from netfold.exporters.preparation import all_nodes
 from netfold.ir import Array, DType, Graph, Value, dtypes
+from netfold.ir.verifier import all_nodes
 from netfold.ops import Cast, Conv, Dequantize, Pointwise, Quantize, Reshape
 from netfold.ops.constants import compact_constant, constant_array, scalar_constant
 
@@ -38,9 +38,12 @@ def linear(w: Writer, op: Quantize | Dequantize, result: Value, x: Value, scale:
             "DequantizeLinear", *inputs, axis=op.axis if scale.rank else None, block_size=op.block_size or None
         )
     # Runtimes fuse these ops into their neighbours only where the parameters are initializers.
-    parameters = (
+    parameters = [
         w[value] if (array := constant_array(value)) is None else w.constant(array) for value in (scale, zero)
-    )
+    ]
+    stored = constant_array(zero)
+    if stored is not None and constant_array(x) is not None and zero.dtype == dtypes.INT8:
+        parameters[1] = w.own_constant(stored)  # ONNX Runtime makes each int8 weight unsigned, with its zero point
     axis = op.axis if scale.rank else None
     return w.node(type(op).__name__ + "Linear", w[x], *parameters, axis=axis, block_size=op.block_size or None)
 

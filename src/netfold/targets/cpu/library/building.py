@@ -71,7 +71,7 @@ def build_library(graph: Graph, name: str, machine: Machine, options: Options) -
         raise UnsupportedError(f"an object file can hold 2 GB of weights, and this model has {size}; quantise it first")
     table, arena_bytes = _step_table(module, options)
     arrays = len(lowered.inputs) + len(lowered.outputs)
-    entries = entry_functions(name, machine, arrays, len(steps.steps), module.code.flushes_denormals)
+    entries = entry_functions(name, machine, arrays, len(steps.steps))
     scheduler = [function.text for function in (*scheduler_functions(machine), stop_function(machine))]
     exported = [function.text for function in entries]
     code = compile_unit(exported, [*scheduler, *kernels], {STEPS: table}, {WEIGHTS: module.weights}, machine.processor)

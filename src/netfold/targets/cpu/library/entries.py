@@ -20,8 +20,8 @@ _WORKERS, _HANDLES = POOL_WORDS, POOL_WORDS + 1
 CALLERS_POOL_WORDS = ALIGNMENT // 8 + _HANDLES + MOST_THREADS
 
 
-def entry_functions(name: str, machine: Machine, arrays: int, steps: int, flushes_denormals: bool) -> list[Function]:
-    return [_start(name, machine), _stop(name, machine), _run(name, machine, arrays, steps, flushes_denormals)]
+def entry_functions(name: str, machine: Machine, arrays: int, steps: int) -> list[Function]:
+    return [_start(name, machine), _stop(name, machine), _run(name, machine, arrays, steps)]
 
 
 def _aligned(address: Number) -> Number:
@@ -50,7 +50,7 @@ def _stop(name: str, machine: Machine) -> Function:
     return f
 
 
-def _run(name: str, machine: Machine, arrays: int, steps: int, flushes_denormals: bool) -> Function:
+def _run(name: str, machine: Machine, arrays: int, steps: int) -> Function:
     """Gives 0, or the number of the step that failed, counted from 1."""
     f = Function(f"{name}_run", 2 + arrays, machine)
     arena, callers_pool, *addresses = f.parameters
@@ -62,8 +62,6 @@ def _run(name: str, machine: Machine, arrays: int, steps: int, flushes_denormals
     with f.when(callers_pool.unequal(0)):
         own = Pointer.at(_aligned(callers_pool), INT64)
         pool.set(select((own + _WORKERS).load() > 0, own.address, 0))
-    finished = f.call_address(
-        f.address_of(RUN), f.address_of(STEPS), steps, bases.address, pool.get(), flushes_denormals
-    )
+    finished = f.call_address(f.address_of(RUN), f.address_of(STEPS), steps, bases.address, pool.get())
     f.leave(select(finished < steps, finished + 1, 0))
     return f

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
-import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,8 +19,6 @@ def staged(path: Path, together: bool = False) -> Iterator[Path]:
     Data files have names that are not in use and move first, so renaming the model is the one step that counts.
     `together` is for files whose names are fixed, such as ncnn's .bin, and which are wrong beside an earlier model.
     """
-    if os.path.isdir(path):
-        raise OptionError(f"{path} is a folder; name the file to write")
     try:
         with _work_folder(path.parent) as work:
             draft = work / "new" / path.name
@@ -31,7 +27,7 @@ def staged(path: Path, together: bool = False) -> Iterator[Path]:
             names = sorted(os.listdir(draft.parent), key=lambda name: name == path.name)
             for name in names:
                 _prepare(draft.with_name(name), path.with_name(name))
-            if together and path.exists():
+            if together and any(os.path.lexists(path.with_name(name)) for name in names):
                 _replace_together(work, names)
             else:
                 for name in names:
@@ -52,8 +48,6 @@ def _work_folder(parent: Path) -> Iterator[Path]:
 
 
 def _prepare(draft: Path, target: Path) -> None:
-    if target.is_dir():
-        raise OptionError(f"{target} is a folder, where a file must be written")
     with draft.open("rb") as opened:
         os.fsync(opened.fileno())
     if target.exists():
@@ -109,14 +103,3 @@ def _replace_without_links(work: Path, names: Sequence[str]) -> None:
         kept.rmdir()
         raise
     shutil.rmtree(kept)
-
-
-def unused_data_name(path: Path) -> str:
-    name = f"{path.name}.data"
-    return f"{path.name}.{secrets.token_hex(4)}.data" if os.path.lexists(path.with_name(name)) else name
-
-
-def own_data_files(path: Path, names: Iterable[str]) -> list[Path]:
-    """Of the data files that the model at `path` refers to, those that are named after it."""
-    pattern = re.escape(path.name) + r"(\.[0-9a-f]{8})?\.data"
-    return [path.with_name(name) for name in names if re.fullmatch(pattern, name)]
