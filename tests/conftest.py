@@ -10,6 +10,7 @@ import pytest
 
 from netfold import settings
 from netfold.codegen.machine import runnable_instruction_sets
+from tests.rotation import pytest_addoption, pytest_collection_modifyitems, pytest_terminal_summary  # noqa: F401
 
 # ONNX Runtime and OpenVINO read these when they are imported, and then send no usage reports.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
+import netfold as nf
 from netfold.errors import CompileError, UnsupportedError
-from netfold.exporters import ExportOptions
-from netfold.verification.conversion import Check, convert
 from tests.ncnn.running import exported
 
 pytest.importorskip("ncnn")
@@ -89,7 +88,7 @@ def test_case(tmp_path, name):
 def test_the_check_rejects_a_file_that_loses_special_values(tmp_path, name):
     case = prepared(name)
     with pytest.raises(CompileError, match="failed its check"):
-        convert(case.graph, None, tmp_path / "model.param", ExportOptions(), Check(case.feeds))
+        nf.export(case.graph, tmp_path / "model.param", feeds=case.feeds)
     assert not list(tmp_path.iterdir())
 
 

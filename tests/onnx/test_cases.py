@@ -1,6 +1,5 @@
 """`ref` against ONNX Runtime or NumPy, and `cpu` against `ref`, on every case of the suite."""
 
-import onnxruntime
 import pytest
 
 import netfold as nf
@@ -8,20 +7,13 @@ from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.topology import qualified_type
 from netfold.ir.verifier import verify_graph
 from netfold.ops import Deferred
+from netfold.verification.oracles import own_runtime
 from tests.cases import CASES, quick_cut
 from tests.cases.building import assert_same
 
 STRETCHABLE = [name for name, case in CASES.items() if case.stretch]
 GROWTHS = (0, 1, 2, 5)
 both_sizings = pytest.mark.parametrize("sizing", ["fixed", "symbolic"])
-
-
-def onnx_runtime(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def sized(name, sizing):
@@ -38,7 +30,7 @@ def test_ref_gives_the_expected_results(name, sizing):
     case = sized(name, sizing)
     graph = nf.load(case.model)
     verify_graph(graph)
-    expected = case.expected or onnx_runtime(CASES[name].model).run(None, case.feeds)
+    expected = case.expected or results(own_runtime(graph, CASES[name].model, edited=False), case.feeds)
     assert_same(results(nf.compile(graph, "ref"), case.feeds), expected)
     if sizing == "fixed" and not any(node.op.defined_symbols or isinstance(node.op, Deferred) for node in graph.nodes):
         assert [(output.dtype, output.shape) for output in graph.outputs] == [(y.dtype, y.shape) for y in expected]
@@ -47,9 +39,10 @@ def test_ref_gives_the_expected_results(name, sizing):
 @pytest.mark.parametrize("name", STRETCHABLE)
 def test_ref_follows_other_sizes(name):
     case = CASES[name].stretchable()
-    program, session = nf.compile(case.model, "ref"), onnx_runtime(case.model)
+    program = nf.compile(case.model, "ref")
+    peer = own_runtime(program.graph, case.model, edited=False)
     for feeds in map(case.stretched_feeds, GROWTHS):
-        assert_same(results(program, feeds), session.run(None, feeds))
+        assert_same(results(program, feeds), results(peer, feeds))
 
 
 @both_sizings
