@@ -14,6 +14,7 @@ from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.mistakes import failed_download
 from netfold.importers.onnx import nibbles
+from netfold.importers.onnx.locations import is_own_data
 from netfold.ir import Array, DType
 
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
@@ -110,12 +111,10 @@ class TensorReader:
     def _map(self, location: str, what: str) -> Array:
         if self._path is None:
             raise ModelError(f"{what} is stored in the file {location!r}; load the model by its path")
-        # A model hub's cache links both the model and its data into another folder, which then counts too.
-        folders = (self._path.parent.resolve(), self._path.resolve().parent)
         if not isinstance(location, str) or "\0" in location:  # protobuf gives bytes for what is not UTF-8
             raise ModelError(f"{what} is stored in {location!r}, which is not the name of a file")
         file = Path(os.path.realpath(self._path.parent / location))
-        if not any(file.is_relative_to(folder) for folder in folders):
+        if not is_own_data(self._path, location, file):
             raise ModelError(f"{what} is stored in {location!r}, which is outside the model's folder")
         if not os.path.isfile(file):
             raise ModelError(f"{what} is stored in {location!r}, but there is no such file beside the model")
