@@ -45,6 +45,28 @@ print("---")
 print(nf.export(sys.argv[1], sys.argv[1] + ".onnx"))
 """
 
+BESIDE_A_GPU = """
+import sys, warnings, netfold as nf
+from netfold import api
+from netfold.compat import migraphx, onnxruntime as ort
+from netfold.targets.gpu import devices
+
+devices.real_backend = lambda: "cuda"
+compile, targets = api.compile, []
+api.compile = lambda source, target, **options: targets.append(target) or compile(source, "ref", **options)
+for options in ({}, {"gpu": True}):
+    ort.install(**options)
+    migraphx.install(**options)
+    with warnings.catch_warnings(record=True) as caught:
+        ort.InferenceSession(sys.argv[1], providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    try:
+        migraphx.parse_onnx(sys.argv[1]).compile(migraphx.get_target("gpu"))
+    except nf.OptionError as error:
+        assert "install(gpu=True)" in str(error) and "install(gpu=True)" in str(caught[0].message)
+    print(ort.get_device(), ort.get_available_providers()[0], *targets)
+    targets.clear()
+"""
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -61,6 +83,10 @@ def printed(script, path):
 def test_imports_give_the_layers_and_a_warm_start_imports_no_onnx(path):
     layer.InferenceSession(path)
     assert printed(WITHOUT_THE_REAL_ONES, path) == "[-4  7] a graph\n['rows', 'columns', 3] False\n"
+
+
+def test_a_program_moves_to_the_gpu_only_when_the_user_asks(path):
+    assert printed(BESIDE_A_GPU, path) == "CPU CPUExecutionProvider cpu\nGPU CUDAExecutionProvider gpu gpu\n"
 
 
 def test_it_is_too_late_once_the_real_one_is_imported():

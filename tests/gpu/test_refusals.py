@@ -9,6 +9,7 @@ import pytest
 import netfold as nf
 from netfold import extras, ops, settings
 from netfold.compat import onnxruntime as ort
+from netfold.compat import standing_in
 from netfold.ir import symbol
 from netfold.targets.gpu import devices
 from netfold.targets.gpu.hardware import Hardware
@@ -36,6 +37,7 @@ def test_without_a_gpu_it_fails_and_offers_no_provider(cuda, reason, monkeypatch
     monkeypatch.setattr(extras, "is_installed", lambda module: True)
     with pytest.raises(nf.UnsupportedError, match=f"needs a GPU.*{reason}.*TRITON_INTERPRET=1"):
         nf.compile(convolutional("float32"), "gpu")
+    monkeypatch.setitem(standing_in.GPU_ALLOWED, "onnxruntime", True)
     assert (ort.get_available_providers(), ort.get_device()) == (["CPUExecutionProvider"], "CPU")
 
 

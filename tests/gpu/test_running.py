@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import netfold as nf
 from netfold import ops
 from netfold.cli.app import app
-from netfold.compat import migraphx
+from netfold.compat import migraphx, standing_in
 from netfold.compat import onnxruntime as ort
 from netfold.ir import symbol
 from netfold.targets.gpu import devices, executable
@@ -170,6 +170,7 @@ def test_reports_say_what_ran(command, tmp_path):
 
 def test_the_stand_ins_reach_the_target(monkeypatch):
     monkeypatch.setattr(devices, "real_backend", lambda: "cuda")
+    monkeypatch.setitem(standing_in.GPU_ALLOWED, "onnxruntime", True)
     case = single("Relu", rand(0, 3, 4))
     data, expected = case.model.SerializeToString(), np.maximum(case.feeds["x0"], 0)
     session = ort.InferenceSession(data, providers=ort.get_available_providers())

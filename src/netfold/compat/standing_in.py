@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from netfold.errors import OptionError
 
+# What `install` was told, by library. A program that names a GPU has not thereby chosen netfold's gpu target.
+GPU_ALLOWED: dict[str, bool] = {}
 
-def install_as(library: str, *submodules: str) -> None:
+
+def install_as(library: str, *submodules: str, gpu: bool) -> None:
     """Makes `import library` give `netfold.compat.library` in this process."""
     names = [library, *(f"{library}.{submodule}" for submodule in submodules)]
     modules = {name: importlib.import_module(f"netfold.compat.{name}") for name in names}
@@ -19,6 +22,7 @@ def install_as(library: str, *submodules: str) -> None:
             f" call netfold.compat.{library}.install() first thing in the program"
         )
     sys.modules.update(modules)
+    GPU_ALLOWED[library] = gpu
 
 
 def lacking(owner: str, name: str) -> AttributeError:

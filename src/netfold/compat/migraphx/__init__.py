@@ -31,9 +31,12 @@ __all__ = [
 ]
 
 
-def install() -> None:
-    """From now on, `import migraphx` gives this module. Raises OptionError if the real one is already imported."""
-    install_as("migraphx")
+def install(*, gpu: bool = False) -> None:
+    """From now on, `import migraphx` gives this module. Raises OptionError if the real one is already imported.
+
+    Only with `gpu` may the program then compile for netfold's gpu target.
+    """
+    install_as("migraphx", gpu=gpu)
 
 
 def __getattr__(name: str) -> object:

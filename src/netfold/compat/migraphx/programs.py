@@ -12,7 +12,7 @@ import numpy as np
 from netfold import api, targets
 from netfold.compat.migraphx.arguments import argument
 from netfold.compat.migraphx.shapes import shape, shape_of
-from netfold.compat.standing_in import StandIn
+from netfold.compat.standing_in import GPU_ALLOWED, StandIn
 from netfold.errors import InputError, OptionError, UnsupportedError
 from netfold.ir import Graph
 from netfold.runtime.feeds import Feeds
@@ -76,6 +76,12 @@ class program(StandIn):
         return format_graph(self.graph)
 
     def _compile(self, source: Graph | Path | bytes, name: str, fast_math: bool) -> None:
+        # Without `install`, the program imports netfold by name, and so means netfold's target.
+        if name == "gpu" and not GPU_ALLOWED.get("migraphx", True):
+            raise OptionError(
+                "the program asks for MIGraphX's gpu target, and netfold's takes its place only on request:"
+                ' call netfold.compat.migraphx.install(gpu=True), or compile for get_target("cpu")'
+            )
         self.compiled = api.compile(source, name, fast_math=fast_math)
 
     def _replace(self, graph: Graph) -> None:

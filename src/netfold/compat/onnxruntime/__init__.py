@@ -42,9 +42,12 @@ __all__ = [
 __version__ = "1.32.0"
 
 
-def install() -> None:
-    """From now on, `import onnxruntime` gives this module. Raises OptionError if the real one is already imported."""
-    install_as("onnxruntime", "capi", "capi.onnxruntime_pybind11_state")
+def install(*, gpu: bool = False) -> None:
+    """From now on, `import onnxruntime` gives this module. Raises OptionError if the real one is already imported.
+
+    Only with `gpu` is netfold's gpu target offered as a provider.
+    """
+    install_as("onnxruntime", "capi", "capi.onnxruntime_pybind11_state", gpu=gpu)
 
 
 def get_version_string() -> str:

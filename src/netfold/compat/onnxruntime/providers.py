@@ -1,4 +1,4 @@
-"""Execution providers. They are netfold's cpu target, and its gpu target where that has a real device."""
+"""Execution providers. They are netfold's cpu target, and its gpu target where the user allows it and it has a device."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from netfold.compat.standing_in import GPU_ALLOWED
 from netfold.errors import OptionError
 from netfold.targets.gpu import devices
 
@@ -21,7 +22,7 @@ class ProviderError(OptionError, ValueError):
 
 
 def get_available_providers() -> list[str]:
-    return [*_ON_GPU.get(devices.real_backend() or "", ()), CPU]
+    return [*_ON_GPU.get(_backend() or "", ()), CPU]
 
 
 def get_all_providers() -> list[str]:
@@ -29,7 +30,7 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    return "GPU" if devices.real_backend() else "CPU"
+    return "GPU" if _backend() else "CPU"
 
 
 def chosen_provider(providers: Providers, options: ProviderOptions) -> str:
@@ -48,7 +49,9 @@ def chosen_provider(providers: Providers, options: ProviderOptions) -> str:
         if name not in available:
             # Programs filter ONNX Runtime's warning by these first words.
             start = f"Specified provider {name!r} is not in available provider names."
-            warnings.warn(f"{start} netfold runs this model as {chosen!r}", stacklevel=3)
+            could_be = not GPU_ALLOWED.get("onnxruntime") and any(name in each for each in _ON_GPU.values())
+            mend = "; netfold.compat.onnxruntime.install(gpu=True) offers its gpu target" if could_be else ""
+            warnings.warn(f"{start} netfold runs this model as {chosen!r}{mend}", stacklevel=3)
     if chosen != CPU:
         place = names.index(chosen)
         entry = listed[place]
@@ -56,6 +59,10 @@ def chosen_provider(providers: Providers, options: ProviderOptions) -> str:
         if str(own.get("device_id", 0)) != "0":
             warnings.warn("netfold does not honour device_id; it takes PyTorch's current device", stacklevel=3)
     return chosen
+
+
+def _backend() -> str | None:
+    return devices.real_backend() if GPU_ALLOWED.get("onnxruntime") else None
 
 
 def _name(provider: object) -> str:
