@@ -4,8 +4,9 @@ from PIL import ExifTags, Image
 
 import netfold as nf
 from netfold.cli.pictures import PictureOptions, read_picture
+from netfold.data.scaling import IMAGENET_DEVIATION, IMAGENET_MEAN
 from netfold.ir import TensorType, Value, symbol
-from netfold.runtime.pictures import IMAGENET_DEVIATION, IMAGENET_MEAN, Fit, Layout
+from netfold.runtime.pictures import Fit, Layout
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
 GREY = COLOUR[..., 0]
@@ -98,7 +99,7 @@ def test_crop_keeps_the_centre_and_stretch_keeps_all(feed):
     assert feed(framed, (1, 1, 4, 4), fit=Fit.STRETCH)[0, 0, 0, 0] < 20
 
 
-@pytest.mark.parametrize("options", [{"mean": "1,2"}, {"mean": "grey"}, {"std": "0"}, {"resize": "0x4"}])
+@pytest.mark.parametrize("options", [{"mean": "1,2"}, {"mean": "grey"}, {"std": "0"}, {"white": 0}, {"resize": "0x4"}])
 def test_a_senseless_option_is_named(feed, options):
     with pytest.raises(nf.OptionError, match=f"--{next(iter(options))}"):
         feed(Image.fromarray(COLOUR), **options)

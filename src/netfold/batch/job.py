@@ -66,7 +66,7 @@ class Job:
             if len(inputs) != 1:
                 mend = "give .npz files with an array named after each"
                 raise InputError(f"a picture fills one input, but the model takes {list_inputs(inputs)}; {mend}")
-            array, story = picture_as_input(path, inputs[0], self.preparation, data)
+            array, story = picture_as_input(path, inputs[0], self.preparation, data, self.graph)
             return {inputs[0].name: array}, story
         nameless = [key for index in range(len(arrays)) if (key := f"arr_{index}") in arrays]
         remaining = [value.name for value in inputs if value.name not in arrays.keys() - nameless]

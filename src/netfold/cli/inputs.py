@@ -46,7 +46,7 @@ class InputOptions:
             if name in feeds:
                 raise OptionError(f"input {name!r} is given twice")
             if array is None:
-                array, story = read_picture(path, values[name], pictures)
+                array, story = read_picture(path, values[name], pictures, graph)
                 console.note(story)
             feeds[name] = array
         return feeds

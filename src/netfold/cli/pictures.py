@@ -10,7 +10,7 @@ import typer
 
 from netfold.errors import OptionError
 from netfold.importers.signature import parse_shape
-from netfold.ir import Array, Value
+from netfold.ir import Array, Graph, Value
 from netfold.runtime.pictures import Fit, Layout, Preparation, picture_as_input
 
 
@@ -43,9 +43,9 @@ class PictureOptions:
     )
 
 
-def read_picture(path: Path, value: Value, options: PictureOptions) -> tuple[Array, str]:
-    """The array for the input `value`, and in words how it was made."""
-    return picture_as_input(path, value, preparation_of(options))
+def read_picture(path: Path, value: Value, options: PictureOptions, graph: Graph | None = None) -> tuple[Array, str]:
+    """The array for the input `value` of `graph`, and in words how it was made."""
+    return picture_as_input(path, value, preparation_of(options), graph=graph)
 
 
 def preparation_of(options: PictureOptions) -> Preparation:

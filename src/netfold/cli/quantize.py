@@ -53,7 +53,7 @@ def quantize(
     stories: list[str] = []
 
     def picture(path: Path, value: Value) -> Array:
-        array, story = read_picture(path, value, pictures)
+        array, story = read_picture(path, value, pictures, graph)
         stories[:] = stories or [story]
         return array
 

@@ -24,11 +24,7 @@ PictureReader: TypeAlias = Callable[[Path, Value], Array]
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
-def _usual_picture(path: Path, value: Value) -> Array:
-    return picture_as_input(path, value, Preparation())[0]
-
-
-def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
+def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = None) -> Stream:
     if not path.exists():
         raise InputError(f"the calibration data {path} does not exist")
     pictures = picture_suffixes()
@@ -37,13 +33,16 @@ def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_pic
         visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
         files = sorted(file for file in visible if file.suffix.lower() in (*pictures, *_ARRAY_SUFFIXES))
 
+    def usual_picture(file: Path, value: Value) -> Array:
+        return picture_as_input(file, value, Preparation(), graph=graph)[0]
+
     def items() -> Iterator[tuple[str, Feeds]]:
         for file in files:
             if file.suffix.lower() in _ARRAY_SUFFIXES:
                 yield from _array_samples(file, graph)
             else:
                 value = _only_input(graph, file)
-                yield f"picture {file}", {value.name: read_picture(file, value)}
+                yield f"picture {file}", {value.name: (read_picture or usual_picture)(file, value)}
 
     counted = all(file.suffix.lower() not in _ARRAY_SUFFIXES for file in files)
     return Stream(items(), len(files) if counted else None, f"the calibration data {path}")

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import math
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from netfold import limits
+from netfold.data.images import MODES, planes_of, read_image
+from netfold.data.quantization import Quantization, input_quantization
+from netfold.data.scaling import IMAGENET, Scaling, quantized_scaling, usual_scaling
 from netfold.errors import InputError, OptionError
-from netfold.ir import Array, Dim, Value, dtypes
+from netfold.ir import Array, Dim, Graph, Value, dtypes
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_OPTIONS = "set --white, --mean and --std"
 
 
 class Layout(StrEnum):
@@ -47,44 +47,43 @@ def picture_suffixes() -> set[str]:
     return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
 
 
-def picture_as_input(path: Path, value: Value, options: Preparation, data: bytes | None = None) -> tuple[Array, str]:
-    """The array for the input `value`, and in words how it was made. `data` is the file's content, if already read."""
-    picture = _open(path, data)
+def picture_as_input(
+    path: Path, value: Value, options: Preparation, data: bytes | None = None, graph: Graph | None = None
+) -> tuple[Array, str]:
+    """The array for the input `value` of `graph`, and in words how it was made. `data` is the file, if already read."""
+    picture = read_image(path, data)
     layout = _layout(value, options.layout)
     declared = value.shape[-3:] if layout is Layout.NHWC else (*value.shape[-2:], value.shape[-3])
     channels = declared[2] if isinstance(declared[2], int) else 3
-    if channels not in _MODES:
+    if channels not in MODES:
         raise InputError(
             f"input {value.name!r} is {value.type}: as {layout.name} that is no picture's 1, 3 or 4 channels"
         )
     height, width = options.size or _size(declared[0], declared[1], picture)
     limits.UNSTORED_BYTES.require(4 * height * width * channels, f"resizing {path} to {height}x{width}")
-    pixels = np.stack([_resized(plane, height, width, options.fit) for plane in _planes(picture, channels)], -1)
-    order = _MODES[channels].replace("L", "grey")
+    pixels = np.stack([_resized(plane, height, width, options.fit) for plane in planes_of(picture, channels)], -1)
+    order = MODES[channels].replace("L", "grey")
     if options.bgr and channels > 1:
         pixels[..., :3], order = pixels[..., 2::-1].copy(), order.replace("RGB", "BGR")
-    pixels, scaling = _normalised(pixels, value, options)
-    array = pixels.transpose(2, 0, 1) if layout is Layout.NCHW else pixels
+    quantization = None if graph is None else input_quantization(graph, value)
+    scaling, remark = _scaling(value, quantization, channels, options)
+    array = scaling.apply(pixels).transpose((2, 0, 1) if layout is Layout.NCHW else (0, 1, 2))
     change = "kept at" if (width, height) == picture.size else f"resized ({options.fit.value}) to"
-    story = f"{path.name} was {change} {height}x{width} and fed as {layout.name} {order}, {scaling}"
-    return array[None] if value.rank == 4 else array, story
-
-
-def _open(path: Path, data: bytes | None = None) -> Image.Image:
-    """Given a path, Pillow maps an uncompressed grey TIFF, and scrambles one that is stored on its side."""
-    try:
-        with path.open("rb") if data is None else io.BytesIO(data) as file, Image.open(file) as picture:
-            return ImageOps.exif_transpose(picture)
-    except UnidentifiedImageError:
-        raise InputError(f"{path} is not a .npy file, a .npz file or a picture in a known format") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"the picture {path} cannot be read: {error}") from None
+    story = f"{path.name} was {change} {height}x{width} and fed as {layout.name} {order}, {scaling}{remark}"
+    array = array[None] if value.rank == 4 else array
+    if dtypes.is_float(value.dtype):
+        return array, story
+    if quantization is None:
+        _require_held(value, scaling)
+        return np.rint(array), story
+    quantization.require_covered(*scaling.bounds, value.name, f"{_OPTIONS} to match, or leave them out")
+    return quantization.quantize(array), f"{story}, and quantized to {value.dtype.name}"
 
 
 def _layout(value: Value, asked: Layout | None) -> Layout:
     if not value.type.ranked or value.rank not in (3, 4):
         raise InputError(f"input {value.name!r} is {value.type}, which is no picture; give it a .npy file")
-    return asked or (Layout.NHWC if value.shape[-1] in _MODES and value.shape[-3] not in _MODES else Layout.NCHW)
+    return asked or (Layout.NHWC if value.shape[-1] in MODES and value.shape[-3] not in MODES else Layout.NCHW)
 
 
 def _size(height: Dim, width: Dim, picture: Image.Image) -> tuple[int, int]:
@@ -96,40 +95,48 @@ def _size(height: Dim, width: Dim, picture: Image.Image) -> tuple[int, int]:
     return picture.height, picture.width
 
 
-def _planes(picture: Image.Image, channels: int) -> list[Array]:
-    """Each channel from 0 to 1. Transparent parts show white, unless the model takes an alpha channel."""
-    if picture.mode[0] in "IF":  # deep grey, which Pillow's own conversions clip to 8 bits
-        grey = np.asarray(picture, np.float32)
-        grey = grey / np.float32(65535 if picture.mode[0] == "I" else 255 if grey.max() > 1 else 1)
-        return [grey, grey, grey, np.ones_like(grey)][:channels]
-    if picture.has_transparency_data and channels < 4:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return [np.asarray(band, np.float32) / 255 for band in picture.convert(_MODES[channels]).split()]
-
-
 def _resized(plane: Array, height: int, width: int, fit: Fit) -> Array:
     picture, size, method = Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR
     return np.asarray(ImageOps.fit(picture, size, method) if fit is Fit.CROP else picture.resize(size, method))
 
 
-def _normalised(pixels: Array, value: Value, options: Preparation) -> tuple[Array, str]:
-    channels, floating = pixels.shape[-1], dtypes.is_float(value.dtype)
+def _scaling(
+    value: Value, quantization: Quantization | None, channels: int, options: Preparation
+) -> tuple[Scaling, str]:
+    """With a remark on where it comes from, if it is assumed."""
+    floating = dtypes.is_float(value.dtype)
+    if (options.white, options.mean, options.std) != (None, None, None):
+        return _asked_scaling(options, channels, real=floating or quantization is not None), ""
+    assumed, source = None, "from the range that the input is quantized for"
+    if quantization:
+        assumed = (usual_scaling if floating else quantized_scaling)(quantization, channels, value.name, options.bgr)
+    if assumed is None and floating and channels == 3:
+        assumed, source = IMAGENET.for_bgr() if options.bgr else IMAGENET, "ImageNet's values"
+    if assumed is None:
+        return Scaling(1 if floating else 255), ""
+    remark = f" ({source}, assumed: {_OPTIONS} if the model was trained otherwise)"
+    return assumed, remark
+
+
+def _asked_scaling(options: Preparation, channels: int, real: bool) -> Scaling:
+    """`real` is False for an input of plain integers."""
     mean = _numbers(options.mean, "--mean", channels) or (0.0,)
     deviation = _numbers(options.std, "--std", channels) or (1.0,)
     if 0 in deviation:
         raise OptionError("--std cannot be 0")
-    assumed = floating and channels == 3 and (options.white, options.mean, options.std) == (None, None, None)
-    if assumed:
-        step = -1 if options.bgr else 1
-        mean, deviation = IMAGENET_MEAN[::step], IMAGENET_DEVIATION[::step]
-    white = options.white or (1 if floating and max(*mean, *deviation) <= 1 else 255)
-    result = (pixels * np.float32(white) - np.array(mean, np.float32)) / np.array(deviation, np.float32)
-    story = f"from 0 to {white:g}"
-    if any(mean) or set(deviation) != {1}:
-        story += f", less the mean {_listed(mean)}, over the deviation {_listed(deviation)}"
-    if assumed:
-        story += " (ImageNet's values, assumed: set --white, --mean and --std if the model was trained otherwise)"
-    return result if floating else np.rint(result), story
+    if options.white is not None and not (options.white and math.isfinite(options.white)):
+        raise OptionError(f"--white cannot be {options.white:g}")
+    return Scaling(options.white or (1 if real and max(*mean, *deviation) <= 1 else 255), mean, deviation)
+
+
+def _require_held(value: Value, scaling: Scaling) -> None:
+    """A dark image would fit where a bright one does not, and hide that the scaling is wrong."""
+    low, high = np.rint(scaling.bounds)
+    if low < dtypes.lowest(value.dtype) or high > dtypes.highest(value.dtype):
+        raise InputError(
+            f"input {value.name!r} is {value.dtype.name} with no scale, and cannot hold {low:g} to {high:g};"
+            f" {_OPTIONS} as the model was trained: --mean 128 gives -128 to 127"
+        )
 
 
 def _numbers(text: str | None, option: str, channels: int) -> tuple[float, ...]:
@@ -142,7 +149,3 @@ def _numbers(text: str | None, option: str, channels: int) -> tuple[float, ...]:
     if len(numbers) not in (1, channels) or not all(map(math.isfinite, numbers)):
         raise OptionError(f"{option} takes one number, or one for each of {channels} channels, not {text!r}")
     return numbers
-
-
-def _listed(numbers: tuple[float, ...]) -> str:
-    return ",".join(f"{number:g}" for number in numbers)

@@ -1,4 +1,4 @@
-"""Execution providers. They are netfold's cpu target, and its gpu target where the user allows it and it has a device."""
+"""Execution providers. They are netfold's cpu target, and on request its gpu target, where that has a device."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""What a model's numbers stand for: images, label files and quantization parameters."""
