@@ -41,3 +41,24 @@ def dfine():
         one=np.ones((1, 1), np.float32),
         label=np.array([[2]]),
     )
+
+
+def quantized(scale, zero):
+    """A plain head in int8. Its one box is x 0.2 to 0.6, and class 1 scores the mean of the dequantized frame."""
+    box, place = np.zeros((2, 1, 6, 10), np.float32)
+    box[0, :4, 0], place[0, 5, 0] = 0.4, 1
+    return _model(
+        """detector (int8[1,3,8,8] frame) => (int8[1,6,10] head) {
+            real = DequantizeLinear(frame, scale, zero)
+            mean = ReduceMean<keepdims=0>(real)
+            score = Mul(mean, place)
+            rows = Add(box, score)
+            head = QuantizeLinear(rows, step, lowest)
+        }""",
+        box=box,
+        place=place,
+        scale=np.array(scale, np.float32),
+        zero=np.array(zero, np.int8),
+        step=np.array(1 / 255, np.float32),
+        lowest=np.array(-128, np.int8),
+    )

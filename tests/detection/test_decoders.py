@@ -145,3 +145,75 @@ def test_only_the_best_twenty_real_boxes_stay():
 def test_outputs_of_another_kind_are_refused(family, shapes):
     with pytest.raises(nf.ModelError, match=f"the type {family.name} gives .* but this one gives"):
         check(family.name, [np.zeros(shape, np.float32) for shape in shapes], [])
+
+
+@pytest.mark.parametrize("count", [300, 100, 3])
+@pytest.mark.parametrize("category", [56, 1, 0])
+@pytest.mark.parametrize("fractions", [False, True])
+def test_yolo_from_end_to_end(count, category, fractions):
+    rows = np.zeros((1, count, 6), np.float32)
+    rows[0, :3] = [[16, 8, 80, 48, 0.9, category], [16, 8, 80, 40, 0.7, 0], [0, 0, 9, 9, 0.1, category]]
+    rows[..., :4] /= [160, 64, 160, 64] if fractions else 1
+    check("yolo-generic", [rows], [(category, 0.9, 0.125, 0.1, 0.75, 0.5), (0, 0.7, 0.125, 0.1, 0.625, 0.5)])
+
+
+@pytest.mark.parametrize(("count", "scores"), [(210, (0, 1)), (210, (0.9, 0)), (300, (0.1, 0.8)), (300, (0.9, 1e-6))])
+def test_a_plain_head_of_two_classes_is_not_taken_for_one_from_end_to_end(count, scores):
+    rows = np.zeros((1, count, 6), np.float32)
+    rows[0, 0] = [32, 16, 48, 32, *scores]
+    check("yolo-generic", [rows], [(np.argmax(scores), max(scores), 0, 0.05, 0.5, 0.35)])
+
+
+@pytest.mark.parametrize("classes", [1, 2, 80])
+@pytest.mark.parametrize(("count", "elsewhere"), [(3 * 210, 0), (210, 0.3), (100, 0.3)])
+def test_yolo_with_objectness(classes, count, elsewhere):
+    """The frame has 210 cells. YOLOv5 has three boxes for each, and a decoded YOLOX one."""
+    rows = np.zeros((1, count, 5 + classes), np.float32)
+    rows[..., 5:] = elsewhere
+    rows[0, 7, [0, 1, 2, 3, 4, -1]] = [40, 16, 32, 16, 0.9, 0.8]
+    rows[0, 9, [0, 1, 2, 3, 4, -1]] = [120, 40, 16, 32, 0.1, 0.99]
+    for kind in ("yolo-generic", "yolox")[: 1 + (count == 210)]:
+        check(kind, [rows], [(classes - 1, 0.72, 0.125, 0.15, 0.375, 0.35)])
+        assert family_named(kind).candidates({"rows": rows}, WIDE).class_count == classes
+
+
+def test_a_short_list_whose_scores_are_all_raised_has_no_objectness():
+    rows = np.zeros((1, 300, 84), np.float32)
+    rows[0, :, 30] = 0.1
+    rows[0, 7, [0, 1, 2, 3, 19]] = [0.25, 0.25, 0.2, 0.25, 0.9]
+    check("yolo-generic", [rows], [(15, 0.9, 0.125, 0.15, 0.375, 0.35)])
+
+
+def test_a_small_frame_has_fewer_candidates_than_classes():
+    head = np.zeros((1, 84, 21), np.float32)
+    head[0, [0, 1, 2, 3, 60], 2] = [16, 16, 8, 16, 0.9]
+    check("yolo-generic", [head], [(56, 0.9, 0.25, 0.375, 0.75, 0.625)], Size(32, 32))
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "row", "problem"),
+    [
+        ("yolo-generic", (1, 210, 7), [40, 16, 32, 16, -3, 0.5, -2], "sigmoid"),
+        ("yolo-generic", (1, 300, 8), [16, 8, 80, 48, 0.9, 56, 0.1, 0.2], "from 0 to 56"),
+        ("yolo-generic", (1, 100, 7), [40, 16, 32, 16, 0.9, 0, 0.8], "may be an objectness"),
+        ("yolo-generic", (1, 100, 6), [16, 8, 80, 48, 0.9, 0], "may be corners"),
+        ("yolo-generic", (1, 210, 7), [0.5, 0.5, -0.7, 0.2, 0.9, 0.1, 0], "negative sizes"),
+        ("yolox", (1, 210, 7), [0, 0, 0, 0, 3, 2, -1], "sigmoid"),
+        ("yolonas", (9, 7), [0, 16, 8, 80, 48, 56, 0.9], "from 0 to 56"),
+        ("yolonas", (9, 7), [0, 16, 8, 80, 48, 1, 0.9], "not whole"),
+        ("ssd", (1, 1, 9, 7), [0, 3, 80, 0.1, 0.1, 0.5, 0.5], "from 0 to 80"),
+    ],
+)
+def test_a_head_of_another_meaning_is_refused(kind, shape, row, problem):
+    rows = np.zeros(shape, np.float32)
+    rows[..., 5, :] = row
+    with pytest.raises(nf.ModelError, match=problem):
+        check(kind, [rows], [])
+
+
+def test_boxes_may_be_pixels_or_fractions_in_any_family():
+    expected = [(1, 0.75, 0.125, 0.1, 0.75, 0.5)]
+    check("yolonas", [floats([0, 0.1, 0.125, 0.5, 0.75, 0.75, 1])], expected)
+    check("dfine", [np.array([[1]]), floats([[0.1, 0.125, 0.5, 0.75]]), floats([0.75])], expected)
+    check("ssd", [floats([[8, 16, 48, 80]]), floats([1]), floats([0.75]), floats(1)], expected)
+    check("rfdetr", [floats([[48, 28, 64, 40]]), floats([[0.125, 0.125, 0.75]])], expected)

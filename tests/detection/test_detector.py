@@ -113,3 +113,22 @@ def test_run_prints_and_draws_the_boxes(folder, capsys):
 def test_run_says_what_is_wrong(folder, capsys, words, status, text):
     assert main(["run", "model.onnx", "--target", "ref", *words.split()]) == status
     assert text in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [("Classes\ncat\ndog\n", "dog"), ("1 cat\n2 dog\n", "dog"), ("cat\ndog\neel\n", "the model has 2 classes")],
+)
+@pytest.mark.parametrize(("scale", "zero"), [(1 / 255, -128), (1 / 127.5, -1), (2 / 255 * 1.04, 0)])
+def test_run_scales_a_quantized_onnx_detector_and_holds_it_to_the_labels(folder, capsys, text, outcome, scale, zero):
+    onnx.save(models.quantized(scale, zero), "model.onnx")
+    Image.new("L", (8, 8), 230).save("light.png")
+    (folder / "labels.txt").write_text(text)
+    line = "run model.onnx light.png --detect yolo-generic --target ref --labels labels.txt --json"
+    status, printed = main(line.split()), capsys.readouterr()
+    if zero == 0 or outcome != "dog":
+        assert status == 1 and ("symmetrically" if zero == 0 else outcome) in printed.err
+        return
+    (found,) = json.loads(printed.out)["detections"]
+    assert (found["label"], found["left"]) == (outcome, pytest.approx(0.2))
+    assert found["score"] == pytest.approx(230 / 255 if zero == -128 else 230 / 127.5 - 1, abs=0.01)

@@ -41,7 +41,8 @@ def _page(path):
 def _detector(path):
     text = """(float[1, 3, 32, 32] x) => (float[1, 84, 100] y) {
         mean = ReduceMean<keepdims=0>(x)
-        y = Add(mean, rows)
+        logits = Add(mean, rows)
+        y = Sigmoid(logits)
     }"""
     onnx.save(parse(text, rows=rand(2, 1, 84, 100)), path)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import numpy as np
 from netfold.cli import console
 from netfold.cli.drawing import check_drawing, draw_boxes
 from netfold.cli.inputs import InputOptions
-from netfold.cli.labels import Labels, read_labels
 from netfold.cli.options import CompileOptions, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.data.labels import read_labels
 from netfold.detection.decoders import Family, family_named
 from netfold.detection.detector import Detector, split_inputs
 from netfold.errors import OptionError
@@ -42,10 +41,13 @@ def run_detector(
         raise OptionError(f"--detect takes a picture to draw on, not the arrays in {picture.name}")
     drawing = output or Path(f"{picture.stem}.boxes.png")
     check_drawing(drawing, picture)
-    names = _by_class(read_labels(labels)) if labels else {}
+    label_file = read_labels(labels) if labels else None
     graph = source.load()
     frame = _frame(graph, inputs, pictures, family)
-    detections = Detector(compilation.compile(graph), checked_source(source.model)).detect(frame, family)
+    candidates = Detector(compilation.compile(graph), checked_source(source.model)).candidates(frame, family)
+    detections = candidates.best()
+    classes = {found.category for found in detections}
+    names = label_file.for_detections(classes, candidates.class_count, candidates.class_zero) if label_file else {}
     boxes = [(found, printable(names.get(found.category, f"class {found.category}"))) for found in detections]
     draw_boxes(picture, boxes, drawing)
     console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing}")
@@ -75,14 +77,6 @@ def _frame(graph: Graph, inputs: InputOptions, pictures: PictureOptions, family:
     if not scaled and dtype == dtypes.FLOAT32:
         pictures = replace(pictures, white=family.white)
     pictures = replace(pictures, fit=Fit.STRETCH, bgr=pictures.bgr or family.bgr)
-    alone = replace(graph, inputs=(Value(replace(value.type, dtype=dtype), name=value.name),))
+    alone = replace(graph, inputs=(Value(replace(value.type, dtype=dtype), name=value.name),), outputs=(), nodes=())
     (frame,) = inputs.read(alone, pictures).values()
     return np.asarray(frame, dtype)
-
-
-def _by_class(labels: Labels) -> dict[int, str]:
-    """A detector's numbered label file may skip numbers, as COCO's does. Its lines then still have theirs."""
-    matches = [re.fullmatch(r"(\d+)[\s:,]+(.+)", name) for name in labels.names]
-    if all(matches):
-        return {int(match[1]): match[2] for match in matches if match}
-    return dict(enumerate(labels.names, labels.numbered_from))

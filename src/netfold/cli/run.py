@@ -11,9 +11,10 @@ import typer
 
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions, check_destination, save_outputs
-from netfold.cli.labels import Guess, read_labels, top_classes
+from netfold.cli.labels import Guess, top_classes
 from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.data.labels import read_labels
 from netfold.ir import Array, dtypes, format_shape
 from netfold.runtime.feeds import check_feeds
 from netfold.verification.samples import complete_feeds
@@ -33,7 +34,8 @@ def run(
         ),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Show the top classes, named by the lines of this file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Show the top classes, named by this text, CSV, JSON or YAML file."),
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many classes to show.")] = 5,
     detect: Annotated[
@@ -67,7 +69,7 @@ def run(
         console.note(f"saved {console.counted(len(results), 'output')} to {output}")
     report: dict[str, Any] = {"outputs": [_summary(name, array) for name, array in results.items()]}
     if names:
-        scored, samples = top_classes(results, names, top)
+        scored, samples = top_classes(results, names, top, graph.outputs)
         report["classes"] = {"output": scored, "samples": [list(map(asdict, guesses)) for guesses in samples]}
     if as_json:
         console.show_json(report)
@@ -116,11 +118,15 @@ def _show_classes(samples: list[list[Guess]]) -> None:
     console.show_table(
         [">sample", ">class", ">probability", ">score", "label"][first:],
         [
-            (sample, guess.index, f"{guess.probability:.1%}", _number(guess.score), guess.label)[first:]
+            (sample, guess.index, _percent(guess.probability), _number(guess.score), guess.label)[first:]
             for sample, guesses in enumerate(samples)
             for guess in guesses
         ],
     )
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _number(number: float | None) -> str:

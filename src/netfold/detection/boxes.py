@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netfold.data.labels.readings import ClassZero
 from netfold.ir import Array
 
 LEAST_SCORE = 0.4
@@ -39,17 +40,23 @@ class Detection:
 
 @dataclass(frozen=True)
 class Candidates:
-    """`corners` has rows of left, top, right and bottom, as fractions of the frame."""
+    """`corners` has rows of left, top, right and bottom, as fractions of the frame.
+
+    `class_count` is known where the head scores every class. `is_final` says that the model has chosen among overlaps.
+    """
 
     categories: Array
     scores: Array
     corners: Array
+    class_count: int | None = None
+    class_zero: ClassZero = ClassZero.OBJECT
+    is_final: bool = False
 
-    def best(self, suppress: bool) -> list[Detection]:
-        """By falling score. With `suppress`, a box gives way to a better one that it overlaps, of whatever class."""
+    def best(self) -> list[Detection]:
+        """By falling score. Unless final, a box gives way to a better one that it overlaps, of whatever class."""
         numbers = np.column_stack([self.categories, self.scores, self.corners]).astype(np.float64)
         rows = numbers[np.isfinite(numbers).all(1) & (numbers[:, 1] >= LEAST_SCORE) & (numbers[:, 0] >= 0)]
-        rows[:, 2:] = rows[:, 2:].clip(0, 1)
+        rows[:, 1:] = rows[:, 1:].clip(0, 1)
         rows = rows[(rows[:, 4:] > rows[:, 2:4]).all(1)]
         rows = rows[np.argsort(-rows[:, 1], kind="stable")]
         found: list[Detection] = []
@@ -57,7 +64,7 @@ class Candidates:
             first, rows = rows[0], rows[1:]
             category, score, left, top, right, bottom = first.tolist()
             found.append(Detection(round(category), score, top, left, bottom, right))
-            if suppress:
+            if not self.is_final:
                 rows = rows[_overlaps(first[2:], rows[:, 2:]) <= MOST_OVERLAP]
         return found
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from netfold.detection.boxes import Detection, Size
+from netfold.data.labels.readings import ClassZero
+from netfold.data.quantization import Quantization, input_quantization, output_quantization
+from netfold.data.scaling import quantized_scaling, spanning_scaling
+from netfold.detection.boxes import Candidates, Detection, Size
 from netfold.detection.decoders import Family
 from netfold.errors import InputError, ModelError
 from netfold.importers.sources import CheckedSource, kind_of
@@ -19,21 +23,21 @@ _LAYOUTS = ("nchw", "nhwc", "hwnc", "hwcn")
 
 
 class Detector:
-    """`source` is what `program` was compiled from. A TFLite file says there what its integers stand for."""
+    """`source` is what `program` was compiled from."""
 
     def __init__(self, program: Program, source: CheckedSource) -> None:
         self.program = program
         self.input, self._sizes = split_inputs(program.inputs)
-        self._scales: Mapping[str, tuple[float, int]] = {}
-        ends = [self.input, *(output.value for output in program.outputs)]
-        has_integers = not all(dtypes.is_float(value.dtype) for value in ends)
-        if has_integers and isinstance(source, Path | bytes) and kind_of(source) == "tflite":
-            from netfold.importers.tflite import interface_scales
-
-            self._scales = interface_scales(source)
+        tflite = source if isinstance(source, Path | bytes) and kind_of(source) == "tflite" else None
+        self._is_tflite, self._quantizations = tflite is not None, _quantizations(program, tflite)
 
     def detect(self, frame: Array, family: Family) -> list[Detection]:
-        return family.decode(*self.run(frame))
+        return self.candidates(frame, family).best()
+
+    def candidates(self, frame: Array, family: Family) -> Candidates:
+        found = family.candidates(*self.run(frame))
+        # TFLite's post-processing op counts classes without the background, and TensorFlow's own with it.
+        return replace(found, class_zero=ClassZero.OBJECT) if self._is_tflite and family.name == "ssd" else found
 
     def run(self, frame: Array) -> tuple[dict[str, Array], Size]:
         """The outputs as real numbers, and the frame's size. The frame may have another layout than the model."""
@@ -41,8 +45,8 @@ class Detector:
         if layout is None:
             raise InputError(f"a frame of the shape {format_shape(frame.shape)} is not one picture")
         size = Size(frame.shape[layout.index("h")], frame.shape[layout.index("w")])
-        wanted = _layout(self.input.shape) if self.input.type.ranked else None
-        feeds = {self.input.name: self._converted(frame).transpose([layout.index(axis) for axis in wanted or layout])}
+        wanted = (_layout(self.input.shape) if self.input.type.ranked else None) or layout
+        feeds = {self.input.name: self._converted(frame.transpose([layout.index(axis) for axis in wanted]), wanted)}
         if self._sizes is not None:  # D-FINE multiplies x by the first, and y by the second
             feeds[self._sizes.name] = np.array([[size.width, size.height]], self._sizes.dtype)
         return {name: self._real(name, array) for name, array in self.program.run(feeds).items()}, size
@@ -53,26 +57,32 @@ class Detector:
         if (layout := _layout(shape)) is not None:
             sizes = [1 if axis == "n" else size for axis, size in zip(layout, shape)]
             if fixed := dims.static(sizes):
-                self.run(np.zeros(fixed, self.input.dtype))
+                self.run(np.zeros(fixed, np.float32 if self._quantizations.get(self.input.name) else self.input.dtype))
 
-    def _converted(self, frame: Array) -> Array:
+    def _converted(self, frame: Array, layout: str) -> Array:
         given, wanted = frame.dtype, self.input.dtype
+        if quantization := self._quantizations.get(self.input.name):
+            if dtypes.is_float(given):
+                mend = "check the frame's scale: Frigate's input_dtype, or --white, --mean and --std"
+                quantization.require_covered(float(frame.min()), float(frame.max()), self.input.name, mend)
+                return quantization.quantize(frame)
+            axis = layout.index("c")
+            about = quantization, frame.shape[axis], self.input.name
+            scaling = quantized_scaling(*about) if given == np.uint8 else None
+            if scaling and (wanted.itemsize > 1 or scaling != spanning_scaling(*about)):
+                pixels = np.moveaxis(frame, axis, -1) / np.float32(255)
+                return quantization.quantize(np.moveaxis(scaling.apply(pixels), -1, axis))
         if dtypes.is_float(given) == dtypes.is_float(wanted):
             shifted = given == np.uint8 and wanted == np.int8  # the same 256 levels, from -128
             return (frame ^ np.uint8(128)).view(np.int8) if shifted else frame
-        if dtypes.is_float(given) and self.input.name in self._scales:
-            scale, zero = self._scales[self.input.name]
-            steps = np.rint(np.nan_to_num(frame.astype(np.float64) / scale)) + zero
-            return np.asarray(steps.clip(dtypes.lowest(wanted), dtypes.highest(wanted)), wanted)
         mend = "float (0 to 1) or float_denorm (0 to 255)" if dtypes.is_float(wanted) else "int"
         raise InputError(
             f"the model takes {wanted.name}, but the frame is {given.name}; Frigate's input_dtype must be {mend}"
         )
 
     def _real(self, name: str, array: Array) -> Array:
-        if name in self._scales:
-            scale, zero = self._scales[name]
-            return (array.astype(np.float32) - zero) * np.float32(scale)
+        if quantization := self._quantizations.get(name):
+            return quantization.dequantize(array)
         if array.dtype.itemsize == 1 and array.ndim > 2:
             raise ModelError(f"the output {name!r} is {array.dtype.name} and has no scale; export it as floats")
         return array
@@ -86,6 +96,23 @@ def split_inputs(inputs: Sequence[Value]) -> tuple[Value, Value | None]:
         takes = "one picture of four axes, and perhaps its size as [1, 2]"
         raise ModelError(f"a detector takes {takes}, but this model takes {list_inputs(inputs)}")
     return frames[0], next(iter(sizes), None)
+
+
+def _quantizations(program: Program, tflite: Path | bytes | None) -> dict[str, Quantization | None]:
+    """Of the inputs and outputs that are integers. A TFLite file also has those of integers that are only moved."""
+    types = {value.name: value.dtype for value in program.inputs} | {out.name: out.dtype for out in program.outputs}
+    integers = {name: dtype for name, dtype in types.items() if dtypes.is_integer(dtype)}
+    if not integers:
+        return {}
+    if tflite is not None:
+        from netfold.importers.tflite import interface_scales
+
+        scales = {name: pair for name, pair in interface_scales(tflite).items() if name in integers}
+        return {name: Quantization(integers[name], *map(np.array, pair)) for name, pair in scales.items()}
+    graph = program.graph
+    inputs = {value.name: input_quantization(graph, value) for value in graph.inputs if value.name in integers}
+    outputs = (output for output in graph.outputs if output.name in integers)
+    return inputs | {output.name: output_quantization(output.value, output.name) for output in outputs}
 
 
 def _may_be(size: Dim, number: int) -> bool:
