@@ -1,3 +1,4 @@
+import io
 import sys
 from pathlib import Path
 
@@ -49,6 +50,14 @@ def test_a_picture_is_classified_and_the_assumptions_are_told(netfold):
     assert "ImageNet" in result.err
     guesses = netfold(f"{line} --json --bgr --white 255").report["classes"]["samples"][0]
     assert [(guess["index"], round(guess["score"])) for guess in guesses] == [(1, 240), (0, 90), (2, 10)]
+
+
+def test_labels_keep_their_accents_without_a_locale(netfold, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    Path("labels.txt").write_text("café\ntea\nmilk\n", "utf-8")
+    assert netfold("run colours.onnx --labels labels.txt --target ref").status == 0
+    stream.flush()
+    assert "café".encode() in stream.buffer.getvalue()
 
 
 @pytest.mark.parametrize("terminal", [False, True])

@@ -14,7 +14,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and gives its exit status. `--debug` may stand anywhere."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # ASCII is what a locale that was never set gives, and would spell out every accent of a label.
+        encoding = "utf-8" if sys.stdout.encoding == "ascii" else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         from netfold.cli.app import app  # here, since it takes long enough to be interrupted
 
