@@ -24,10 +24,6 @@ PictureReader: TypeAlias = Callable[[Path, Value], Array]
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
-def _usual_picture(path: Path, value: Value) -> Array:
-    return picture_as_input(path, value, Preparation())[0]
-
-
 def calibration_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"the calibration data {path} does not exist")
@@ -38,8 +34,11 @@ def calibration_files(path: Path) -> list[Path]:
     return sorted(file for file in visible if file.suffix.lower() in suffixes)
 
 
-def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_picture) -> Stream:
+def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = None) -> Stream:
     files = calibration_files(path)
+
+    def usual_picture(file: Path, value: Value) -> Array:
+        return picture_as_input(file, value, Preparation(), graph=graph)[0]
 
     def items() -> Iterator[tuple[str, Feeds]]:
         for file in files:
@@ -47,7 +46,7 @@ def open_path(path: Path, graph: Graph, read_picture: PictureReader = _usual_pic
                 yield from _array_samples(file, graph)
             else:
                 value = _only_input(graph, file)
-                yield f"picture {file}", {value.name: read_picture(file, value)}
+                yield f"picture {file}", {value.name: (read_picture or usual_picture)(file, value)}
 
     counted = all(file.suffix.lower() not in _ARRAY_SUFFIXES for file in files)
     return Stream(items(), len(files) if counted else None, f"the calibration data {path}")
