@@ -7,13 +7,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 # The workers fill the cores, so the idle threads of OpenMP and OpenBLAS must not spin.
-PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS)
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS) $(if $(ROTATION),--rotation $(ROTATION))
 
 # oneDNN needs the C++ library of its own prefix, so its tests and its benchmark have processes of their own.
 ONEDNN ?= build/onednn
 WITH_ONEDNN := NETFOLD_ONEDNN="$(abspath $(ONEDNN))" LD_PRELOAD="$(abspath $(ONEDNN))/lib/libstdc++.so.6"
 
-.PHONY: demo test test-full lint fuzz bench bench-gpu
+.PHONY: demo test test-full test-all lint fuzz bench bench-gpu
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/.extra-%
 
@@ -26,6 +26,9 @@ test: $(VENV)/.extra-test
 test-full: test $(VENV)/.extra-test-full $(ONEDNN)/lib/libdnnl.so.3
 	$(PYTEST) -m full --dist loadgroup --ignore tests/onednn
 	$(WITH_ONEDNN) $(PYTEST) -m full --dist loadgroup tests/onednn
+
+test-all: ROTATION := all
+test-all: test-full
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .

@@ -1,15 +1,16 @@
-"""Each op case runs in some twenty ways. A run takes a few of them for each case, chosen by the commit."""
+"""Each op case runs in some twenty ways. A run takes a share of the tests that rotate, chosen by the commit."""
 
 import hashlib
+import math
 import subprocess
 
 import pytest
 
-WAYS_FOR_EACH_CASE = 3
+ONE_IN = 6
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rotation", help="`all` for every way of every op case, or a seed in place of the commit.")
+    parser.addoption("--rotation", help="`all` for every test that rotates, or a seed in place of the commit.")
 
 
 def _seed(config):
@@ -19,22 +20,20 @@ def _seed(config):
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
     if exitstatus == pytest.ExitCode.TESTS_FAILED:
-        terminalreporter.write_line(f"The ways of the op cases were those of --rotation {_seed(config)}")
+        terminalreporter.write_line(f"The tests that rotate were those of --rotation {_seed(config)}")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """A test that is marked `rotates` is one way of the case in its parameter `name`."""
+    """Of a function marked `rotates(one_in=N)`, every Nth test runs, and at least one."""
     if (seed := _seed(config)) == "all":
         return
-    ways = {}
+    functions, resting = {}, set()
     for item in items:
-        if item.get_closest_marker("rotates"):
-            ways.setdefault(item.callspec.params["name"], []).append(item)
-
-    def rank(item):
-        return hashlib.sha256(f"{seed} {item.nodeid}".encode()).digest()
-
-    resting = {item for own in ways.values() for item in sorted(own, key=rank)[WAYS_FOR_EACH_CASE:]}
+        if marker := item.get_closest_marker("rotates"):
+            functions.setdefault((item.function, marker.kwargs.get("one_in", ONE_IN)), []).append(item)
+    for (_, one_in), tests in functions.items():
+        tests.sort(key=lambda item: hashlib.sha256(f"{seed} {item.nodeid}".encode()).digest())
+        resting.update(tests[math.ceil(len(tests) / one_in) :])
     config.hook.pytest_deselected(items=list(resting))
     items[:] = [item for item in items if item not in resting]

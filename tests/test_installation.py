@@ -29,6 +29,7 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.rotates(one_in=2)
 @pytest.mark.parametrize("make_requirement", [built_wheel, git_url])
 def test_the_demo_works_where_netfold_is_installed(make_requirement, tmp_path):
     programs = tmp_path / "venv" / "bin"

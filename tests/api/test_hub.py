@@ -107,6 +107,7 @@ def test_data_is_found_among_the_caches_blobs(tmp_path, monkeypatch, shared):
     monkeypatch.chdir(path.parent)
     for source in ("hf://owner/repo/onnx/model.onnx", path, "model.onnx"):
         assert nf.compile(source, "ref")([[1, 0, 0]]).tolist() == models.WEIGHTS[:1].tolist()
+    assert nf.verify(path, target="ref").oracle.startswith("ONNX Runtime")
 
 
 @pytest.mark.parametrize("location", ["../../../blobs/bb22", "{cache}/blobs/bb/bb22", "model.onnx/../../bb/bb22"])

@@ -1,8 +1,8 @@
 """The op cases that a format does not get right, by name and with the reason, and the tests' way of sizing a case.
 
 A list has a paragraph for each reason: its words, and then the cases. `NAME` stands for every sizing, and
-`NAME@dynamic` for one. After a change to an exporter, `python -m tests.ncnn.test_cases` and
-`python -m tests.tflite_export.test_cases` write the lists again, and the diff shows what was gained and lost.
+`NAME@dynamic` for one. A module that reads a list writes it again when it is run, as by
+`python -m tests.ncnn.test_cases`, and the diff then shows what was gained and lost.
 """
 
 import re
@@ -43,11 +43,11 @@ def read_list(path):
     return reasons
 
 
-def write_list(path, outcome):
+def write_list(path, outcome, ways=WAYS):
     """`outcome(name, sizing)` is None, or why the file does not give the case's answer."""
-    reasons, words = {way: outcome(*way) for way in WAYS}, {}
+    reasons, words = {way: outcome(*way) for way in ways}, {}
     for (name, sizing), reason in reasons.items():
-        everywhere = all(reasons[name, each] == reason for each in sizings(name))
+        everywhere = all(reasons.get((name, each), reason) == reason for each in sizings(name))
         words.setdefault(reason, {})[name if everywhere else f"{name}@{sizing}"] = None
     wrap = textwrap.TextWrapper(120, "  ", "  ", break_long_words=False, break_on_hyphens=False)
     path.write_text("\n".join(f"{key}\n{wrap.fill(' '.join(words[key]))}\n" for key in sorted(filter(None, words))))

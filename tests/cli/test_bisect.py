@@ -161,3 +161,14 @@ def test_random_numbers_are_no_fault(netfold):
 @pytest.mark.parametrize("count", range(1, 12))
 def test_the_search_finds_each_place(count):
     assert [first_true(count, lambda place, at=at: place >= at) for at in range(count)] == list(range(count))
+
+
+def test_a_layer_that_only_magnifies_rounding_is_not_blamed(netfold):
+    text = """(float[1, 900] x) => (float[1, 900] y) {
+        [phase] a = CumSum(x, axis)
+        [turns] b = Mul(a, speed)
+        [tone] y = Sin(b)
+    }"""
+    onnx.save(parse(text, axis=np.int64(1), speed=np.float32(3000)), "tone.onnx")
+    found = json.loads(netfold("verify tone.onnx --bisect --json").out)["bisection"]
+    assert (found["layer"], found["cause"]) == (None, "unknown") and "'tone' magnifies rounding" in str(found)

@@ -105,7 +105,7 @@ def test_run_prints_and_draws_the_boxes(folder, capsys):
     [
         ("grey.png --detect yolo", 2, "only ssd, yolo-generic"),
         ("--detect ssd", 2, "one picture"),
-        ("grey.png --detect yolonas -o grey.png", 2, "overwrite"),
+        ("grey.png --detect yolonas -o grey.png", 2, "which this call reads"),
         ("grey.png --detect yolonas -o out.npz", 2, "names a picture"),
         ("grey.png --detect rfdetr", 1, "'rows' [1, 7]"),
     ],

@@ -11,7 +11,7 @@ from netfold.exporters.assumptions import CHECK_LAYER
 from netfold.exporters.onnx.table import rules_for
 from netfold.ir.op import OPS
 from netfold.ops import Composite, Deferred
-from tests.cases import CASES, quick_cut
+from tests.cases import CASES
 from tests.cases.building import assert_same
 from tests.export.running import in_onnx_runtime, on_ref
 
@@ -51,11 +51,12 @@ def breaks_an_assumption(case):
     return False
 
 
+@pytest.mark.rotates
 @pytest.mark.parametrize(
     "opset", [pytest.param(13, marks=pytest.mark.full), None, pytest.param(23, marks=pytest.mark.full)]
 )
 @both_sizings
-@pytest.mark.parametrize("name", quick_cut(CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_onnx_gives_the_same_results(name, sizing, opset, tmp_path):
     if name.startswith("draws/") and opset:
         opset = min(opset, 21)  # after which ONNX Runtime has no random ops
@@ -92,8 +93,9 @@ def outcome(model, feeds):
         return "refused"
 
 
+@pytest.mark.rotates
 @pytest.mark.parametrize("opset", [13, 21])
-@pytest.mark.parametrize("name", quick_cut(STRETCHABLE))
+@pytest.mark.parametrize("name", STRETCHABLE)
 def test_onnx_follows_other_sizes(name, opset, tmp_path):
     case = CASES[name].stretchable()
     path = exported(case.model, tmp_path / "case.onnx", opset)
@@ -101,8 +103,9 @@ def test_onnx_follows_other_sizes(name, opset, tmp_path):
         assert_same(in_onnx_runtime(path, feeds), on_ref(case.model, feeds))
 
 
+@pytest.mark.rotates
 @both_sizings
-@pytest.mark.parametrize("name", quick_cut(CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_nf_gives_the_same_results(name, sizing, tmp_path):
     case = sized(name, sizing)
     nf.export(case.model, tmp_path / "case.nf", check=False)

@@ -23,4 +23,4 @@ def test_the_parent_survives_and_says_what_happened(body, message, tmp_path, mon
     (tmp_path / "ncnn.py").write_text(body)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(nf.CompileError, match=message):
-        run_in_child(RUNNERS[".param"], tmp_path / "model.param", (), {"x": np.zeros(2)})
+        run_in_child(RUNNERS[".param"], tmp_path / "model.param", (), [{"x": np.zeros(2)}])

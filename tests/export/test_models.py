@@ -25,6 +25,7 @@ def other_sizes(name):
     return [{"bytes": random.integers(0, 256, (3, 2048), np.int32)}] if name == "magika" else []
 
 
+@pytest.mark.rotates(one_in=3)
 @pytest.mark.parametrize("name", zoo.SUITE)
 def test_a_model_converts(name, tmp_path):
     model, path = zoo.SUITE[name], tmp_path / "out.onnx"

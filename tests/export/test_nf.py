@@ -42,12 +42,10 @@ def test_it_is_told_by_content(tmp_path):
         assert [output.name for output in nf.load(source).outputs] == ["y"]
 
 
-def test_weights_are_mapped_aligned_and_read_only():
+def test_weights_are_aligned_and_read_only():
     arrays = (node.op.tensor.array for node in nf.load(VERSION_1).nodes if isinstance(node.op, Constant))
-    base = weights = next(array for array in arrays if array.shape == WEIGHTS.shape)
-    while not isinstance(base, np.memmap | None):
-        base = base.base
-    assert base is not None and weights.ctypes.data % ALIGNMENT == 0 and not weights.flags.writeable
+    weights = next(array for array in arrays if array.shape == WEIGHTS.shape)
+    assert weights.ctypes.data % ALIGNMENT == 0 and not weights.flags.writeable
 
 
 def test_loading_imports_neither_onnx_nor_ml_dtypes():

@@ -12,6 +12,7 @@ from tests.cases.building import assert_same
 from tests.cpu.families import DTYPES, FAMILIES, NATIVE
 from tests.cpu.moves import moved
 from tests.cpu.problem import Problem
+from tests.cpu.test_accuracy import HALF_CASES, half_case
 from tests.cpu.test_properties import assert_function, every_cast, every_function
 from tests.gpu.networks import assert_like_ref, convolutional, images, sentences, transformer
 
@@ -25,6 +26,7 @@ def assert_case(graph, runs):
         assert_same(program.run(feeds).values(), reference.run(feeds).values())
 
 
+@pytest.mark.rotates
 @pytest.mark.parametrize("sizing", ["fixed", "symbolic"])
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, sizing):
@@ -32,6 +34,7 @@ def test_case(name, sizing):
     assert_case(nf.load(case.model), [case.feeds])
 
 
+@pytest.mark.rotates
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.stretch])
 def test_case_at_other_sizes(name):
     case = CASES[name].stretchable()
@@ -123,3 +126,9 @@ def test_long_rows(kind, shape, steps):
     feeds["x"][1:, 77] = np.nan
     assert_like_ref(program, feeds)
     assert len(program.describe(feeds).steps) == steps
+
+
+@pytest.mark.parametrize("name", HALF_CASES)
+def test_16_bit_floats_are_rounded_once(name):
+    case = half_case(name, np.float16)
+    np.testing.assert_array_equal(nf.compile(case.model, "gpu").run(case.feeds)["y"], case.expected[0], strict=True)

@@ -1,6 +1,6 @@
 """The op cases and the random problems as C libraries, against `ref`. For the Pis this is the test of ARM's kernels."""
 
-import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from netfold.targets.cpu.executable import NativeExecutable
 from netfold.verification.comparison import compare
 from tests.cases import CASES
 from tests.cases.building import assert_same
+from tests.cases.refusals import read_list, write_list
 from tests.cpu import test_properties as properties
 from tests.cpu import test_quantized as quantized
 from tests.cpu.families import DTYPES, FAMILIES, NATIVE
@@ -20,7 +21,8 @@ from tests.library.linking import PIS, build, run_together
 
 pytestmark = pytest.mark.full
 
-GROUPS = 8
+GROUPS = 16
+REFUSED = Path(__file__).with_name("refused.txt")
 
 
 def on_ref(graph, feeds):
@@ -37,22 +39,30 @@ def needs_the_host(graph):
     return not isinstance(nf.compile(graph)._usual.executable, NativeExecutable)
 
 
-@pytest.mark.parametrize(("preset", "group"), [*itertools.product(PIS, range(GROUPS)), ("native", 0), ("native", 1)])
-def test_op_cases(group, preset, tmp_path):
-    """All on each Pi, and a quarter here, where the cpu target runs them all with the same kernels.
+def case_library(name, preset, symbol="model"):
+    """The library of an op case with its feeds and graph, or why there is none."""
+    graph, feeds = nf.load(CASES[name].model), CASES[name].feeds
+    if any(value.name in feeds for value in graph.defaults):
+        return "a library has no optional inputs"
+    try:
+        return build(graph, symbol, preset), feeds, graph
+    except nf.UnsupportedError as error:
+        assert "need Python" in str(error), name
+        return "some layers need Python"
 
-    A case is refused only if that target too leaves a part of it to the host.
-    """
-    built, names = {}, list(CASES)[group::GROUPS]
-    for at, name in enumerate(names):
-        graph, feeds = nf.load(CASES[name].model), CASES[name].feeds
-        if any(value.name in feeds for value in graph.defaults):
-            continue  # a library has no optional inputs
-        try:
-            built[name] = build(graph, f"case{at}", preset), feeds, graph
-        except nf.UnsupportedError as error:
-            assert "need Python" in str(error) and (preset in PIS or needs_the_host(graph)), name
-    assert len(built) > 0.7 * len(names)
+
+def refusal(outcome):
+    return outcome if isinstance(outcome, str) else None
+
+
+@pytest.mark.rotates(one_in=12)
+@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize("preset", [*PIS, "native"])
+def test_op_cases(group, preset, tmp_path):
+    names, refused = list(CASES)[group::GROUPS], read_list(REFUSED)
+    outcomes = {name: case_library(name, preset, f"case{at}") for at, name in enumerate(names)}
+    assert {name: refusal(outcomes[name]) for name in names} == {name: refused.get((name, "fixed")) for name in names}
+    built = {name: outcome for name, outcome in outcomes.items() if not refusal(outcome)}
     failures = {}
     for name, found in zip(built, run_together(preset, tmp_path, [job[:2] for job in built.values()])):
         try:
@@ -62,6 +72,7 @@ def test_op_cases(group, preset, tmp_path):
     assert not failures
 
 
+@pytest.mark.rotates(one_in=3)
 @pytest.mark.parametrize("preset", NAMES)
 def test_random_problems(preset, tmp_path):
     problems = []
@@ -82,6 +93,7 @@ def drawn(make, seeds, *arguments):
         yield b.finish({"y": result}), b.feeds
 
 
+@pytest.mark.rotates(one_in=3)
 @pytest.mark.parametrize("preset", NAMES)
 def test_integer_sums_are_exact(preset, tmp_path):
     for found, expected in results(
@@ -113,3 +125,7 @@ def test_every_function_and_cast_on_special_values(preset, fast_math, tmp_path):
     for found, expected in results(preset, tmp_path, casts, fast_math=fast_math):
         for actual, exact in zip(found, expected):
             np.testing.assert_array_equal(actual, exact, strict=True)
+
+
+if __name__ == "__main__":
+    write_list(REFUSED, lambda name, _: refusal(case_library(name, PIS[0])), [(name, "fixed") for name in CASES])

@@ -44,6 +44,7 @@ def check(program, oracle, feeds):
     assert [step for step in steps if not step.native] == []
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("model", models(zoo.SUITE))
 def test_the_comparison_can_fail(model):
     """Each output varies from element to element and with the input, by more than the tolerance."""

@@ -79,6 +79,7 @@ def test_refusals_name_cases():
     assert {name for names in REFUSALS.values() for name in names.split()} <= set(CASES)
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", [name for name in CASES if name not in SPECIAL_VALUES])
 def test_case(tmp_path, name):
     check(prepared(name), tmp_path, reason_for(name))
@@ -92,6 +93,7 @@ def test_the_check_rejects_a_file_that_loses_special_values(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("seed", range(96))
 def test_pad(tmp_path, seed):
     check(drawn_pad(seed).case.prepare(), tmp_path)

@@ -8,6 +8,7 @@ from netfold.ir.text import format_graph
 from netfold.verification.comparison import compare_outputs
 from tests.cases import CASES
 from tests.cases.building import assert_same
+from tests.cpu import test_accuracy as accuracy
 from tests.cpu.families import FAMILIES, NATIVE
 from tests.cpu.moves import moved
 from tests.cpu.problem import Problem
@@ -16,6 +17,7 @@ from tests.onnx.test_cases import GROWTHS, STRETCHABLE, both_sizings, results, s
 pytestmark = pytest.mark.full
 
 
+@pytest.mark.rotates
 @both_sizings
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_results(name, sizing):
@@ -26,6 +28,7 @@ def test_the_same_results(name, sizing):
     )
 
 
+@pytest.mark.rotates
 @pytest.mark.parametrize("name", STRETCHABLE)
 def test_other_sizes(name):
     case = CASES[name].stretchable()
@@ -49,3 +52,14 @@ def test_random_problem(family, seed):
         assert [str(comparison) for comparison in comparisons if not comparison.ok] == [], steps
         np.testing.assert_equal(feeds, untouched)
         assert family not in NATIVE or all(step.native for step in steps)
+
+
+@pytest.mark.parametrize("name", accuracy.HALF_CASES)
+def test_16_bit_floats_are_rounded_once(name):
+    accuracy.test_16_bit_floats_are_rounded_once(name, np.float16, "onednn")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_sums(dynamic):
+    accuracy.test_a_gram_matrix_over_a_large_image(19, dynamic, "onednn")
+    accuracy.test_windows_of_many_cells("onednn")

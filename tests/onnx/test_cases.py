@@ -45,7 +45,7 @@ def test_ref_follows_other_sizes(name):
         assert_same(results(program, feeds), results(peer, feeds))
 
 
-@both_sizings
+@pytest.mark.parametrize("sizing", ["fixed", pytest.param("symbolic", marks=pytest.mark.rotates(one_in=4))])
 @pytest.mark.parametrize("name", quick_cut(CASES))
 def test_cpu_gives_the_same_results(name, sizing):
     case = sized(name, sizing)
@@ -53,6 +53,7 @@ def test_cpu_gives_the_same_results(name, sizing):
     assert_same(results(nf.compile(graph, "cpu"), case.feeds), results(nf.compile(graph, "ref"), case.feeds))
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", quick_cut(STRETCHABLE))
 def test_cpu_follows_other_sizes(name):
     case = CASES[name].stretchable()

@@ -13,7 +13,7 @@ from netfold.errors import GraphError, InputError, ModelError, OptionError, Unsu
 from netfold.importers.onnx import load
 from tests.cases import CASES
 from tests.cases.building import Stored, assert_same, build, f32, i64, op, rand, single
-from tests.onnx.test_cases import onnx_runtime
+from tests.export.running import in_onnx_runtime
 from tests.onnx.test_loading import X, adding, multiplying, saved_with_external_data
 
 PICTURE, FILTERS, PAIR = rand(1, 1, 2, 5, 6), Stored(rand(2, 3, 2, 3, 3)), Stored(f32([1, 2]))
@@ -157,7 +157,7 @@ def test_a_size_that_would_change_the_meaning_needs_the_source():
         with fails(InputError, cause):
             nf.compile(replace(load(model), source=None), "ref")(x)
         feeds = {model.graph.input[0].name: x}
-        assert_same(nf.compile(model, "ref").run(feeds).values(), onnx_runtime(model).run(None, feeds))
+        assert_same(nf.compile(model, "ref").run(feeds).values(), in_onnx_runtime(model, feeds))
 
 
 def test_weights_must_fill_their_shape():

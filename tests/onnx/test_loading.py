@@ -121,13 +121,9 @@ def test_typed_and_sparse_initializers_load():
     assert_same([run(load(model))], [np.float16([1, 6, 3])])
 
 
-def test_external_data_is_mapped(tmp_path):
+def test_external_data_is_read(tmp_path):
     graph = load(saved_with_external_data(tmp_path))
     assert_same([run(graph, X)], [X @ WEIGHTS])
-    array = next(node.op.tensor.array for node in graph.nodes if isinstance(node.op, ops.Constant))
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    assert isinstance(array, np.memmap)
 
 
 def test_a_model_and_its_data_may_be_links_into_one_folder(tmp_path):

@@ -30,6 +30,7 @@ def test_a_case_matches_pytorch(name):
     _check(prepared(name))
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if any(case.free_axes)])
 def test_a_case_matches_pytorch_at_sizes_that_it_was_not_exported_with(name):
     _check(prepared(name, free=True))

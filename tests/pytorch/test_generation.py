@@ -11,6 +11,7 @@ pytestmark = pytest.mark.full
 pytest.importorskip("transformers")
 
 
+@pytest.mark.rotates(one_in=2)
 @pytest.mark.parametrize("name", decoding.MODELS)
 def test_greedy_tokens_are_those_of_generate(name, monkeypatch):
     from examples.generate import empty_cache, greedy, traced

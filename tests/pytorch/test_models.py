@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.full
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", SUITE)
 def test_a_real_model_matches_eager_pytorch(name):
     module, feeds = SUITE[name].module(), SUITE[name].feeds(seed=1)

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import zmq
@@ -91,7 +91,8 @@ def test_a_forgotten_client_is_answered_ever_later_until_it_asks_again(monkeypat
 
     async def talk():
         settings = Mock(timeout_seconds=4, handshake_seconds=1)
-        server = conversation.Conversations(settings, Mock(model=lambda name, retry=False: None), Mock())
+        library = Mock(model=lambda name, retry=False: None, may_be_outdated=AsyncMock(return_value=False))
+        server = conversation.Conversations(settings, library, Mock())
         for number in range(conversation.MOST_CLIENTS + 1):
             await server.answer(b"%d" % number, Ask("m"))
         for identity in (b"1", b"0", b"0", b"0", b"0"):

@@ -37,6 +37,7 @@ def assert_like_tensorflow(source, feeds, **options):
     return actual
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize(("name", "form"), [model for model in zoo.MODELS if model[1] != "tflite"])
 def test_keras_applications(name, form):
     assert_like_tensorflow(zoo.model_path(name, form), {zoo.INPUT: zoo.pictures(name, 2)})

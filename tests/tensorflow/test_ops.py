@@ -54,6 +54,7 @@ def test_a_case_matches_tensorflow(name):
     _check(name, free=False)
 
 
+@pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if any(item.free for item in case.inputs)])
 def test_a_case_matches_tensorflow_with_free_sizes(name):
     _check(name, free=True)

@@ -64,6 +64,8 @@ def outcome(name, sizing, path):
         return "the run fails, since the sizes break an assumption"
     for feeds, outputs in zip(all_feeds, all_outputs):
         found, expected = list(outputs.values()), (feeds is case.feeds and case.expected) or on_ref(case.model, feeds)
+        if is_empty and any(y.size == z.size == 0 and y.shape != z.shape for y, z in zip(found, expected)):
+            return "XNNPACK gives an empty result of another shape"
         if name in NOT_FINITE and path.suffix == ".circle":
             found = [np.where(np.isfinite(wanted), array, wanted) for array, wanted in zip(found, expected)]
         if quantises_activations(graph):

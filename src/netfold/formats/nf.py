@@ -16,6 +16,7 @@ import numpy as np
 from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
 from netfold.ir import Array, DType
+from netfold.system.memory import aligned, aligned_bytes
 
 MAGIC = b"\x89NF\r\n\x1a\n\x00"
 VERSION = 1
@@ -35,8 +36,10 @@ def little_endian_chunks(array: Array) -> Iterator[memoryview]:
     return (data[start : start + _CHUNK_BYTES].data for start in range(0, len(data), _CHUNK_BYTES))
 
 
-def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
-    return offset + -offset % alignment
+def _read(path: Path) -> Array:
+    data = aligned_bytes(path.stat().st_size)
+    with path.open("rb") as file:
+        return data[: file.readinto(data.data)]
 
 
 def write_container(path: Path, text: str, weights: Sequence[Array]) -> None:
@@ -60,7 +63,7 @@ def write_container(path: Path, text: str, weights: Sequence[Array]) -> None:
 def read_container(source: Path | bytes) -> tuple[str, list[Array]]:
     """The graph's text, and the weights that it refers to. A file is copied, so it may change later."""
     try:
-        data = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.fromfile(source, np.uint8)
+        data = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else _read(source)
     except OSError as error:
         raise ModelError(f"it cannot be read: {error.strerror}") from None
     if len(data) < _HEADER.size:

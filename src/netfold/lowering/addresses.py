@@ -10,8 +10,8 @@ from netfold.ir import Array, Shape, dims
 from netfold.lowering.views import Buffer, View
 from netfold.runtime import progress
 from netfold.runtime.addresses import ARENA_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Address
-from netfold.runtime.arena import ALIGNMENT, aligned, aligned_bytes
 from netfold.runtime.cache.store import Draft
+from netfold.system.memory import ALIGNMENT, aligned, aligned_bytes
 
 _LARGEST_COPIED_CONSTANT = 1 << 20  # bytes; a larger one that needs no packing can stay where it is
 

@@ -32,7 +32,7 @@ def log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     """Shifted by the maximum against overflow, unless that is infinite and the difference would be NaN."""
     peak = b.reduce("max", x, axes)
     shift = b.select(b.less(b.pointwise("abs", peak), math.inf), peak, 0)
-    return b.add(b.pointwise("log", b.reduce("sum", b.pointwise("exp", b.sub(x, shift)), axes)), shift)
+    return b.add(b.pointwise("log", b.reduce("sum", b.pointwise("exp", b.sub(x, shift)), axes)), peak)
 
 
 def moments(b: GraphBuilder, x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:

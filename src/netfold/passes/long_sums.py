@@ -39,8 +39,9 @@ def _is_area(count: Dim) -> bool:
 
 
 def _in_blocks(b: GraphBuilder, x: Value, axis: int, block: int) -> Value:
-    """With `axis` filled up with zeros and split into [blocks, block]."""
-    blocks = dims.ceil_divide(x.shape[axis], block)
+    """With `axis` filled up with zeros and split into [blocks, block]. A dynamic axis has a block even when empty."""
+    count = x.shape[axis]
+    blocks = dims.ceil_divide(count if isinstance(count, int) else count + 1, block)
     padded = b.pad(x, ((0, blocks * block - size if at == axis else 0) for at, size in enumerate(x.shape)))
     return b.reshape(padded, (*x.shape[:axis], blocks, block, *x.shape[axis + 1 :]))
 

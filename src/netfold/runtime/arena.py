@@ -10,19 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfold.ir import Array
-
-ALIGNMENT = 64
-
-
-def aligned(count: int) -> int:
-    return -(-count // ALIGNMENT) * ALIGNMENT
-
-
-def aligned_bytes(count: int) -> Array:
-    """Zeroed memory that starts on a cache line."""
-    memory = np.zeros(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + count]
+from netfold.system.memory import aligned
 
 
 def plan_arena(lives: Sequence[tuple[int, int]], sizes: Sequence[int]) -> tuple[list[int], int]:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from netfold import targets
 from netfold.errors import UnsupportedError
@@ -16,10 +13,6 @@ from netfold.ir.verifier import all_nodes
 from netfold.ops import Dequantize
 from netfold.runtime.executable import Options
 from netfold.verification.peers import Peer, has_onnxruntime, open_onnxruntime
-
-_INTEGER_KERNELS = frozenset(
-    ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
-)
 
 
 @dataclass(frozen=True)
@@ -66,12 +59,11 @@ def own_runtime(graph: Graph, source: CheckedSource | None, edited: bool, optimi
         raise UnsupportedError("ONNX Runtime is not installed (pip install onnxruntime)")
     shapes = {value.name: value.shape for value in graph.inputs if value.type.ranked} if edited else None
     outputs = [output.name for output in graph.outputs] if edited else None
-    blocks = any(isinstance(node.op, Dequantize) and node.op.block_size for node in all_nodes(graph))
-    opened = partial(open_onnxruntime, source, shapes=shapes, outputs=outputs, precise=blocks)
-    if not optimise and _multiplies_signed_bytes(graph, source):
-        with suppress(UnsupportedError):
-            return opened(optimise=True)
-    return opened(optimise=optimise)
+    precise = any(
+        (isinstance(node.op, Dequantize) and node.op.block_size) or any(x.dtype == dtypes.INT8 for x in node.inputs)
+        for node in all_nodes(graph)
+    )
+    return open_onnxruntime(source, optimise=optimise, shapes=shapes, outputs=outputs, precise=precise)
 
 
 def example_feeds(source: CheckedSource | None) -> dict[str, Array]:
@@ -81,12 +73,3 @@ def example_feeds(source: CheckedSource | None) -> dict[str, Array]:
     from netfold.importers.torch.opening import example_arrays
 
     return example_arrays(source)
-
-
-def _multiplies_signed_bytes(graph: Graph, source: Any) -> bool:
-    """Without VNNI, ONNX Runtime's integer kernels saturate on int8 weights, which only its optimiser mends."""
-    if not any(value.dtype == dtypes.INT8 for node in all_nodes(graph) for value in node.outputs):
-        return False
-    from netfold.formats.onnx import summarise
-
-    return not _INTEGER_KERNELS.isdisjoint(summarise(source).ops)

@@ -39,7 +39,7 @@ def open_onnxruntime(
     """ONNX Runtime with its best settings for latency; or as an oracle, with `optimise=False`, running each node.
 
     `shapes` replaces the shapes of the inputs, which lets it plan for fixed ones. `outputs` replaces the outputs.
-    `precise` withdraws the leave that a MatMulNBits may give it to round its activations.
+    `precise` keeps its integer kernels from rounding activations and from saturating.
     Without `never_saturate` it may be faster, but its int8 sums are exact only on a processor with VNNI.
     """
     if not has_onnxruntime():
@@ -48,6 +48,8 @@ def open_onnxruntime(
         raise UnsupportedError("ONNX Runtime reads only ONNX; convert the model to .onnx first")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
+
+    from netfold.verification.onnx_edits import edited
 
     if onnxruntime.InferenceSession.__module__.startswith("netfold."):  # netfold would be compared with itself
         raise UnsupportedError("netfold stands in for ONNX Runtime in this process; use one that calls no install()")
@@ -62,15 +64,18 @@ def open_onnxruntime(
     if isinstance(source, Path):
         folder = str(source.absolute().parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        if data := _linked_data(source):
+            contents = list(data.values())
+            options.add_external_initializers_from_files_in_memory(list(data), contents, list(map(len, contents)))
     if isinstance(source, Path | bytes) and not (shapes or outputs or precise):
         model = source
     else:
-        model = _edited(source, shapes, outputs, precise)
+        model = edited(source, shapes, outputs, precise)
     name = f"ONNX Runtime {onnxruntime.__version__}"
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         if not _has_text_names(session):
-            model = _edited(source, shapes, outputs, precise)
+            model = edited(source, shapes, outputs, precise)
             session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions share no base of their own
         raise UnsupportedError(f"{name} cannot load this model: {error}") from error
@@ -92,31 +97,11 @@ def _has_text_names(session: Any) -> bool:
         return False
 
 
-def _edited(
-    source: CheckedSource, shapes: Mapping[str, Sequence[Dim]] | None, outputs: Sequence[str] | None, precise: bool
-) -> bytes:
-    """The model with another interface, and without the inner shapes that the old one implied."""
-    import onnx
+def _linked_data(model: Path) -> dict[str, bytes]:
+    """ONNX Runtime follows no link out of the model's folder, such as those of a Hugging Face cache."""
+    from netfold.formats.onnx import summarise
 
-    from netfold.formats.onnx import with_text_names
-
-    data: Any = source.read_bytes() if isinstance(source, Path) else source
-    model: Any = onnx.ModelProto.FromString(data if isinstance(data, bytes) else data.SerializeToString())
-    model = with_text_names(model)
-    graph = model.graph
-    pending = [graph] if precise else []
-    while pending:
-        for node in pending.pop().node:
-            for attribute in node.attribute:
-                pending.append(attribute.g)
-                if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
-                    attribute.i = 0
-    for value in graph.input:
-        if shapes and value.name in shapes:
-            shape = [size if isinstance(size, int) else str(size) for size in shapes[value.name]]
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
-    if shapes or outputs:
-        names = outputs or [output.name for output in graph.output]
-        del graph.value_info[:], graph.output[:]
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return bytes(model.SerializeToString())
+    files = {name: model.parent / name for name in summarise(model).data_files}
+    return (
+        {name: file.read_bytes() for name, file in files.items()} if any(map(Path.is_symlink, files.values())) else {}
+    )

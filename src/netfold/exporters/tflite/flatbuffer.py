@@ -43,6 +43,7 @@ class ModelTables:
 
     def __init__(self, graph: Graph, runtime: Runtime, schema: Schema | None = None) -> None:
         self.runtime, self.schema = runtime, schema or runtime.schema
+        self._is_twin = schema is not None  # LiteRT's RANGE needs true scalars, where onert has vectors of one
         self.counts: Counter[str] = Counter()
         self._codes: dict[tuple[str, int], int] = {}
         self._buffers: list[Any] = [self.schema.BufferT()]  # the first is that of all tensors without data
@@ -98,15 +99,18 @@ class ModelTables:
             if isinstance(node.op, Builtin):
                 met = itertools.zip_longest((*node.inputs, *node.outputs), node.op.quantization)
                 table.operators.append(self._operator(node, node.op, list(itertools.starmap(place, met))))
+                if self._is_twin and node.op.kind == "RESHAPE" and not node.output.rank:
+                    del table.operators[-1].inputs[1:]
         table.inputs = [places[value] for value in graph.inputs]
         table.outputs = [places[output.value] for output in graph.outputs]
         return number
 
     def _tensor(self, value: Value, name: str) -> Any:
         tensor = self._table("Tensor", name=name, type=self.schema.tensor_type(value.dtype), hasRank=True)
-        tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape or self.runtime.scalar_shape]
+        scalar = () if self._is_twin and value.node else self.runtime.scalar_shape
+        tensor.shape = [size if isinstance(size, int) else 1 for size in value.shape or scalar]
         # onert infers the other shapes, and fails where it finds one that is open.
-        if dims.static(value.shape) is None and (self.runtime is not ONERT or value.node is None):
+        if dims.static(value.shape) is None and (self.schema is not ONERT.schema or value.node is None):
             tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in value.shape]
         if isinstance(value.op, Constant) and value.op.tensor.array.size:
             data = np.ascontiguousarray(value.op.tensor.array).reshape(-1).view(np.uint8)

@@ -21,7 +21,7 @@ import numpy as np
 import xxhash
 
 from netfold.ir import Array
-from netfold.runtime.arena import aligned_bytes
+from netfold.system.memory import aligned_bytes
 
 _TRAILER = struct.Struct("<Q16s")  # the length of the data, and the checksum of all that comes before the checksum
 _CHECKSUM_BYTES = 16

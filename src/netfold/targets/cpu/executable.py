@@ -13,8 +13,8 @@ from netfold.codegen.llvm.objects import Library
 from netfold.errors import InputError, NetfoldError
 from netfold.ir import Array, TensorType, dims
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
-from netfold.runtime.arena import aligned_bytes
 from netfold.runtime.executable import BufferInfo, Profile, StepInfo
+from netfold.system.memory import aligned_bytes
 from netfold.targets.cpu.module import Module
 from netfold.targets.cpu.plans import Plan, Planner
 from netfold.targets.cpu.threads import Runner, scheduler

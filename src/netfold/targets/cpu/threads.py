@@ -11,8 +11,8 @@ from typing import Protocol
 
 from netfold.codegen.llvm.objects import COMPILER_VERSION, Library, compile_object
 from netfold.codegen.machine import Machine, current_machine
-from netfold.runtime.arena import aligned
 from netfold.runtime.cache.store import open_cache, remembered
+from netfold.system.memory import aligned
 from netfold.targets.cpu.module import RUN, START, WORKER
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from netfold.errors import InputError
 from netfold.ir import Array, Value, dims
-from netfold.runtime.arena import ALIGNMENT, aligned
 from netfold.runtime.executable import Profile, StepInfo
+from netfold.system.memory import ALIGNMENT, aligned
 from netfold.targets.gpu.device import Device, Feed, Resident, Work
 from netfold.targets.gpu.module import Module
 from netfold.targets.gpu.plans import Plan

@@ -15,7 +15,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from netfold.ir import Array
-from netfold.runtime.arena import aligned_bytes
+from netfold.system.memory import aligned_bytes
 from netfold.targets.gpu.compiler import LANGUAGE_LOCK, module_of
 from netfold.targets.gpu.device import Device, Launcher, Memory, Work
 from netfold.targets.gpu.hardware import Hardware

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from netfold.ir import Dim, dims
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
-from netfold.runtime.arena import aligned, plan_arena
+from netfold.runtime.arena import plan_arena
+from netfold.system.memory import aligned
 from netfold.targets.gpu.device import Work
 from netfold.targets.gpu.module import FAULT_BYTES, Call, Module, Request
 

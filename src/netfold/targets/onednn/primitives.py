@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netfold.ir import Array, Dim
-from netfold.runtime.arena import aligned, aligned_bytes
+from netfold.system.memory import aligned, aligned_bytes
 from netfold.targets.onednn.calls import ABSOLUTE, IN_ORDER, Argument, Execution, record_of
 from netfold.targets.onednn.library import Handle, Library, NoImplementationError
 from netfold.targets.onednn.problems import RESULT, SCRATCHPAD, SOURCE, Eltwise, Layout, Problem, Tensor

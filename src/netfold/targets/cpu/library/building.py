@@ -15,9 +15,9 @@ from netfold.lowering.walk import has_kernel
 from netfold.passes import optimise
 from netfold.passes.specialise import fix_defaults
 from netfold.runtime import progress
-from netfold.runtime.arena import ALIGNMENT
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import bind_sizes, list_inputs
+from netfold.system.memory import ALIGNMENT
 from netfold.targets.cpu.compiler import generate_steps
 from netfold.targets.cpu.kernels.loops import CheckIndices
 from netfold.targets.cpu.library.entries import STEPS, WEIGHTS, entry_functions

@@ -8,7 +8,7 @@ from netfold.codegen.memory import Pointer
 from netfold.codegen.numbers import Number, maximum, minimum, select
 from netfold.ir.dtypes import INT32, INT64
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE
-from netfold.runtime.arena import ALIGNMENT
+from netfold.system.memory import ALIGNMENT
 from netfold.targets.cpu.module import RUN, START, STOP, WORKER
 from netfold.targets.cpu.scheduler import POOL_WORDS
 
