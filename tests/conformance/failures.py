@@ -4,10 +4,6 @@ _EVERYWHERE = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts ceil mode's overhang as padding; netfold gives what ONNX Runtime does"
     ),
-    "test_attention_4d_causal_fp16_expanded": (
-        "it expects the rounding of a softmax done in float16 steps; the two elements that differ are nearer"
-        " to the exact result here"
-    ),
 }
 
 # The cpu target recognises these as one log-softmax, while ref runs the ops as they are written.
@@ -15,7 +11,7 @@ _AS_WRITTEN = {
     f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}": (
         "the old function body rounds 1 + tiny to 1 before its log; ONNX's own evaluator fails it too"
     )
-    for dtype in ("float16", "float32", "float64")
+    for dtype in ("float32", "float64")
     for axis in (0, 1, -1)
     for version in ("", "_ver18")
 }
