@@ -19,13 +19,13 @@ from netfold.errors import InputError
 from netfold.ir import Array, Graph, dims, dtypes
 from netfold.lowering.views import Buffer, View
 from netfold.runtime.addresses import ARENA_BASE, FAULT_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Address
-from netfold.runtime.cache.store import Draft
+from netfold.runtime.cache.store import PendingEntry
 from netfold.runtime.executable import Profile
 from netfold.targets.cpu import pipeline
 from netfold.targets.cpu.executable import NativeExecutable
-from netfold.targets.cpu.lowering import CpuSteps
 from netfold.targets.cpu.module import HEADER
 from netfold.targets.cpu.plans import Planner
+from netfold.targets.cpu.steps import CpuSteps
 from netfold.targets.cpu.threads import scheduler
 
 _GUARD_BYTES = 1 << 24  # wide, so that an access which is off by a whole row or plane lands in it too
@@ -157,8 +157,8 @@ def guarding(announce: Callable[[str], None]) -> Iterator[None]:
     """What `cpu` compiles meanwhile is guarded. `announce` hears of each kernel before it runs."""
     ordinary = pipeline.executable_of
 
-    def guarded(graph: Graph, steps: CpuSteps, draft: Draft | None) -> GuardedExecutable:
-        return GuardedExecutable(ordinary(graph, steps, draft), steps, announce)
+    def guarded(graph: Graph, steps: CpuSteps, entry: PendingEntry | None) -> GuardedExecutable:
+        return GuardedExecutable(ordinary(graph, steps, entry), steps, announce)
 
     with mock.patch.object(pipeline, "executable_of", guarded):
         yield

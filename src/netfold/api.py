@@ -19,11 +19,11 @@ from netfold.ir import Graph
 from netfold.quantization.report import QuantizeReport
 from netfold.quantization.samples import Calibration, Stream
 from netfold.quantization.settings import Settings
-from netfold.runtime import progress
-from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
+from netfold.system import progress
+from netfold.system.processor import usable_cores
 from netfold.verification.report import ExportReport, Report
 
 if TYPE_CHECKING:

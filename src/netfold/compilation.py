@@ -18,12 +18,12 @@ from netfold.importers.contents import is_whole
 from netfold.importers.signature import Shapes, TypedShape
 from netfold.importers.sources import CheckedSource, data_files, has_foreign_converters, import_source
 from netfold.ir import Array, Graph
-from netfold.runtime import progress
 from netfold.runtime.cache.digests import Content, content_of
-from netfold.runtime.cache.store import Cache, Draft, open_cache
-from netfold.runtime.cores import usable_cores
+from netfold.runtime.cache.store import Cache, open_cache
 from netfold.runtime.executable import Options
-from netfold.runtime.program import Interface, Program, Variant
+from netfold.runtime.program import Program
+from netfold.system import progress
+from netfold.system.processor import usable_cores
 
 
 @dataclass(frozen=True)
@@ -49,22 +49,24 @@ def compile_source(
 ) -> Program:
     progress.report("Reading the model")
     choices = _copied(shapes, outputs)
-    model = _identified(source) if target == "cpu" and choices else None
+    model = _identified(source) if targets.can_cache(target) and choices else None
     if model is None or choices is None:
         return targets.compile_graph(import_source(source, shapes, outputs), target, options)
 
     load = partial(import_source, shapes=choices[0], outputs=choices[1])
     loaders = partial(load, source), partial(model.load_unchanged, load)
-    return _through_cache(model.cache, (model.contents, choices), options, *loaders, model.is_untouched)
+    return targets.compile_cached(model.cache, (model.contents, choices), target, options, *loaders, model.is_untouched)
 
 
 def compile_here(graph: Graph, target: str, options: Options) -> Program:
     """Compiles a graph that has come from another process. Of several on one machine, the later find it cached."""
     if options.automatic_threads:
         options = replace(options, threads=usable_cores())
-    if target != "cpu" or has_foreign_converters() or (cache := open_cache()) is None:
+    if not targets.can_cache(target) or has_foreign_converters() or (cache := open_cache()) is None:
         return targets.compile_graph(graph, target, options)
-    return _through_cache(cache, graph_digest(graph), options, lambda: graph, lambda: graph, lambda: True)
+    return targets.compile_cached(
+        cache, graph_digest(graph), target, options, lambda: graph, lambda: graph, lambda: True
+    )
 
 
 def graph_digest(graph: Graph) -> str:
@@ -86,29 +88,6 @@ def _reduce(program: Program) -> tuple[Callable[..., Program], tuple[Any, ...]]:
 
 
 copyreg.pickle(Program, _reduce)  # not a method, since `Program` lies below the compiler
-
-
-def _through_cache(
-    cache: Cache,
-    identity: object,
-    options: Options,
-    load_now: Callable[[], Graph],
-    load_later: Callable[[], Graph],
-    is_untouched: Callable[[], bool],
-) -> Program:
-    """A program for `cpu`. One that is found in the cache loads its graph later, if ever."""
-    from netfold.targets.cpu import stored
-
-    key, build = stored.program_key(identity, options), partial(targets.build, "cpu", options)
-    if entry := cache.read("program", key):
-        interface, usual = stored.restore(entry, options)
-        return Program(interface, usual, load_later, "cpu", options, build)
-    graph = load_now()
-    with Draft(cache, "program", key) as draft:
-        interface, usual = Interface.of(graph), Variant.of(graph, partial(build, draft=draft))
-        if is_untouched():
-            stored.save(draft, interface, usual)
-    return Program(interface, usual, lambda: graph, "cpu", options, build)
 
 
 def _copied(shapes: Shapes | None, outputs: Sequence[str] | None) -> tuple[Shapes | None, Sequence[str] | None] | None:

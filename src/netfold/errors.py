@@ -1,5 +1,8 @@
 """Everything that a user can get wrong is reported as one of these."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class NetfoldError(Exception):
     """The base of every error that netfold raises on purpose."""
@@ -35,3 +38,13 @@ class OptionError(NetfoldError):
 
 class CompileError(NetfoldError):
     """netfold failed to make a correct program from a valid graph."""
+
+
+@contextmanager
+def about(subject: str, kind: type[NetfoldError] | tuple[type[NetfoldError], ...] = NetfoldError) -> Iterator[None]:
+    """Starts the message of an error of `kind` with what it is about."""
+    try:
+        yield
+    except kind as error:
+        error.args = (f"{subject}: {error}",)
+        raise

@@ -1,6 +1,7 @@
 """Names from a model, made safe to show."""
 
 import re
+from collections.abc import Collection
 
 # Control characters, line and paragraph separators, marks and overrides of the writing direction, and surrogates.
 _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -9,3 +10,8 @@ _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u206
 def printable(text: str) -> str:
     """Spells out control characters, so that a name from a file cannot steer a terminal or reorder its neighbours."""
     return _STEERING.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def some_of(names: Collection[str], most: int = 3) -> str:
+    """The first few, quoted, and how many more there are."""
+    return ", ".join(map(repr, list(names)[:most])) + f" and {len(names) - most} more" * (len(names) > most)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from netfold.runtime.cores import count_cores, usable_cores
+from netfold.system.processor import count_cores, usable_cores
 
 VERSION_1 = "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_"
 SIBLINGS = {f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}

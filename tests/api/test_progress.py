@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import netfold as nf
-from netfold.runtime import progress
+from netfold.system import progress
 from netfold.targets.cpu import compiler
 from tests.api import models
 

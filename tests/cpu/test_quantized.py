@@ -8,7 +8,7 @@ from netfold import ops
 from netfold.ir import dtypes, symbol
 from netfold.ir.text import format_graph
 from netfold.runtime.executable import Options
-from netfold.targets import cpu
+from netfold.targets.cpu import pipeline as cpu
 from netfold.verification.comparison import compare
 
 NARROW_KINDS = ["float16", "bfloat16", "int8", "uint8", "int4", "uint4 blocks", "int8 blocks"]

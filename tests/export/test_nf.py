@@ -120,7 +120,7 @@ def test_a_malformed_graph_is_refused(node, problem, tmp_path):
 def test_a_lowered_graph_is_refused(tmp_path):
     from netfold.exporters.nf import write
     from netfold.runtime.executable import Options
-    from netfold.targets import cpu
+    from netfold.targets.cpu import pipeline as cpu
 
     lowered = cpu.lower(nf.load(models.dense()), Options())
     assert any(isinstance(node.op, Fused) for node in lowered.nodes)

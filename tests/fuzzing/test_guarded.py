@@ -14,10 +14,11 @@ from netfold.ir.dtypes import UINT8
 from netfold.lowering.walk import Lowering
 from netfold.passes import optimise
 from netfold.runtime.executable import Options
-from netfold.targets import cpu
 from netfold.targets.cpu import compiler
+from netfold.targets.cpu import pipeline as cpu
 from netfold.targets.cpu.kernels.loops import Map
-from netfold.targets.cpu.lowering import CpuSteps
+from netfold.targets.cpu.lowering import KERNELS, add_steps
+from netfold.targets.cpu.steps import CpuSteps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -41,8 +42,9 @@ def test_kernels_keep_to_their_buffers(seeds):
 def test_a_source_reaches_the_kernels_that_it_is_for(source, kernel):
     def labels(seed):
         options = Options()
-        steps = CpuSteps(current_machine(), options)
-        steps.lower(cpu.lower(optimise(SOURCES[source][0](seed)[0]), options))
+        steps = add_steps(
+            cpu.lower(optimise(SOURCES[source][0](seed)[0]), options), CpuSteps(KERNELS, current_machine(), options)
+        )
         return " ".join(step.label for step in steps.steps)
 
     assert any(kernel in labels(seed) for seed in range(9))

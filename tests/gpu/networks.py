@@ -7,6 +7,7 @@ import numpy as np
 import netfold as nf
 from netfold import ops
 from netfold.passes import optimise
+from netfold.runtime.executable import Options
 from netfold.targets.gpu import pipeline
 from netfold.targets.gpu.module import Module
 from netfold.verification.comparison import TOLERANCE, compare_outputs
@@ -76,7 +77,7 @@ def sentences(dtype, length=21):
 
 
 def module_of(graph):
-    return Module.of(pipeline.lower(optimise(graph)))[0]
+    return Module.of(pipeline.lower(optimise(graph), Options()))[0]
 
 
 def assert_like_ref(program, feeds, results=None):

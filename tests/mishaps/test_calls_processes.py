@@ -14,8 +14,8 @@ import pytest
 import netfold as nf
 from netfold import ops
 from netfold.ir import op as ir_op
-from netfold.ir.collector import collector_paused
-from netfold.runtime import progress
+from netfold.system import progress
+from netfold.system.collector import collector_paused
 from tests.cases import CASES
 from tests.cases.building import assert_same, build, f32, op
 from tests.cases.control import looping

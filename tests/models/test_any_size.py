@@ -5,7 +5,7 @@ import pytest
 
 import netfold as nf
 from benchmarks import zoo
-from netfold.targets import cpu
+from netfold.targets.cpu import pipeline as cpu
 from netfold.verification.comparison import compare_outputs
 from netfold.verification.peers import open_onnxruntime
 

@@ -28,7 +28,7 @@ def prefix(tmp_path):
 
 def opening(monkeypatch, open_library):
     """Only netfold's search for oneDNN meets the stand-in."""
-    monkeypatch.setattr(library, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": open_library}))
+    monkeypatch.setattr(library, "load_library", open_library)
 
 
 def test_none_is_found(monkeypatch, tmp_path):

@@ -48,7 +48,7 @@ def fails(kind, text):
         (single("Pad", X, [1, 1]), GraphError, "two pads for each of 2 axes"),
         (single("Pad", X, [0, -2, 0, -2]), GraphError, "cannot crop more than there is"),
         (single("Tile", X, [2]), GraphError, "a repeat for each axis"),
-        (single("Range", *map(Stored, i64(0, 5, 0))), GraphError, "a delta other than 0"),
+        (single("Range", *map(Stored, i64(0, 5, 0))), GraphError, "its step cannot be 0"),
         (single("Conv", PICTURE, FILTERS, strides=[1]), GraphError, "its strides must have 2 entries"),
         (single("Conv", PICTURE, FILTERS, kernel_shape=[2, 2]), GraphError, "does not fit the weights"),
         (single("Conv", PICTURE, FILTERS, dilations=[3, 1]), GraphError, "the window must fit"),

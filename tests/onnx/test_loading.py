@@ -1,7 +1,5 @@
 """What `load` makes of a model's inputs, outputs, order and weights."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import netfold as nf
 from netfold import ops
-from netfold.importers.onnx import coverage, load
+from netfold.importers.onnx import load
 from netfold.ir import symbol
 from tests.cases import CASES
 from tests.cases.building import Stored, assert_same, build, f32, i64, op, rand, single
@@ -180,7 +178,3 @@ def test_a_whole_zoom_divides_its_indices(attributes):
 def test_the_comparison_can_fail(wrong):
     with pytest.raises(AssertionError):
         assert_same([wrong], [X])
-
-
-def test_the_page_of_ops_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "onnx-ops.md").read_text(encoding="utf-8") == coverage.page()

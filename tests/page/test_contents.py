@@ -140,7 +140,7 @@ def test_a_model_that_does_not_compile(surveyed, monkeypatch):
     def refuse(*_):
         raise UnsupportedError("no such kernel")
 
-    monkeypatch.setattr("netfold.targets.cpu.lower", refuse)
+    monkeypatch.setattr("netfold.targets.cpu.pipeline.lower", refuse)
     contents = surveyed(small())
     assert contents["run"] is None and "no such kernel" in contents["notes"][0] and became(contents)["scale"][0]
 

@@ -1,7 +1,6 @@
 """Every case against eager PyTorch, and the table of converters against Core ATen."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,8 @@ import torch
 
 import netfold as nf
 from netfold.errors import GuardError, UnsupportedError
-from netfold.importers.torch import coverage
 from netfold.importers.torch.table import CONVERTERS, converter_of
+from scripts import op_tables
 from tests.torch_cases import CASES, assert_matches, prepared
 from tests.torch_cases.building import calling, floats, integers
 
@@ -67,21 +66,17 @@ def test_the_cases_reach_every_converter():
 
 
 def test_core_aten_is_converted_or_refused_with_a_reason():
-    overloads = coverage.core_overloads()
+    overloads = op_tables.core_overloads()
     assert len(overloads) > 170
     lacking = {name.rpartition(".")[0] for name in overloads if converter_of(name) is None}
-    assert lacking == set(coverage.REFUSED)
+    assert lacking == set(op_tables.REFUSED)
 
 
 def test_the_table_and_its_notes_name_only_what_exists():
     for name in (name for name in CONVERTERS if name.startswith("aten.")):
         _, op, *overload = name.split(".")
         assert set(overload) <= set(getattr(torch.ops.aten, op).overloads()), name
-    assert set(coverage.NOTES) <= {convert.__name__ for convert in CONVERTERS.values()}
-
-
-def test_the_page_of_ops_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "pytorch-ops.md").read_text(encoding="utf-8") == coverage.page()
+    assert set(op_tables.NOTES) <= {convert.__name__ for convert in CONVERTERS.values()}
 
 
 @pytest.mark.parametrize(

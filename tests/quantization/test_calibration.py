@@ -7,7 +7,8 @@ from PIL import Image
 import netfold as nf
 from netfold import ops
 from netfold.ir import symbol
-from netfold.quantization.ranges import Grid, Observer
+from netfold.ops.quant_params import QuantParams
+from netfold.quantization.ranges import Observer
 from netfold.quantization.samples import Reservoir, Sample
 from netfold.quantization.settings import METHODS
 from tests.quantization.models import chain, grids, matrices, residual, samples
@@ -137,13 +138,16 @@ def test_the_percentile_is_right_after_the_histogram_has_grown():
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_least_error_beats_min_max_on_a_long_tail(symmetric):
     x = np.float32(np.append(np.random.default_rng(0).normal(size=500_000), 40))
-    least, widest = (Grid.over(*observed(method, [x], symmetric), symmetric) for method in ("least-error", "min-max"))
-    assert np.square(least.round(x) - x).sum() < 0.95 * np.square(widest.round(x) - x).sum()
+    least, widest = (
+        QuantParams.over(*observed(method, [x], symmetric), symmetric) for method in ("least-error", "min-max")
+    )
+    errors = [np.square(params.dequantize(params.quantize(x)) - x).sum() for params in (least, widest)]
+    assert errors[0] < 0.95 * errors[1]
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_zeros_and_nothing_give_a_usable_grid(method):
-    assert Grid.over(*observed(method, [np.zeros(0), np.zeros(3)]), False) == Grid(1, 0)
+    assert QuantParams.over(*observed(method, [np.zeros(0), np.zeros(3)]), False) == QuantParams.single(1)
 
 
 def test_only_an_even_draw_of_the_samples_is_kept():

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ import tensorflow as tf
 import netfold as nf
 from netfold.errors import InputError, UnsupportedError
 from netfold.importers import channels_last
-from netfold.importers.tensorflow import coverage
 from netfold.importers.tensorflow.converters import CONVERTERS
 from netfold.ops import Dequantize, GraphBuilder, Quantize
 from netfold.passes.pipeline import optimise
@@ -78,10 +76,6 @@ def test_the_cases_reach_every_op():
         reached |= {node.op for node in tf.compat.v1.graph_util.extract_sub_graph(graph_def, outputs).node}
     assert sorted(set(CONVERTERS) - reached) == []
     assert len(CONVERTERS) >= 120
-
-
-def test_the_page_of_ops_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "tensorflow-ops.md").read_text() == coverage.page()
 
 
 @pytest.mark.parametrize("free", [False, True])

@@ -1,17 +1,16 @@
 """Every op of the table, on cpu against LiteRT."""
 
 import copy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 pytest.importorskip("ai_edge_litert")
 
+
 import netfold as nf
 from netfold import ops
 from netfold.importers.tflite.converters import CONVERTERS
-from netfold.importers.tflite.coverage import page
 from netfold.verification.litert import open_litert
 from tests.tflite import composed_cases as composed
 from tests.tflite.building import assert_alike, compare
@@ -79,7 +78,3 @@ def test_cases_reach_every_converter():
     reached = {name for net in (*EXACT, *OPTIMISED, *composed.QUANTIZED) for name in net.ops}
     assert set(CONVERTERS) - reached == {name for name, row in CONVERTERS.items() if "circle only" in row.limits}
     assert len(reached) >= 100
-
-
-def test_page_of_ops_is_current():
-    assert (Path(__file__).parents[2] / "docs/tflite-ops.md").read_text(encoding="utf-8") == page()

@@ -1,7 +1,6 @@
 """What a file holds: its ops, versions, names and buffers, and what its user is told."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,12 +9,13 @@ import netfold as nf
 from netfold import ops
 from netfold.errors import OptionError
 from netfold.exporters import ExportOptions
-from netfold.exporters.tflite import coverage, write
-from netfold.exporters.tflite.builtin import Builtin, Quantization
+from netfold.exporters.tflite import write
+from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.flatbuffer import ModelTables
 from netfold.exporters.tflite.kernels import LITERT
 from netfold.formats.tflite import TFLITE
 from netfold.ir import TensorType, dtypes, symbol
+from netfold.ops.quant_params import QuantParams
 from tests.ncnn.running import feeds_for, graph_of, random
 from tests.tflite_export.running import SUFFIXES, check
 
@@ -203,7 +203,7 @@ def test_fp16_halves_the_weights(lite):
 
 def test_a_tensor_can_carry_a_scale():
     op = Builtin("DEQUANTIZE", (), (TensorType(dtypes.FLOAT32, (3,)),))
-    op = replace(op, quantization=(Quantization((0.5,), (3,)), None))
+    op = replace(op, quantization=(QuantParams.single(0.5, 3), None))
     data = ModelTables(graph_of(lambda b, x: b.emit(op, x), [3], dtype=np.int8), LITERT).serialise()
     run = litert.Interpreter(model_content=data).get_signature_runner()
     assert run(x0=np.array([-1, 3, 8], np.int8))["y0"].tolist() == [-2, 0, 2.5]
@@ -232,7 +232,3 @@ def test_a_refusal_names_every_layer_and_writes_nothing(path):
     with pytest.raises(nf.UnsupportedError, match=r"cumulative_prod at 'first', 'second'.*\n  determinant at 'third'"):
         write(graph_of(build, (3, 3)), path, ExportOptions())
     assert not path.exists()
-
-
-def test_the_manual_has_the_table_of_ops():
-    assert coverage.table() in (Path(__file__).parents[2] / "docs" / "tflite-export.md").read_text()

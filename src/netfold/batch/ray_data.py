@@ -15,7 +15,7 @@ from netfold.batch.instance import ray_instance
 from netfold.batch.job import Job, Outcome
 from netfold.errors import NetfoldError, OptionError
 from netfold.extras import require_extra
-from netfold.runtime.cores import usable_cores
+from netfold.system.processor import usable_cores
 
 _LARGEST_BLOCK = 16  # inputs, whose results come back together
 _BLOCKS_FOR_EACH_WORKER = 8

@@ -5,7 +5,6 @@ A result and its record thus appear in one rename, and there is no ledger for an
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import io
 import json
@@ -21,6 +20,7 @@ from pathlib import Path, PurePosixPath
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array
 from netfold.runtime.arrays import write_arrays
+from netfold.system.files import try_lock
 
 LOCK_NAME = ".netfold-batch.lock"
 _PARTIAL_NAME = ".netfold-batch.partial"
@@ -56,13 +56,11 @@ class ResultFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other batches out. The system drops the lock however the process ends."""
+        """Keeps other batches out."""
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / LOCK_NAME).open("ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise OptionError(f"another batch is writing to {self.path}; wait, or choose another folder") from None
+            if not try_lock(lock):
+                raise OptionError(f"another batch is writing to {self.path}; wait, or choose another folder")
             try:
                 yield
             finally:

@@ -18,8 +18,8 @@ from netfold.cli.options import CompileOptions, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions, preparation_of
 from netfold.errors import OptionError
 from netfold.names import printable
-from netfold.runtime import progress
 from netfold.runtime.executable import Options
+from netfold.system import progress
 
 if TYPE_CHECKING:
     from netfold.batch.job import Outcome

@@ -20,11 +20,11 @@ from netfold.codegen import presets
 from netfold.destinations import Destination, is_sealed, seal
 from netfold.errors import CompileError, OptionError
 from netfold.importers.sources import checked_source
-from netfold.runtime import progress
-from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Interface, Variant
+from netfold.system import progress
+from netfold.system.processor import usable_cores
 from netfold.verification.checking import Check, verify_program
 from netfold.verification.oracles import choose_oracle
 

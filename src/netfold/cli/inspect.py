@@ -21,8 +21,8 @@ from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
 from netfold.names import printable
 from netfold.ops import Constant
-from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
+from netfold.system.processor import usable_cores
 from netfold.verification.samples import choose_sizes, complete_feeds
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from netfold import ops
 from netfold.data.labels import Labels
-from netfold.data.quantization import output_quantization, sources_of
+from netfold.data.quantization import output_quantization
 from netfold.ir import Array, Output, Value, dtypes, format_shape
+from netfold.ops.quantized_layers import sources_of
 
 _SUM_SLACK = 1e-2
 
@@ -64,7 +65,7 @@ def _real_scores(array: Array, value: Value, name: str) -> tuple[Array, float]:
     if _is_probability(value):
         return array, np.inf
     ends_at_one = quantization is not None and quantization.bounds[1] <= 1 + _SUM_SLACK
-    return array, quantization.step / 2 if quantization and ends_at_one else 0.0
+    return array, quantization.scale / 2 if quantization and ends_at_one else 0.0
 
 
 def _is_probability(value: Value) -> bool:

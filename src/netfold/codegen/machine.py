@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 from netfold import settings
 from netfold.codegen import presets
 from netfold.codegen.llvm.objects import Processor, host_processor
 from netfold.errors import OptionError, UnsupportedError
 from netfold.ir import DType, dtypes
+from netfold.system.processor import level2_bytes
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ _INSTRUCTION_SETS = {  # the best first
     "avx512": _InstructionSet(_X86, _AVX512, "x86-64-v4", 64, 32, True),
     "avx2": _InstructionSet(_X86, _AVX2, "x86-64-v3", 32, 16, True),
     "sse4": _InstructionSet(_X86, ("sse4.2", "popcnt"), "x86-64-v2", 16, 16, False),
-    "neon": _InstructionSet(("aarch64", "arm64"), (), "generic", 16, 32, True),
+    "neon": _InstructionSet(("aarch64",), (), "generic", 16, 32, True),
 }
 _BYTE_PRODUCTS = {
     "avx512": (("avx512vnni", dtypes.UINT8),),
@@ -89,7 +88,7 @@ def current_machine() -> Machine:
         variable = settings.INSTRUCTION_SET.variable
         raise OptionError(f"{variable} is {name!r}, but this machine can run only {', '.join(runnable)}")
     processor = host if name == runnable[0] else Processor(host.triple, _INSTRUCTION_SETS[name].baseline, "")
-    return _machine(name, processor, _level2_bytes())
+    return _machine(name, processor, level2_bytes())
 
 
 def preset_machine(name: str) -> Machine:
@@ -114,11 +113,3 @@ def _machine(instruction_set: str, processor: Processor, level2_bytes: int) -> M
     return Machine(
         instruction_set, processor, chosen.vector_bytes, chosen.registers, chosen.fused_multiply_add, level2_bytes
     )
-
-
-@functools.cache
-def _level2_bytes() -> int:
-    try:
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K")) * 1024
-    except (OSError, ValueError):
-        return 512 * 1024

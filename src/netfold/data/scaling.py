@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.data.quantization import Quantization
 from netfold.errors import InputError
 from netfold.ir import Array, dtypes
+from netfold.ops.quant_params import QuantParams
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -54,7 +54,7 @@ _USUAL = (
 )
 
 
-def usual_scaling(quantization: Quantization, channels: int, name: str, bgr: bool = False) -> Scaling | None:
+def usual_scaling(quantization: QuantParams, channels: int, name: str, bgr: bool = False) -> Scaling | None:
     """The usual one that has the range of a quantized input. Symmetric parameters show only the farther end."""
     low, high = quantization.bounds
     usual = [scaling.for_bgr() if bgr else scaling for scaling in _USUAL if len(scaling.mean) in (1, channels)]
@@ -70,23 +70,23 @@ def usual_scaling(quantization: Quantization, channels: int, name: str, bgr: boo
     return next((each for each in usual if _distance(each, quantization) <= _NEAR * (high - low)), None)
 
 
-def quantized_scaling(quantization: Quantization, channels: int, name: str, bgr: bool = False) -> Scaling:
+def quantized_scaling(quantization: QuantParams, channels: int, name: str, bgr: bool = False) -> Scaling:
     """For an integer input."""
     usual = usual_scaling(quantization, channels, name, bgr)
-    if usual and (len(usual.mean) > 1 or _distance(usual, quantization) > 1.01 * quantization.step):
+    if usual and (len(usual.mean) > 1 or _distance(usual, quantization) > 1.01 * quantization.scale):
         return usual
     return spanning_scaling(quantization, channels, name)
 
 
-def spanning_scaling(quantization: Quantization, channels: int, name: str) -> Scaling:
+def spanning_scaling(quantization: QuantParams, channels: int, name: str) -> Scaling:
     """Black is the least integer, and white the greatest."""
     levels = dtypes.highest(quantization.dtype) - dtypes.lowest(quantization.dtype)
-    mean = quantization.zero.ravel() - dtypes.lowest(quantization.dtype)
+    mean = quantization.zeros.ravel().astype(int) - dtypes.lowest(quantization.dtype)
     if len(mean) not in (1, channels):
         raise InputError(f"input {name!r} has {len(mean)} scales, which tell no range; give --white, --mean and --std")
-    step = quantization.step
-    return Scaling(levels * step, tuple((mean * step).tolist()), tuple((step / quantization.scale.ravel()).tolist()))
+    step = quantization.scale
+    return Scaling(levels * step, tuple((mean * step).tolist()), tuple((step / quantization.scales.ravel()).tolist()))
 
 
-def _distance(scaling: Scaling, quantization: Quantization) -> float:
+def _distance(scaling: Scaling, quantization: QuantParams) -> float:
     return max(abs(own - other) for own, other in zip(scaling.bounds, quantization.bounds))

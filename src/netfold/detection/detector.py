@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from netfold.data.labels.readings import ClassZero
-from netfold.data.quantization import Quantization, input_quantization, output_quantization
+from netfold.data.quantization import input_quantization, output_quantization, require_covered
 from netfold.data.scaling import quantized_scaling, spanning_scaling
 from netfold.detection.boxes import Candidates, Detection, Size
 from netfold.detection.decoders import Family
 from netfold.errors import InputError, ModelError
 from netfold.importers.sources import CheckedSource, kind_of
 from netfold.ir import Array, Dim, Value, dims, dtypes, format_shape
+from netfold.ops.quant_params import QuantParams
 from netfold.runtime.feeds import list_inputs
 from netfold.runtime.program import Program
 
@@ -64,7 +65,7 @@ class Detector:
         if quantization := self._quantizations.get(self.input.name):
             if dtypes.is_float(given):
                 mend = "check the frame's scale: Frigate's input_dtype, or --white, --mean and --std"
-                quantization.require_covered(float(frame.min()), float(frame.max()), self.input.name, mend)
+                require_covered(quantization, float(frame.min()), float(frame.max()), self.input.name, mend)
                 return quantization.quantize(frame)
             axis = layout.index("c")
             about = quantization, frame.shape[axis], self.input.name
@@ -98,7 +99,7 @@ def split_inputs(inputs: Sequence[Value]) -> tuple[Value, Value | None]:
     return frames[0], next(iter(sizes), None)
 
 
-def _quantizations(program: Program, tflite: Path | bytes | None) -> dict[str, Quantization | None]:
+def _quantizations(program: Program, tflite: Path | bytes | None) -> dict[str, QuantParams | None]:
     """Of the inputs and outputs that are integers. A TFLite file also has those of integers that are only moved."""
     types = {value.name: value.dtype for value in program.inputs} | {out.name: out.dtype for out in program.outputs}
     integers = {name: dtype for name, dtype in types.items() if dtypes.is_integer(dtype)}
@@ -107,8 +108,7 @@ def _quantizations(program: Program, tflite: Path | bytes | None) -> dict[str, Q
     if tflite is not None:
         from netfold.importers.tflite import interface_scales
 
-        scales = {name: pair for name, pair in interface_scales(tflite).items() if name in integers}
-        return {name: Quantization(integers[name], *map(np.array, pair)) for name, pair in scales.items()}
+        return {name: params for name, params in interface_scales(tflite).items() if name in integers}
     graph = program.graph
     inputs = {value.name: input_quantization(graph, value) for value in graph.inputs if value.name in integers}
     outputs = (output for output in graph.outputs if output.name in integers)

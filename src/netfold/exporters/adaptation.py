@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from netfold.exporters.preparation import without_index_checks
-from netfold.ir import Graph, Node, Op, Output, Tensor, TensorType, Value, dims, dtypes
+from netfold.ir import Graph, Node, Op, Tensor, TensorType, Value, dims, dtypes
 from netfold.ir.dtypes import DType
 from netfold.ir.interpreter import ControlFlow
+from netfold.ir.rebuilding import rebuild
 from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random, Reshape
 
 
@@ -25,20 +26,16 @@ def never_empty(graph: Graph) -> Graph:
 def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
     """Defaults become constants, and 16-bit floats float32. So may narrow integers that are fed and only cast."""
     graph = without_index_checks(graph)
-    b, readers, given = GraphBuilder(), graph.readers(), {output.value for output in graph.outputs}
-    copies = {}
-    for value, array in graph.defaults.items():
-        b.origin = value.name
-        copies[value] = b.constant(array, _wide(value.dtype))
-    for value in graph.inputs:
+    readers, given = graph.readers(), {output.value for output in graph.outputs}
+
+    def start(b: GraphBuilder, value: Value) -> Value:
+        if value in graph.defaults:
+            return b.constant(graph.defaults[value], _wide(value.dtype))
         only_cast = value not in given and all(_widened(reader.op) == Cast(dtypes.FLOAT32) for reader in readers[value])
         is_picture = float_pictures and only_cast and dtypes.is_integer(value.dtype) and value.dtype.itemsize <= 2
-        copies[value] = b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
-    for node in graph.nodes:
-        b.origin = node.origin
-        copies.update(zip(node.outputs, _widened_copy(b, node, [copies[value] for value in node.inputs])))
-    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    return Graph(tuple(b.inputs), outputs, tuple(b.nodes), graph.guards)
+        return b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
+
+    return rebuild(graph, _widened_copy, GraphBuilder(), start=start)
 
 
 def adaptation_notes(source: Graph, keeps_weights: bool = False) -> Iterator[str]:
@@ -58,8 +55,7 @@ def _widened_copy(b: GraphBuilder, node: Node, operands: list[Value]) -> tuple[V
     if op is None:
         operands = [b.cast(new, old.dtype) for new, old in zip(operands, node.inputs)]
     types = [TensorType(value.dtype if op is None else _wide(value.dtype), value.shape) for value in node.outputs]
-    b.nodes.append(Node(op or node.op, operands, types, node.origin))
-    return tuple(b.cast(value, _wide(value.dtype)) for value in b.nodes[-1].outputs)
+    return tuple(b.cast(value, _wide(value.dtype)) for value in b.append(op or node.op, operands, types))
 
 
 def _widened(op: Op) -> Op | None:

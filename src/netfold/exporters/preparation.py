@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 
 from netfold.ir import Graph, Value
+from netfold.ir.rebuilding import map_nested
 from netfold.ir.verifier import all_nodes
 from netfold.ops import Constant, GraphBuilder, StrictIndices
 from netfold.passes import apply_rules, optimise
-from netfold.passes.control import map_nested
 from netfold.passes.halves import store_as_float16
 from netfold.rewrite import Apply, Outcome, rule
 

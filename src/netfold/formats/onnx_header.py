@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
 from netfold.errors import ModelError
+from netfold.system.files import Mapped, mapped
 
 # None if even the rank is unknown. A size is a number, a name, or None where the file says nothing.
 Sizes: TypeAlias = tuple[int | str | None, ...] | None
@@ -39,7 +39,7 @@ def read_header(source: Path | bytes) -> Header:
     try:
         if isinstance(source, bytes):
             return _header(source)
-        with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        with mapped(source) as content:
             return _header(content)
     except OSError as error:
         raise ModelError(f"{subject}: it cannot be read: {error.strerror}") from None
@@ -47,7 +47,7 @@ def read_header(source: Path | bytes) -> Header:
         raise ModelError(f"{subject}: it is not an ONNX file, or it is cut short") from None
 
 
-def _header(data: bytes | mmap.mmap) -> Header:
+def _header(data: bytes | Mapped) -> Header:
     """The numbers are those of the fields in onnx.proto."""
     model = _Message(data, [range(len(data))])
     graph = model.child(7)
@@ -78,7 +78,7 @@ def _sizes(info: _Message) -> Sizes:
 class _Message:
     """One level of a message, by field number. A message that comes in several parts is their concatenation."""
 
-    def __init__(self, data: bytes | mmap.mmap, parts: list[range]) -> None:
+    def __init__(self, data: bytes | Mapped, parts: list[range]) -> None:
         self._data = data
         self.integers: dict[int, int] = {}
         self.spans: dict[int, list[range]] = {}

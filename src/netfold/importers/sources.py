@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import mmap
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from netfold.importers.contents import SAVED_MODELS, Kind, is_whole, kind_of_con
 from netfold.importers.mistakes import refuse_other_content
 from netfold.importers.signature import Shapes, require_given_types
 from netfold.ir import Graph
+from netfold.system.files import mapped
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -118,7 +118,7 @@ def input_names(source: CheckedSource, outputs: Sequence[str] | None = None) -> 
 
 def data_files(path: Path) -> tuple[str, ...]:
     """The files that hold a model's external data, relative to its folder."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with mapped(path) as content:
         if kind_of(path) != "onnx" or content.find(b"location") < 0:  # the key that names such a file
             return ()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -93,6 +93,11 @@ class Builder:
         self.nodes.append(node)
         return node.outputs
 
+    def append(self, op: Op, operands: Iterable[Value], types: Iterable[TensorType]) -> tuple[Value, ...]:
+        """A node whose results have `types`. Nothing is checked, folded or shared."""
+        self.nodes.append(Node(op, operands, types, self.origin))
+        return self.nodes[-1].outputs
+
     def copy(self, node: Node, operands: Iterable[Value], op: Op | None = None) -> tuple[Value, ...]:
         """The node on other operands of the same types, perhaps with another op. Nothing is checked or shared."""
         self.nodes.append(Node(op or node.op, operands, (value.type for value in node.outputs), node.origin))
@@ -102,8 +107,12 @@ class Builder:
         """A subclass's chance to give the results without a node for `op`."""
         return None
 
-    def finish(self, outputs: Mapping[str, Value], metadata: Mapping[str, str] | None = None) -> Graph:
-        """The graph of everything that `outputs` need."""
+    def finish(
+        self, outputs: Mapping[str, Value] | Sequence[Value], metadata: Mapping[str, str] | None = None
+    ) -> Graph:
+        """The graph of everything that `outputs` need. Without names, they are numbered."""
+        if not isinstance(outputs, Mapping):
+            outputs = {str(place): value for place, value in enumerate(outputs)}
         return Graph(
             inputs=tuple(self.inputs),
             outputs=tuple(Output(name, value) for name, value in outputs.items()),

@@ -18,7 +18,7 @@ from numbers import Integral
 from typing import Literal, TypeAlias, overload
 
 from netfold import limits
-from netfold.ir.forks import cached_property
+from netfold.system.forks import cached_property
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3

@@ -42,6 +42,10 @@ class Value:
     def operands(self) -> tuple[Value, ...]:
         return self.node.inputs if self.node else ()
 
+    @property
+    def selected(self) -> Sequence[Value]:
+        return self.node.selected if self.node else ()
+
     def __repr__(self) -> str:
         return f"<{self.node.op.label if self.node else self.name}: {self.type}>"
 
@@ -58,6 +62,16 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def selected(self) -> Sequence[Value]:
+        """The operands from which the result's elements are taken unchanged, if they all are."""
+        return self.op.selected(self.inputs)
+
+    @property
+    def permutable(self) -> tuple[Value, ...]:
+        """The operands whose axes are the result's, if the op works in any order of them."""
+        return self.inputs[: self.op.permutable(*(value.type for value in self.inputs))]
 
     @property
     def flops(self) -> dims.Dim:
@@ -110,6 +124,12 @@ class Graph:
     def parameters(self) -> tuple[Value, ...]:
         """Every value that comes from outside: the inputs, then those with defaults."""
         return (*self.inputs, *self.defaults)
+
+    @property
+    def ports(self) -> list[tuple[str, Value, bool]]:
+        """Each input and then each output: its name, its value, and whether it is an input."""
+        inputs = [(value.name, value, True) for value in self.inputs]
+        return inputs + [(output.name, output.value, False) for output in self.outputs]
 
     def readers(self) -> dict[Value, list[Node]]:
         """The nodes that read each value, each listed once."""

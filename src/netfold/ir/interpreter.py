@@ -25,9 +25,11 @@ Call: TypeAlias = Callable[[Graph, Sequence[Array], Mapping[str, int]], list[Arr
 class ControlFlow(Op):
     """An op that runs other graphs. Whoever runs it decides how those run."""
 
+    foldable = False
+
     @property
-    def foldable(self) -> bool:
-        return False
+    def has_effects(self) -> bool:
+        return any(node.op.has_effects for graph in self.graphs for node in graph.nodes)
 
     @property
     def graphs(self) -> tuple[Graph, ...]:

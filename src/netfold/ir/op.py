@@ -14,8 +14,8 @@ from netfold.errors import GraphError
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Expr, Symbol
 from netfold.ir.dtypes import Array
-from netfold.ir.forks import cached_property
 from netfold.ir.types import Guard, TensorType
+from netfold.system.forks import cached_property
 
 T = TypeVar("T")
 _LARGEST_COMPARED_BY_CONTENT = 1024  # bytes
@@ -51,9 +51,15 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Op:
-    """An operation with its attributes. A subclass is a frozen dataclass that sets `name`."""
+    """An operation with its attributes. A subclass is a frozen dataclass that sets `name`.
+
+    Passes ask for an op's traits, and keep no lists of ops: `has_effects`, `selected`, `permutable`,
+    `takes_epilogue`, and the base classes `Elementwise`, `Movement` and `Rearrangement`.
+    """
 
     name: ClassVar[str]
+    takes_epilogue: ClassVar[bool] = False  # whether a kernel computes the elementwise ops after it too
+    per_axis: ClassVar[tuple[str, ...]] = ()  # the attributes that have an entry for each axis
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -80,7 +86,30 @@ class Op:
     @property
     def foldable(self) -> bool:
         """False for an op that must wait for the run even where its operands are constants."""
-        return not self.defined_symbols
+        return not self.defined_symbols and not self.has_effects
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether two uses on the same operands may differ, so that they are neither merged nor folded."""
+        return False
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        """Where each element of the result is one of these operands' or a pad's value. Otherwise there are none."""
+        return ()
+
+    def permutable(self, *operands: TensorType) -> int:
+        """How many leading operands have the result's axes, where the op works in any order of them."""
+        return 0
+
+    def permuted(self, order: Sequence[int], *operands: TensorType) -> Self:
+        """The op that gives the result transposed by `order`, from the permutable operands transposed by it."""
+        fields = {name: getattr(self, name) for name in _field_names(type(self))}
+        fields |= {name: tuple(fields[name][axis] for axis in order) for name in self.per_axis if fields[name]}
+        if "axis" in fields:
+            fields["axis"] = order.index(fields["axis"])
+        if "axes" in fields:
+            fields["axes"] = tuple(sorted(map(order.index, fields["axes"])))
+        return type(self)(**fields)
 
     def folds(self, *operands: TensorType) -> bool:
         """Whether a `foldable` op should be computed at compile time on constants of these types."""
@@ -123,6 +152,8 @@ class Op:
     @cached_property
     def key(self) -> Hashable:
         """Equal only for ops that compute the same. Unlike `==`, it tells 0.0 from -0.0."""
+        if self.has_effects:
+            return object()
         return type(self), *[_exact(getattr(self, name)) for name in _field_names(type(self))]
 
 

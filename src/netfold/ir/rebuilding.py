@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -12,6 +12,9 @@ from netfold.ir.interpreter import ControlFlow
 
 # Takes the builder, a node of the old graph and the new operands. It gives the node's new results, or None for a copy.
 Change: TypeAlias = Callable[[Any, Node, list[Value]], Value | Sequence[Value] | None]
+# Takes the builder and a parameter of the old graph, and gives what stands for it, or None to leave it. An input stays
+# one unless this declares another in its place. One with a default goes.
+Start: TypeAlias = Callable[[Any, Value], Value | None]
 # Takes the builder, an output of the old graph and its new value, and gives the value that the new graph is to give.
 Finish: TypeAlias = Callable[[Any, Output, Value], Value]
 
@@ -46,16 +49,20 @@ def rebuild(
     change: Change | None = None,
     b: Builder | None = None,
     *,
-    parameters: Mapping[Value, Value] | None = None,
+    start: Start | None = None,
     finish: Finish | None = None,
     nested: bool = False,
 ) -> Graph:
     """A copy without dead nodes. With `nested`, the graphs in a node that `change` leaves are rebuilt too.
 
-    `parameters` are values of `b` that stand for some of the graph's. The inputs of `b` follow those that are left.
+    Inputs that `change` declares come last.
     """
-    b, replaced = b or Builder(), parameters or {}
-    copies = {value: replaced.get(value, value) for value in graph.parameters}
+    b, copies = b or Builder(), {}
+    for value in graph.parameters:
+        b.origin, declared = value.name, len(b.inputs)
+        copies[value] = (start and start(b, value)) or value
+        if len(b.inputs) == declared and value not in graph.defaults:
+            b.inputs.append(value)
 
     def enter(b: Builder, node: Node, operands: list[Value]) -> Value | Sequence[Value] | None:
         results = change(b, node, operands) if change else None
@@ -72,9 +79,32 @@ def rebuild(
     guards = tuple(dict.fromkeys((*graph.guards, *b.guards)))
     return replace(
         graph,
-        inputs=(*(value for value in graph.inputs if value not in replaced), *b.inputs),
+        inputs=tuple(b.inputs),
         outputs=tuple(outputs),
         nodes=schedule(b.nodes, (output.value for output in outputs), guards),
         guards=guards,
-        defaults={value: array for value, array in graph.defaults.items() if value not in replaced},
+        defaults={value: array for value, array in graph.defaults.items() if copies[value] is value},
     )
+
+
+def map_nested(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """`graph` with `change` applied to the graphs that its nodes hold."""
+
+    def enter(b: Builder, node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        return b.copy(node, operands, node.op.map_graphs(change)) if isinstance(node.op, ControlFlow) else None
+
+    has_graphs = any(isinstance(node.op, ControlFlow) and node.op.graphs for node in graph.nodes)
+    return rebuild(graph, enter) if has_graphs else graph
+
+
+def extract(nodes: Sequence[Node], results: Sequence[Value], cut: Iterable[Value] = ()) -> tuple[Graph, list[Value]]:
+    """The graph of those `nodes` that `results` need, and the values that its inputs stand for.
+
+    Those are `cut`, and then whatever else it reads from outside.
+    """
+    b, inside = Builder(), set(nodes)
+    outside = dict.fromkeys((*cut, *(value for node in nodes for value in node.inputs if value.node not in inside)))
+    copies = {value: Value(value.type, name=f"input{place}") for place, value in enumerate(outside)}
+    b.inputs += copies.values()
+    copy_nodes(b, nodes, copies)
+    return b.finish({f"output{place}": copies[value] for place, value in enumerate(results)}), list(outside)

@@ -10,7 +10,7 @@ from netfold import limits
 from netfold.ir import dims
 from netfold.ir.dims import Dim, Shape, Symbol
 from netfold.ir.dtypes import DType
-from netfold.ir.forks import cached_property
+from netfold.system.forks import cached_property
 
 TRACED = "it was traced only for"  # starts the reason of a guard that stands for a branch in the source's code
 TRACED_SIZES = "netfold.traced_sizes"  # metadata: the [input, axis] pairs whose sizes a trace fixed or tied unasked

@@ -8,9 +8,9 @@ import numpy as np
 
 from netfold.ir import Array, Shape, dims
 from netfold.lowering.views import Buffer, View
-from netfold.runtime import progress
 from netfold.runtime.addresses import ARENA_BASE, FIRST_INPUT_BASE, WEIGHTS_BASE, Address
-from netfold.runtime.cache.store import Draft
+from netfold.runtime.cache.store import PendingEntry
+from netfold.system import progress
 from netfold.system.memory import ALIGNMENT, aligned, aligned_bytes
 
 _LARGEST_COPIED_CONSTANT = 1 << 20  # bytes; a larger one that needs no packing can stay where it is
@@ -55,9 +55,9 @@ class Addresses:
         self.weight_bytes += aligned(_bytes_of(buffer))
         return Address(WEIGHTS_BASE, offset)
 
-    def load_weights(self, draft: Draft | None) -> Array:
-        """In the draft's file if it has room, and otherwise in memory."""
-        stored = draft.store(self._pieces(), self.weight_bytes + ALIGNMENT) if draft else None
+    def load_weights(self, entry: PendingEntry | None) -> Array:
+        """In the entry's file if it has room, and otherwise in memory."""
+        stored = entry.store(self._pieces(), self.weight_bytes + ALIGNMENT) if entry else None
         if stored is not None:
             return stored
         weights = aligned_bytes(self.weight_bytes)

@@ -8,14 +8,14 @@ import numpy as np
 
 from netfold import ops
 from netfold.ir import Array, DType, Op, Value, dtypes
-from netfold.ir.interpreter import evaluate_op
 from netfold.lowering.narrow import IntegerConv, IntegerMatMul, IntegerPool, MultiplyAdd, Recentre, Requantize
-from netfold.lowering.staying_narrow import Dequantize, Grid, Quantize
-from netfold.lowering.weights import Quantized, is_stored, narrowest, unpacked
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import compact_constant, scalar_constant, unbroadcast
-from netfold.passes.algebra import clip_limits
+from netfold.ops.quant_params import QuantParams
+from netfold.ops.quantized_layers import QuantizedLayer, narrowest
+from netfold.ops.stored import is_stored, unpacked
 from netfold.passes.patterns import Add, AveragePool, Cast, Constructor, Sub, anything, scalar, w, x
+from netfold.passes.quantized import Dequantize, Quantize, unclamped
 from netfold.rewrite import Outcome, Rule, decline, rule, variable
 
 _MOST_TERMS = 12  # ops between a requantisation and its integers
@@ -30,15 +30,13 @@ def rules(byte: DType | None) -> list[Rule]:
 
     @rule(_Layer(Dequantize(x, variable("scale"), _zero).shared(), w).bind("layer"), priority=2)
     def multiply_quantized(b: GraphBuilder, layer: Op, x: Value, scale: Value, zero: Value, w: Value) -> Outcome:
-        axis = 0 if isinstance(layer, ops.Conv) else 1
-        weights = Quantized.of(w) if _can_multiply(layer, x, zero, w) else None
-        if weights is None or not weights.is_by_channel(axis) or unbroadcast(scale).type.size != 1:
-            return decline("it is not one 8-bit tensor times weights that are quantised by channel")
-        centred = weights.centred()
-        if 255 * 255 * centred.size // centred.shape[axis] >= 2**31:
+        found = QuantizedLayer.of(layer, w) if _can_multiply(layer, x, zero, w) else None
+        if found is None or unbroadcast(scale).type.size != 1:
+            return decline("it is not one 8-bit tensor times weights that are quantized by channel")
+        if not found.sums_fit(255):
             return decline("the sums might not fit in int32")
-        sums = _sums(b, layer, x, b.cast(_as_scalar(b, zero), dtypes.INT32), centred, byte)
-        scales = b.mul(_as_scalar(b, scale), b.constant(_by_channel(layer, weights.scales)))
+        sums = _sums(b, layer, x, b.cast(_as_scalar(b, zero), dtypes.INT32), found.weights.centred(), byte)
+        scales = b.mul(_as_scalar(b, scale), b.constant(_by_channel(layer, found.weights.params.scales)))
         return b.mul(b.cast(sums, dtypes.FLOAT32), scales)
 
     @rule(_Layer((Sub(Cast(x), _zero) | Add(Cast(x), scalar("shift")) | Cast(x)).shared(), w).bind("layer"), priority=2)
@@ -83,8 +81,8 @@ def _sums(b: GraphBuilder, layer: Op, x: Value, zero: Value, weights: Array, byt
 
     def emit(x: Value, zero: float) -> Value:
         if not isinstance(layer, ops.Conv):
-            return b.emit(IntegerMatMul(int(zero)), x, b.constant(weights))
-        op = IntegerConv(layer.strides, layer.dilations, layer.padding, layer.groups, int(zero))
+            return b.emit(IntegerMatMul(zero=int(zero)), x, b.constant(weights))
+        op = IntegerConv(layer.strides, layer.dilations, layer.padding, layer.groups, zero=int(zero))
         return b.emit(op, x, b.constant(weights))
 
     point, conv = scalar_constant(zero), layer if isinstance(layer, ops.Conv) else None
@@ -104,7 +102,7 @@ def _sums(b: GraphBuilder, layer: Op, x: Value, zero: Value, weights: Array, byt
 
 @rule(AveragePool(Dequantize(x, anything, anything).capture("numbers").shared()).bind("pool"))
 def average_integers(b: GraphBuilder, x: Value, numbers: Value, pool: ops.Pool) -> Outcome:
-    if (grid := Grid.of(numbers)) is None or 255 * np.prod(pool.window) >= 2**31:
+    if (grid := QuantParams.per_tensor(numbers)) is None or 255 * np.prod(pool.window) >= 2**31:
         return decline("there is not one constant scale")
     op = IntegerPool(pool.strides, pool.dilations, pool.padding, pool.kind, pool.window, pool.counted, grid.zero)
     return b.mul(b.emit(op, x), grid.scale)
@@ -130,7 +128,7 @@ class _LinearForm:
             self.terms.append((value, factor))
         elif isinstance(op, ops.Cast) and dtypes.is_integer(operands[0].dtype) and operands[0].dtype.itemsize <= 4:
             self.terms.append((operands[0], factor))
-        elif isinstance(op, ops.Dequantize) and (grid := Grid.of(value)):
+        elif isinstance(op, ops.Dequantize) and (grid := QuantParams.per_tensor(value)):
             self.terms.append((operands[0], factor * grid.scale))
             self.offset = self.offset - factor * grid.scale * grid.zero
         elif op in (ops.Pointwise("add"), ops.Pointwise("sub")):
@@ -151,15 +149,12 @@ class _LinearForm:
 @rule(Quantize(x, anything, anything))
 def requantize(b: GraphBuilder, root: Value, x: Value) -> Outcome:
     """Scales, biases and zero points merge into a multiply-add for each integer, and a clip into the saturation."""
-    grid, form = Grid.of(root), _LinearForm()
-    limits = clip_limits(x.op, x.dtype) if isinstance(x.op, ops.Activation) and x.op.label in ("relu", "clip") else None
-    if grid is None or not form.add(x.operands[0] if limits else x, np.array(1 / grid.scale)):
-        return decline("it is no sum of multiples of integers")
-    if not form.terms or not form.is_finite() or np.isnan(limits or ()).any():
-        return decline("it may not be finite")
+    if (params := QuantParams.per_tensor(root)) is None:
+        return decline("there is not one constant scale")
+    (x, low, high), form = unclamped(x, params), _LinearForm()
+    if not form.add(x, np.array(1 / params.scale)) or not form.terms or not form.is_finite():
+        return decline("it is no finite sum of multiples of integers")
     total = b.constant(form.offset, dtypes.FLOAT32)
     for term, factor in form.terms:
         total = b.elementwise(MultiplyAdd(), b.cast(term, dtypes.FLOAT32), b.constant(factor, dtypes.FLOAT32), total)
-    parameters = np.array(grid.scale, np.float32), np.array(grid.zero, grid.dtype)
-    (ends,) = evaluate_op(ops.Quantize(), [np.array(limits or (-np.inf, np.inf), np.float32), *parameters])
-    return b.emit(Requantize(grid.dtype, grid.zero, int(min(ends)), int(ends[1])), total)
+    return b.emit(Requantize(params.dtype, params.zero, low, high), total)

@@ -2,57 +2,45 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from netfold.ir import Array, DType, TensorType, dtypes
+from netfold.ir import Array, DType, Op, TensorType, dtypes
 from netfold.ops import Conv, Elementwise, MatMul, Pool
+from netfold.ops.quant_params import recentred
 
 
 @dataclass(frozen=True)
-class IntegerConv(Conv):
+class _IntegerSums(Op):
     """The exact int32 sums of (x - zero) * weights. x has 8 or 16 bits, and the weights are constant."""
 
-    zero: int = 0
+    zero: int = field(default=0, kw_only=True)
 
-    @property
-    def label(self) -> str:
-        return "integer_conv"
-
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self, *operands: TensorType) -> Any:
         return super().infer(*(TensorType(dtypes.INT32, operand.shape) for operand in operands))
 
-    def evaluate(self, *operands: Array) -> Array:
+    def evaluate(self, *operands: Array) -> Any:
         return super().evaluate(operands[0].astype(np.int32) - self.zero, operands[1].astype(np.int32))
 
 
 @dataclass(frozen=True)
-class IntegerMatMul(MatMul):
-    """As `IntegerConv`, with one constant matrix."""
+class IntegerConv(_IntegerSums, Conv):
+    label = "integer_conv"
 
-    zero: int = 0
 
-    @property
-    def label(self) -> str:
-        return "integer_matmul"
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        return super().infer(*(TensorType(dtypes.INT32, operand.shape) for operand in operands))
-
-    def evaluate(self, *operands: Array) -> Array:
-        return super().evaluate(operands[0].astype(np.int32) - self.zero, operands[1].astype(np.int32))
+@dataclass(frozen=True)
+class IntegerMatMul(_IntegerSums, MatMul):
+    label = "integer_matmul"
 
 
 @dataclass(frozen=True)
 class IntegerPool(Pool):
     """The float32 average of x - zero, where x has 8 bits."""
 
+    label = "integer_average_pool"
     zero: int = 0
-
-    @property
-    def label(self) -> str:
-        return "integer_average_pool"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return super().infer(TensorType(dtypes.FLOAT32, operands[0].shape))
@@ -69,11 +57,8 @@ class CompactMatMul(MatMul):
     weight is (byte + offset) * scale.
     """
 
+    label = "compact_matmul"
     block: int = 0
-
-    @property
-    def label(self) -> str:
-        return "compact_matmul"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return super().infer(operands[0], operands[0].with_shape(operands[1].shape))
@@ -90,9 +75,7 @@ class CompactMatMul(MatMul):
 class MultiplyAdd(Elementwise):
     """With one rounding or two."""
 
-    @property
-    def label(self) -> str:
-        return "multiply_add"
+    label = "multiply_add"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return operands[0]
@@ -105,14 +88,11 @@ class MultiplyAdd(Elementwise):
 class Requantize(Elementwise):
     """round(x) + zero, held from `low` to `high`, in 8 or 16 bits. x is float32, and never NaN."""
 
+    label = "requantize"
     dtype: DType
     zero: int
     low: int
     high: int
-
-    @property
-    def label(self) -> str:
-        return "requantize"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.dtype, operands[0].shape)
@@ -125,11 +105,8 @@ class Requantize(Elementwise):
 class Recentre(Elementwise):
     """int8 to uint8 by adding 128, or the other way."""
 
+    label = "recentre"
     dtype: DType
-
-    @property
-    def label(self) -> str:
-        return "recentre"
 
     @property
     def shift(self) -> int:
@@ -139,4 +116,4 @@ class Recentre(Elementwise):
         return TensorType(self.dtype, operands[0].shape)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(operands[0].astype(np.int16) + self.shift).astype(self.dtype)
+        return recentred(operands[0])

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from netfold.ir import Dim, DType, Graph, Node, Op, Shape, Value, dims
 from netfold.lowering.views import Buffer, View
-from netfold.ops import Concat, MatMul, Reshape, Transpose
+from netfold.ops import Concat, Reshape, Transpose
+from netfold.ops.windows import Windowed
 
 _MOST_LOOKAHEAD = 16
 
@@ -21,7 +22,7 @@ def channels_last(rank: int) -> tuple[int, ...]:
 
 def result_order(op: Op, rank: int) -> tuple[int, ...]:
     """The layout that an anchor writes. Its vectors run along the last axis of it."""
-    return tuple(range(rank)) if isinstance(op, MatMul) else channels_last(rank)
+    return channels_last(rank) if isinstance(op, Windowed) else tuple(range(rank))
 
 
 def preferred_order(views: Sequence[View]) -> tuple[int, ...]:

@@ -6,25 +6,19 @@ ops around any number of reductions over the same axes of the same shape.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from netfold.ir import Array, Dim, Graph, Node, Op, Output, Shape, TensorType, Value, require
-from netfold.ir.graph import schedule
+from netfold.ir import Array, Builder, Dim, Graph, Node, Op, Output, Shape, TensorType, Value, require
 from netfold.ir.interpreter import interpret
+from netfold.ir.rebuilding import rebuild
 from netfold.lowering.narrow import Requantize
-from netfold.ops import Broadcast, Elementwise, MatMul, Reduce
-from netfold.ops.constants import scalar_constant, unbroadcast
-from netfold.ops.windows import Windowed
+from netfold.ops import Broadcast, Elementwise, Reduce
+from netfold.ops.constants import scalar_constant
 
 _MOST_NODES = 48  # LLVM's time grows faster than a kernel's length
 
 Rows = tuple[Shape, tuple[int, ...]]  # a shape, and the axes of it that are reduced
-
-
-def is_anchor(op: Op) -> bool:
-    return isinstance(op, MatMul | Windowed)
 
 
 @dataclass(frozen=True)
@@ -35,13 +29,13 @@ class Fused(Op):
     @property
     def label(self) -> str:
         computing = (
-            node.op for node in self.body.nodes if isinstance(node.op, Elementwise | Reduce) or is_anchor(node.op)
+            node.op for node in self.body.nodes if isinstance(node.op, Elementwise | Reduce) or node.op.takes_epilogue
         )
         return "+".join(op.label for op in computing)
 
     @property
     def anchor(self) -> Node | None:
-        return next((node for node in self.body.nodes if is_anchor(node.op)), None)
+        return next((node for node in self.body.nodes if node.op.takes_epilogue), None)
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(list(operands) == [value.type for value in self.body.inputs], "the operands do not fit the body")
@@ -85,10 +79,10 @@ class _Partition:
 
     def _find_tails(self) -> None:
         for node in reversed(self.graph.nodes):
-            if not (is_anchor(node.op) or isinstance(node.op, Elementwise)):
+            if not (node.op.takes_epilogue or isinstance(node.op, Elementwise)):
                 continue
             region = self._readers_region(node)
-            if region and region.anchor and (is_anchor(node.op) or node.output in region.anchor.inputs):
+            if region and region.anchor and (node.op.takes_epilogue or node.output in region.anchor.inputs):
                 region = None
             if region and isinstance(node.op, Requantize):
                 # Of two layers that meet in a sum, one is stored, and better as bytes than as int32.
@@ -96,7 +90,7 @@ class _Partition:
                 if region:
                     region.requantizes = True
             region = self._add(node, region)
-            if is_anchor(node.op):
+            if node.op.takes_epilogue:
                 region.anchor = node
 
     def _find_loops(self) -> None:
@@ -123,40 +117,32 @@ class _Partition:
 
 def fuse(graph: Graph) -> Graph:
     """Puts every anchor, reduction and elementwise op into a `Fused` node. Scalar constants move inside."""
-    region_of = _Partition(graph).region_of
-    copies = {value: value for value in graph.parameters}
-    nodes = []
-    for node in graph.nodes:
-        region = region_of.get(node)
-        if region and node is not region.nodes[0]:
-            continue
-        op, inputs = _outline(region) if region else (node.op, node.inputs)
-        origin = (region.anchor if region and region.anchor else node).origin
-        nodes.append(Node(op, (copies[value] for value in inputs), (value.type for value in node.outputs), origin))
-        copies.update(zip(node.outputs, nodes[-1].outputs))
-    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    needed = schedule(nodes, (output.value for output in outputs), graph.guards)
-    return dataclasses.replace(graph, outputs=outputs, nodes=needed)
+    region_of, copies = _Partition(graph).region_of, dict[Value, Value]()
+
+    def change(b: Builder, node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        if (region := region_of.get(node)) is None:
+            return None
+        copies.update(zip(node.inputs, operands))
+        if node is not region.nodes[0]:
+            return node.outputs  # only the region reads them
+        op, inputs = _outline(region)
+        b.origin = (region.anchor or node).origin
+        return b.append(op, (copies[value] for value in inputs), [node.output.type])
+
+    return rebuild(graph, change)
 
 
 def _outline(region: _Region) -> tuple[Fused, tuple[Value, ...]]:
-    inner: dict[Value, Value] = {}
-    parameters: dict[Value, Value] = {}
-    nodes: list[Node] = []
-
-    def copy(node: Node, inputs: Sequence[Value]) -> Value:
-        nodes.append(Node(node.op, inputs, [node.output.type], node.origin))
-        inner[node.output] = nodes[-1].output
-        return nodes[-1].output
+    b, inner, parameters = Builder(), dict[Value, Value](), dict[Value, Value]()
 
     def operand(value: Value, inline_scalars: bool) -> Value:
+        if inline_scalars and value not in inner and value.node and scalar_constant(value) is not None:
+            (inner[value],) = b.copy(value.node, [operand(each, True) for each in value.operands])
         if inline_scalars and value in inner:
             return inner[value]
-        if inline_scalars and value.node and scalar_constant(value) is not None:
-            return copy(value.node, [] if value is unbroadcast(value) else [operand(value.operands[0], True)])
         return parameters.setdefault(value, Value(value.type, name=f"in{len(parameters)}"))
 
     for node in reversed(region.nodes):
-        copy(node, [operand(value, node is not region.anchor) for value in node.inputs])
-    body = Graph(tuple(parameters.values()), (Output("out", nodes[-1].output),), tuple(nodes))
+        (inner[node.output],) = b.copy(node, [operand(value, node is not region.anchor) for value in node.inputs])
+    body = Graph(tuple(parameters.values()), (Output("out", b.nodes[-1].output),), tuple(b.nodes))
     return Fused(body), tuple(parameters)

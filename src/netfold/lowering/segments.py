@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netfold.ir import Array, Graph, Node, Output, Value, dims
+from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ir.binding import enter_graph
 from netfold.ir.dims import Symbol
-from netfold.ir.graph import schedule
 from netfold.ir.interpreter import ControlFlow, evaluate_node
+from netfold.ir.rebuilding import extract
 from netfold.ops import Broadcast, Constant, Iota, Sizes
 from netfold.runtime.executable import BufferInfo, Executable, Profile, StepInfo
 
@@ -29,6 +29,11 @@ def _is_free(node: Node) -> bool:
     """Whether each segment that needs this node should have its own copy, rather than take its result."""
     sources = (Constant, Sizes, Iota)
     return isinstance(node.op, sources) or (isinstance(node.op, Broadcast) and isinstance(node.inputs[0].op, sources))
+
+
+def _with_free_sources(node: Node) -> list[Node]:
+    free = (value.node for value in node.inputs if value.node and _is_free(value.node))
+    return [*(each for source in free for each in _with_free_sources(source)), node]
 
 
 def _stages(graph: Graph, is_native: Callable[[Node], bool]) -> list[tuple[list[Node], list[Node]]]:
@@ -57,26 +62,10 @@ class _Segment:
 
 
 def _segment(nodes: Sequence[Node], results: Sequence[Value], build: Build) -> _Segment:
-    copies: dict[Value, Value] = {}
-    inputs: list[Value] = []
-    copied: list[Node] = []
-
-    def copy(node: Node) -> None:
-        for value in node.inputs:
-            if value not in copies and value.node and _is_free(value.node):
-                copy(value.node)
-            elif value not in copies:
-                copies[value] = Value(value.type, name=str(len(inputs)))
-                inputs.append(value)
-        copied.append(Node(node.op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
-        copies.update(zip(node.outputs, copied[-1].outputs))
-
-    for node in nodes:
-        copy(node)
-    outputs = tuple(Output(str(index), copies[value]) for index, value in enumerate(results))
-    graph = Graph(tuple(copies[value] for value in inputs), outputs, schedule(copied, (o.value for o in outputs)))
+    graph, inputs = extract(list(dict.fromkeys(each for node in nodes for each in _with_free_sources(node))), results)
     symbols = {symbol for node in nodes for symbol in node.op.symbols}
-    symbols.update(symbol for value in copies for size in value.shape for symbol in dims.symbols_of(size))
+    values = (*inputs, *(value for node in graph.nodes for value in node.outputs))
+    symbols.update(symbol for value in values for size in value.shape for symbol in dims.symbols_of(size))
     return _Segment(build(graph), tuple(inputs), tuple(results), frozenset(symbol.name for symbol in symbols))
 
 

@@ -1,18 +1,18 @@
-"""What the walk over a lowered graph asks of a target: five kinds of step, each on views."""
+"""A target's steps as they grow, and its table from op to kernel."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from netfold.ir import Dim, Op
 from netfold.lowering.formula import copy_formula
+from netfold.lowering.operands import Slots
 from netfold.lowering.placement import scratch
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
-from netfold.ops import Iota, Sizes
+from netfold.ops import Elementwise
 
 Kernel = TypeVar("Kernel")
 
@@ -26,30 +26,63 @@ class KernelCall(Generic[Kernel]):
     flops: Dim
 
 
-class Steps(ABC):
-    """A target's list of steps, as it grows. `origin` is the source layer of those that are added next."""
+@dataclass(frozen=True)
+class IndexCheck(Op):
+    """Gives int64 indices, negative ones counted from the end. One that is out of range fails the run."""
 
-    origin = ""
+    label = "check_indices"
+    limit: Dim
 
-    @abstractmethod
+
+@dataclass(frozen=True)
+class Job:
+    """An op on views. Its result goes through `tail`, which for an op that takes none only stores it.
+
+    For `Elementwise` and `Reduce`, the tail is the whole formula, and there are no operands. An op that takes a tail
+    has stride 1 along the last axis of `result_order`. Any other has dense results, and the later ones in `others`.
+    """
+
+    operands: Sequence[View]
+    tail: TailViews
+    label: str
+    others: Sequence[View] = ()
+
+    @property
+    def result(self) -> View:
+        return self.tail.views[0]
+
+    def with_tail(self, tail: TailViews) -> Job:
+        return replace(self, tail=tail)
+
+
+# For a class of op and its subclasses, `lower(steps, op, job)`, which adds the steps that do the job.
+KernelTable: TypeAlias = Mapping[type[Op], Callable[[Any, Any, Job], None]]
+
+
+def entry_for(table: KernelTable, op: Op) -> Callable[[Any, Any, Job], None] | None:
+    return next((table[kind] for kind in type(op).__mro__ if kind in table), None)
+
+
+@dataclass
+class Steps(Generic[Kernel]):
+    """`origin` is the source layer of the steps that are added next."""
+
+    table: KernelTable
+    origin: str = field(default="", kw_only=True)
+    steps: list[KernelCall[Kernel]] = field(default_factory=list, kw_only=True)
+
+    def add(self, kernel: Kernel, slots: Slots, label: str, flops: Dim = 0) -> None:
+        self.steps.append(KernelCall(kernel, tuple(slots.views), label, self.origin, flops))
+
+    def emit(self, op: Op, job: Job) -> None:
+        lower = entry_for(self.table, op)
+        assert lower, f"the target has no kernel for {op.label}"
+        lower(self, op, job)
+
     def map(self, tail: TailViews, label: str) -> None:
         """A formula without an anchor or a reduction."""
-
-    @abstractmethod
-    def reduce(self, tail: TailViews, axes: tuple[int, ...], order: Sequence[int], label: str) -> None:
-        """A formula that reduces over `axes`. `order` is that of its largest operand in memory."""
-
-    @abstractmethod
-    def anchor(self, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> None:
-        """A matmul or a windowed op. The result has stride 1 along the last axis of `result_order`."""
-
-    @abstractmethod
-    def check_indices(self, indices: View, result: View, limit: Dim) -> None:
-        """Writes int64 indices, negative ones counted from the end. One that is out of range fails the run."""
-
-    @abstractmethod
-    def source(self, op: Iota | Sizes, result: View) -> None:
-        """Fills a dense `result`."""
+        if 0 not in tail.shape:
+            self.emit(Elementwise(), Job((), tail, label))
 
     def copy(self, source: View, target: View) -> None:
         self.map(TailViews(copy_formula(source.dtype), (target, source)), "gather" if source.lookups else "copy")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from netfold.ir import Shape
 from netfold.lowering.formula import Anchor, Formula, Load, Term
+from netfold.lowering.placement import preferred_order
 from netfold.lowering.views import View
 
 
@@ -30,6 +31,11 @@ class TailViews:
     @property
     def shape(self) -> Shape:
         return self.views[0].shape
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """That in which the largest operand lies in memory."""
+        return preferred_order(self.views[1:]) if self.views[1:] else tuple(range(len(self.shape)))
 
     def map(self, change: Callable[[View], View]) -> TailViews:
         return TailViews(self.formula, tuple(map(change, self.views)))

@@ -10,19 +10,29 @@ from netfold.ir import Dim, Graph, Node, Op, Value, dtypes
 from netfold.lowering.formula import formula_of
 from netfold.lowering.placement import Placement, concat_parts, preferred_order, result_order, scratch
 from netfold.lowering.regions import Fused
-from netfold.lowering.steps import Steps
+from netfold.lowering.steps import IndexCheck, Job, KernelTable, Steps, entry_for
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
-from netfold.ops import Assume, Broadcast, Concat, Constant, Gather, Iota, Reduce, Reshape, Sizes, Slice, Transpose
+from netfold.ops import (
+    Assume,
+    Broadcast,
+    Concat,
+    Constant,
+    Elementwise,
+    Gather,
+    Reduce,
+    Reshape,
+    Slice,
+    Transpose,
+)
 from netfold.ops.movement import checked_indices
 
 _MOST_LOOKUPS = 4
 
 
 class Lowering:
-    def __init__(self, graph: Graph, steps: Steps) -> None:
+    def __init__(self, graph: Graph, steps: Steps[Any]) -> None:
         self.graph, self.steps, self.placement = graph, steps, Placement(graph)
-        self.rules = RULES
         self.views = {
             value: View.dense(Buffer("input", value.dtype, value.type.size, index), value.shape)
             for index, value in enumerate(graph.parameters)
@@ -31,11 +41,13 @@ class Lowering:
     def run(self) -> None:
         for node in self.graph.nodes:
             self.steps.origin = node.origin
-            if 0 in node.output.shape:
-                self.views[node.output] = scratch(node.output.dtype, node.output.shape)
+            operands = [self.views[value] for value in node.inputs]
+            if all(0 in value.shape for value in node.outputs):
+                self.views.update((value, scratch(value.dtype, value.shape)) for value in node.outputs)
+            elif type(node.op) in _RULES:
+                self.views[node.output] = _RULES[type(node.op)](self, node, node.op, *operands)
             else:
-                operands = (self.views[value] for value in node.inputs)
-                self.views[node.output] = self.rules[type(node.op)](self, node, node.op, *operands)
+                self.primitive(node, operands)
         for output, target in zip(self.graph.outputs, self.placement.outputs):
             self.steps.origin = output.value.node.origin if output.value.node else output.name
             self._move(self.views[output.value], target)
@@ -73,13 +85,18 @@ class Lowering:
             except InputError:
                 pass  # it is an error only if this runs
         result = scratch(dtypes.INT64, indices.shape)
-        self.steps.check_indices(indices, result, limit)
+        self.steps.emit(IndexCheck(limit), Job([indices], TailViews.storing(result), IndexCheck.label))
         return result
 
-    def source(self, node: Node, op: Iota | Sizes) -> View:
-        result = scratch(node.output.dtype, node.output.shape)
-        self.steps.source(op, result)
-        return result
+    def primitive(self, node: Node, operands: list[View]) -> None:
+        """A result that has the shape of the first operand lies in memory as that does."""
+        for value in node.outputs:
+            order = operands[0].order() if operands and operands[0].shape == value.shape else range(value.rank)
+            placed = self.placement.place(value, order) if operands else None
+            is_dense = placed and placed.strides == View.dense(placed.buffer, value.shape, order).strides
+            self.views[value] = placed if placed and is_dense else scratch(value.dtype, value.shape, order)
+        first, *others = (self.views[value] for value in node.outputs)
+        self.steps.emit(node.op, Job(operands, TailViews.storing(first), node.op.label, others))
 
     def region(self, node: Node, op: Fused, *operands: View) -> View:
         views: dict[Value, View] = dict(zip(op.body.inputs, operands))
@@ -94,13 +111,9 @@ class Lowering:
             order = preferred_order(reads) if reads else tuple(range(len(shape)))
         result = self.placement.place(node.output, order, strict=anchor is not None)
         tail = TailViews(formula, (result.broadcast(shape), *reads))
-        if anchor:
-            self.steps.anchor(anchor.op, [views[value] for value in anchor.inputs], tail, op.label)
-        elif reduction:
-            assert isinstance(reduction.op, Reduce)
-            self.steps.reduce(tail, reduction.op.axes, order, op.label)
-        else:
-            self.steps.map(tail, op.label)
+        main = anchor or reduction
+        job = Job([views[value] for value in anchor.inputs] if anchor else (), tail, op.label)
+        self.steps.emit(main.op if main else Elementwise(), job)
         return result
 
 
@@ -109,10 +122,8 @@ def _view_rule(change: Callable[[Any, View], View]) -> Callable[..., View]:
 
 
 # Each takes the lowering, the node, its op and the operands' views, and gives the result's view.
-RULES: dict[type[Op], Callable[..., View]] = {
+_RULES: dict[type[Op], Callable[..., View]] = {
     Constant: lambda lowering, node, op: View.of_array(op.tensor.array),
-    Iota: Lowering.source,
-    Sizes: Lowering.source,
     Assume: _view_rule(lambda op, x: x.broadcast(op.shape)),
     Broadcast: _view_rule(lambda op, x: x.broadcast(op.shape)),
     Transpose: _view_rule(lambda op, x: x.transpose(op.order)),
@@ -124,5 +135,5 @@ RULES: dict[type[Op], Callable[..., View]] = {
 }
 
 
-def has_kernel(node: Node) -> bool:
-    return type(node.op) in RULES
+def has_kernel(table: KernelTable, node: Node) -> bool:
+    return type(node.op) in _RULES or (entry_for(table, node.op) is not None)

@@ -13,7 +13,18 @@ from netfold.ops.formulas import Atan2
 from netfold.ops.fourier import Fft
 from netfold.ops.lookups import GatherElements, GatherND, ScatterElements, ScatterND
 from netfold.ops.matmul import MatMul
-from netfold.ops.movement import Assume, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from netfold.ops.movement import (
+    Assume,
+    Broadcast,
+    Concat,
+    Gather,
+    Movement,
+    Pad,
+    Rearrangement,
+    Reshape,
+    Slice,
+    Transpose,
+)
 from netfold.ops.norms import LayerNorm, LogSoftmax, RmsNorm, Softmax
 from netfold.ops.ordering import ArgReduce, TopK
 from netfold.ops.pointwise import Cast, Elementwise, Pointwise
@@ -61,6 +72,7 @@ __all__ = [
     "Loop",
     "Lstm",
     "MatMul",
+    "Movement",
     "NonMaxSuppression",
     "NonZero",
     "PRelu",
@@ -70,6 +82,7 @@ __all__ = [
     "Quantize",
     "Random",
     "ReadSizes",
+    "Rearrangement",
     "Reduce",
     "Reshape",
     "Resize",

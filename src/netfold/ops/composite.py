@@ -31,5 +31,5 @@ class Composite(Op):
     def evaluate(self, *operands: Array) -> tuple[Array, ...]:
         b = GraphBuilder()
         inputs = [b.input(str(index), array.dtype, array.shape) for index, array in enumerate(operands)]
-        graph = b.finish({str(index): value for index, value in enumerate(self.expand(b, *inputs))})
+        graph = b.finish(self.expand(b, *inputs))
         return tuple(interpret(graph, operands, {}))

@@ -13,8 +13,8 @@ import numpy as np
 from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, DType, Graph, Node, Op, Shape, TensorType, dims, dtypes, require
 from netfold.ir.dims import Symbol
-from netfold.ir.forks import ForkSafeLock, cached_property
 from netfold.ir.interpreter import Call, ControlFlow
+from netfold.system.forks import ForkSafeLock, cached_property
 
 FLAG = TensorType(dtypes.BOOL, ())
 COUNT = TensorType(dtypes.INT64, ())

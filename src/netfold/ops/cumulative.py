@@ -26,6 +26,9 @@ class Cumulative(Op):
     def label(self) -> str:
         return f"cumulative_{self.kind}"
 
+    def permutable(self, *operands: TensorType) -> int:
+        return 1
+
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
         require_axes([self.axis], x.rank)

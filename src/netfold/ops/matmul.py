@@ -18,6 +18,7 @@ class MatMul(Op):
     """[..., M, K] times either [..., K, N] with the same batch axes, or one shared [K, N]."""
 
     name = "matmul"
+    takes_epilogue = True
 
     def infer(self, *operands: TensorType) -> TensorType:
         left, right = operands

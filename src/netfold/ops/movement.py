@@ -10,6 +10,7 @@ import numpy as np
 
 from netfold.errors import InputError
 from netfold.ir import Array, Dim, Guard, Op, Shape, TensorType, dims, dtypes, format_shape, require
+from netfold.ir.op import T
 
 Padding: TypeAlias = tuple[tuple[Dim, Dim], ...]
 PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
@@ -18,6 +19,15 @@ PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 def require_axes(axes: Sequence[int], rank: int) -> None:
     valid = list(axes) == sorted(set(axes)) and all(0 <= axis < rank for axis in axes)
     require(valid, f"the axes {list(axes)} must be distinct, ascending and below the rank {rank}")
+
+
+def are_last(axes: tuple[int, ...], rank: int) -> bool:
+    return axes == tuple(range(rank - len(axes), rank))
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    """Of a permutation."""
+    return tuple(map(order.index, range(len(order))))
 
 
 def _integers(sizes: Any) -> Any:
@@ -35,7 +45,23 @@ def _not_negative(shape: Shape) -> Iterator[Guard]:
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Movement(Op):
+    """Moves data: where an element goes does not depend on its value or its type."""
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands[:1]
+
+    def permutable(self, *operands: TensorType) -> int:
+        return len(operands) if self.per_axis else 0
+
+
+@dataclass(frozen=True)
+class Rearrangement(Movement):
+    """A movement of one operand that adds no element of its own."""
+
+
+@dataclass(frozen=True)
+class Reshape(Rearrangement):
     """The same elements in row-major order. 0 and -1 have no special meaning."""
 
     name = "reshape"
@@ -56,10 +82,11 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Assume(Op):
+class Assume(Rearrangement):
     """The operand itself, typed with sizes that are guarded to equal its own."""
 
     name = "assume"
+    per_axis = ("shape",)
     shape: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -76,7 +103,7 @@ class Assume(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Rearrangement):
     """Axis `i` of the result is axis `order[i]` of the operand."""
 
     name = "transpose"
@@ -92,10 +119,11 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True)
-class Broadcast(Op):
+class Broadcast(Rearrangement):
     """Repeats axes of size 1. The rank stays."""
 
     name = "broadcast"
+    per_axis = ("shape",)
     shape: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -112,10 +140,11 @@ class Broadcast(Op):
 
 
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(Rearrangement):
     """On each axis, `shape` elements from index `start`, `step` apart. Nothing is clamped or counted from the end."""
 
     name = "slice"
+    per_axis = ("starts", "shape", "steps")
     starts: Shape
     shape: Shape
     steps: tuple[int, ...]
@@ -140,9 +169,15 @@ class Slice(Op):
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Movement):
     name = "concat"
     axis: int
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands
+
+    def permutable(self, *operands: TensorType) -> int:
+        return len(operands)
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(bool(operands), "it needs an operand")
@@ -159,10 +194,11 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(Movement):
     """Signed amounts before and after each axis. Negative ones crop first, and the rest pad what is left."""
 
     name = "pad"
+    per_axis = ("amounts",)
     amounts: Padding
     mode: PadMode = "constant"
     value: float = 0
@@ -209,11 +245,14 @@ class Pad(Op):
 
 
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(Movement):
     """Replaces `axis` by the axes of the indices. A negative index counts from the end; one out of range fails."""
 
     name = "gather"
     axis: int
+
+    def permutable(self, *operands: TensorType) -> int:
+        return operands[1].rank == 1
 
     def infer(self, *operands: TensorType) -> TensorType:
         x, indices = operands

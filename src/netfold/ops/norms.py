@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from netfold.ir import TensorType, Value, dtypes, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
-from netfold.ops.movement import require_axes
+from netfold.ops.movement import are_last, require_axes
 
 
 @dataclass(frozen=True)
 class _AlongAxes(Composite):
     axes: tuple[int, ...]
+
+    def permutable(self, *operands: TensorType) -> int:
+        """A norm of the last axes stays so, since that is the form that other runtimes have."""
+        return not are_last(self.axes, operands[0].rank)
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

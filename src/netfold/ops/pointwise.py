@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netfold.ir import Array, DType, Op, TensorType, dtypes, require
+from netfold.ir.op import T
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,9 @@ def widened(array: Array, terms: int = 1) -> Array:
 class Elementwise(Op):
     """Each element of the result depends only on the operands' elements at the same place."""
 
+    def permutable(self, *operands: TensorType) -> int:
+        return len(operands)
+
 
 @dataclass(frozen=True)
 class Pointwise(Elementwise):
@@ -102,6 +106,9 @@ class Pointwise(Elementwise):
     @property
     def commutative(self) -> bool:
         return FUNCTIONS[self.function].commutative
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands if self.function in ("max", "min") else ()
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(self.function in FUNCTIONS, "there is no such function")

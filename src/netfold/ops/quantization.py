@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from netfold.ir import Guard, TensorType, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
@@ -22,6 +23,12 @@ class _Linear(Composite):
 
     axis: int = 0
     block_size: int = 0
+
+    def permutable(self, *operands: TensorType) -> int:
+        return not self.block_size
+
+    def permuted(self, order: Sequence[int], *operands: TensorType) -> Self:
+        return super().permuted(order) if operands[1].rank else self
 
     def _check(self, x: TensorType, scale: TensorType, zero: TensorType) -> None:
         require(dtypes.is_float(scale.dtype), "the scale must be a float")

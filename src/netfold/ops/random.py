@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from netfold.ir import Array, DType, Guard, Op, Shape, TensorType, dims, dtypes, require
-from netfold.ir.forks import cached_property
 from netfold.ops.control import LOOP_TURNS
 
 Distribution: TypeAlias = Literal["uniform", "normal"]
@@ -24,6 +22,7 @@ class Random(Op):
     """
 
     name = "random"
+    has_effects = True
     distribution: Distribution
     shape: Shape
     dtype: DType = dtypes.FLOAT32
@@ -32,15 +31,6 @@ class Random(Op):
     @property
     def label(self) -> str:
         return f"random_{self.distribution}"
-
-    @property
-    def foldable(self) -> bool:
-        return False
-
-    @cached_property
-    def key(self) -> Hashable:
-        """Two draws are never the same computation."""
-        return object()
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(not operands, "it takes no operands")

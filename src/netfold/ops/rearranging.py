@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netfold.ir import Dim, Guard, Value, dims, format_shape
+from netfold.ir import Dim, Guard, Value, dims, format_shape, require
 from netfold.ops.builder import GraphBuilder, positive_axes
 
 
 def reshape_inferring(b: GraphBuilder, x: Value, asked: Sequence[Dim]) -> Value:
     """A size of -1 is whatever keeps the number of elements."""
     shape = list(asked)
+    require(shape.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
     if -1 in asked:
         others = dims.product(size for size in shape if size != -1)
         b.guard(Guard(1, "<=", others, f"the -1 in {format_shape(asked)} needs the other sizes to be positive"))

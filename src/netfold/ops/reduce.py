@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from netfold.ir import Array, Op, Shape, TensorType, dtypes, require
+from netfold.ir import Array, DType, Op, Shape, TensorType, dtypes, require
+from netfold.ir.op import T
 from netfold.ops.movement import require_axes
 from netfold.ops.pointwise import FUNCTIONS, widened
 
@@ -31,6 +33,20 @@ class Reduce(Op):
     def label(self) -> str:
         return f"reduce_{self.kind}"
 
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands if self.kind in ("max", "min") else ()
+
+    def permutable(self, *operands: TensorType) -> int:
+        return 1
+
+    @property
+    def combiner(self) -> str:
+        """The pointwise function that takes in one more element."""
+        return {"sum": "add", "mean": "add", "prod": "mul"}.get(self.kind, self.kind)
+
+    def identity(self, dtype: DType) -> float:
+        return {"prod": 1, "max": dtypes.lowest(dtype), "min": dtypes.highest(dtype)}.get(self.kind, 0)
+
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
         require_axes(self.axes, x.rank)
@@ -41,14 +57,9 @@ class Reduce(Op):
     def evaluate(self, *operands: Array) -> Array:
         dtype, x = operands[0].dtype, widened(operands[0])
         floating = dtypes.is_float(dtype)
-        if self.kind == "max":
-            result = np.maximum.reduce(x, self.axes, keepdims=True, initial=dtypes.lowest(dtype))
-        elif self.kind == "min":
-            result = np.minimum.reduce(x, self.axes, keepdims=True, initial=dtypes.highest(dtype))
-        elif self.kind == "prod":
-            result = np.multiply.reduce(x, self.axes, x.dtype, keepdims=True)
-        else:
-            result = np.add.reduce(x, self.axes, np.float64 if floating else dtype, keepdims=True)
+        combine: Any = FUNCTIONS[self.combiner].meaning
+        carried = np.float64 if floating and self.combiner == "add" else x.dtype
+        result = combine.reduce(x, self.axes, carried, keepdims=True, initial=self.identity(dtype))
         if self.kind == "mean":
             wide = np.dtype(np.float64 if floating else dtype.kind + "8")
             count = np.array(math.prod(x.shape[axis] for axis in self.axes), wide)

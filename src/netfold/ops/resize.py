@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -13,8 +13,10 @@ import numpy as np
 
 from netfold import limits
 from netfold.ir import Dim, DType, Guard, Shape, TensorType, Value, dims, dtypes, require
+from netfold.ir.op import T
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.composite import Composite
+from netfold.ops.movement import are_last
 
 ResizeMode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Transform: TypeAlias = Literal[
@@ -79,6 +81,7 @@ class Resize(Composite):
     """
 
     name = "resize"
+    per_axis = ("shape", "scales", "region")
     shape: Shape
     scales: tuple[Ratio, ...]
     mode: ResizeMode = "nearest"
@@ -90,6 +93,13 @@ class Resize(Composite):
     region: tuple[tuple[float, float], ...] = ()
     fill: float = 0.0
     in_float32: bool = False
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands if self.mode == "nearest" and not self.region else ()
+
+    def permutable(self, *operands: TensorType) -> int:
+        """A resize of the last axes stays so, since that is the form that other runtimes have."""
+        return not are_last(self.changed_axes(operands[0].shape), operands[0].rank)
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

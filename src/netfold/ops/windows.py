@@ -13,6 +13,7 @@ import numpy as np
 from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import Array, Dim, Guard, Op, Shape, TensorType, dims, dtypes, require
+from netfold.ir.op import T
 from netfold.ops.movement import Pad, Padding, subscript
 from netfold.ops.pointwise import widened
 
@@ -26,6 +27,7 @@ def extent(taps: int, dilation: int) -> int:
 
 @dataclass(frozen=True)
 class Windowed(Op):
+    takes_epilogue = True
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     padding: Padding
@@ -188,6 +190,9 @@ class Pool(Windowed):
 
     def folds(self, *operands: TensorType) -> bool:
         return math.prod(self.window) <= limits.PARTS.most and super().folds(*operands)
+
+    def selected(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands if self.kind == "max" else ()
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

@@ -9,12 +9,11 @@ from netfold import ops
 from netfold.ir import Graph, Node, Op, Value
 from netfold.ir.interpreter import ControlFlow
 from netfold.ir.op import Tensor
-from netfold.lowering.regions import Fused, is_anchor
+from netfold.lowering.regions import Fused
 from netfold.ops.constants import unbroadcast
 from netfold.page.contents import Box, Kind
 from netfold.passes.patterns import is_constant
 
-_MOVES = (ops.Assume, ops.Broadcast, ops.Concat, ops.Gather, ops.Pad, ops.Reshape, ops.Slice, ops.Transpose)
 _LONGEST_ATTRIBUTE = 200
 
 
@@ -52,7 +51,7 @@ def _reads(values: Sequence[Value], sources: dict[Value, int]) -> list[int]:
 
 def _box(node: Node, reads: list[int], nested: bool) -> Box:
     parts = [part for part in node.op.body.nodes if not is_constant(part.output)] if isinstance(node.op, Fused) else []
-    main = next((part for part in parts if is_anchor(part.op)), node)
+    main = next((part for part in parts if part.op.takes_epilogue), node)
     return Box(
         node.op.label,
         node.origin,
@@ -72,7 +71,7 @@ def _kind(node: Node) -> Kind:
         return "control"
     if node.flops != 0:
         return "product"
-    return "move" if isinstance(node.op, _MOVES) else "arithmetic"
+    return "move" if isinstance(node.op, ops.Movement) else "arithmetic"
 
 
 def _attributes(op: Op) -> Iterator[tuple[str, str]]:

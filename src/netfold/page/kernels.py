@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from netfold.ir import Array, format_shape
 from netfold.page.contents import Box, Kernel, Run
-from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import StepInfo
 from netfold.runtime.program import Program
+from netfold.system.processor import usable_cores
 from netfold.verification.timing import FEWEST_ROUNDS, Timing
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from netfold import targets
 from netfold.errors import NetfoldError
 from netfold.ir import Graph
+from netfold.ir.rebuilding import map_nested
 from netfold.page.boxes import boxes_of
 from netfold.page.contents import Contents, Diagram, Run
 from netfold.page.kernels import measure
 from netfold.page.layout import lay_out
 from netfold.page.lineage import lineage
 from netfold.passes import optimise
-from netfold.passes.control import map_nested
 from netfold.passes.specialise import fix_defaults
 from netfold.rewrite import Trace
 from netfold.runtime.executable import Options

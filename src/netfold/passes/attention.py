@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,9 +30,7 @@ from netfold.passes.patterns import (
     scalar,
     x,
 )
-from netfold.rewrite import Outcome, Pattern, decline, rule, variable
-
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Gather)
+from netfold.rewrite import Outcome, Pattern, Rule, decline, rule, variable
 
 
 def _scaled(pattern: Pattern, name: str) -> Pattern:
@@ -57,7 +56,7 @@ def _may_be_minus_infinity(value: Value) -> bool:
     pending = [value]
     while pending:
         value = pending.pop()
-        if isinstance(value.op, _MOVES):
+        if isinstance(value.op, ops.Rearrangement | ops.Gather):
             pending.append(value.operands[0])
         elif value.op == ops.Pointwise("select"):
             pending += value.operands[1:]
@@ -73,18 +72,44 @@ def _may_hide_every_key(bias: Value) -> bool:
     return _may_be_minus_infinity(bias) if array is None else bool(np.isneginf(array).all(-1).any())
 
 
-def as_one_layer(
+def attention_rule(
+    name: str, weights: Pattern, layer: Callable[[Value, Value, Value | None, Value], Callable[[float], Op] | str]
+) -> Rule:
+    """Makes one op of `weights @ value`. Below rank 4 there is one head.
+
+    `layer(query, value, bias, root)` gives what makes that op from its scale, or the reason to decline. Any op but the
+    composite must itself see to the rounding of 16-bit scores.
+    """
+
+    @rule(MatMul(weights, variable("value")))
+    def recognise(
+        b: GraphBuilder,
+        root: Value,
+        softmax: ops.Softmax,
+        query: Value,
+        key: Value,
+        value: Value,
+        bias: Value | None,
+        query_scale: Value | None,
+        key_scale: Value | None,
+        scale: Value | None,
+    ) -> Outcome:
+        if isinstance(make := layer(query, value, bias, root), str):
+            return decline(make)
+        return _as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale], make)
+
+    return replace(recognise, name=name)
+
+
+def _as_one_layer(
     b: GraphBuilder,
     softmax: ops.Softmax,
     operands: list[Value],
     bias: Value | None,
     scales: list[Value | None],
-    layer: Callable[[float], Op] = ops.Attention,
+    layer: Callable[[float], Op],
 ) -> Outcome:
-    """`operands` are the query, the transposed key and the value. Below rank 4 there is one head.
-
-    `layer` makes the op from its scale. Any but the composite must itself see to the rounding of 16-bit scores.
-    """
+    """`operands` are the query, the transposed key and the value."""
     query, key, value = operands
     leading = query.shape[:-2]
     if softmax.axes != (query.rank - 1,):
@@ -104,40 +129,16 @@ def as_one_layer(
     return b.reshape(result, (*query.shape[:-1], value.shape[-1]))
 
 
-@rule(MatMul(WEIGHTS, variable("value")))
-def recognise_attention(
-    b: GraphBuilder,
-    softmax: ops.Softmax,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None,
-    query_scale: Value | None,
-    key_scale: Value | None,
-    scale: Value | None,
-) -> Outcome:
+def _composite(query: Value, value: Value, bias: Value | None, root: Value) -> Callable[[float], Op] | str:
     if bias is not None and _may_hide_every_key(bias):
-        return decline("a query whose whole bias is minus infinity gives NaN here, and zeros in the composite")
-    return as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+        return "a query whose whole bias is minus infinity gives NaN here, and zeros in the composite"
+    return ops.Attention
 
 
-@rule(MatMul(GUARDED_WEIGHTS, variable("value")))
-def recognise_guarded_attention(
-    b: GraphBuilder,
-    softmax: ops.Softmax,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None,
-    query_scale: Value | None,
-    key_scale: Value | None,
-    scale: Value | None,
-) -> Outcome:
-    """PyTorch's ONNX export gives a query without keys its zeros by replacing every NaN weight.
-
-    That also hides a NaN that comes from the operands, which the composite passes on, as PyTorch itself does.
-    """
-    return as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale])
+recognise_attention = attention_rule("recognise_attention", WEIGHTS, _composite)
+# PyTorch's ONNX export gives a query without keys its zeros by replacing every NaN weight. That also hides a NaN that
+# comes from the operands, which the composite passes on, as PyTorch itself does.
+recognise_guarded_attention = attention_rule("recognise_guarded_attention", GUARDED_WEIGHTS, lambda *_: ops.Attention)
 
 
 @rule(Transpose(Reshape(Transpose(x).bind("inner").capture("moved")).capture("split")).bind("outer"), priority=1)

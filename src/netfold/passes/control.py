@@ -2,39 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
-
 from netfold import ops
-from netfold.ir import Graph, Node, Output, Value
-from netfold.ir.interpreter import ControlFlow
+from netfold.ir import Graph, Value
+from netfold.ir.rebuilding import replay
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import compact_constant, scalar_constant
 from netfold.rewrite import Outcome, Where, decline, rule
-
-
-def map_nested(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
-    """`graph` with `change` applied to the graphs that its nodes hold."""
-    if not any(isinstance(node.op, ControlFlow) and node.op.graphs for node in graph.nodes):
-        return graph
-    copies = {value: value for value in graph.parameters}
-    nodes = []
-    for node in graph.nodes:
-        op = node.op.map_graphs(change) if isinstance(node.op, ControlFlow) else node.op
-        nodes.append(Node(op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
-        copies.update(zip(node.outputs, nodes[-1].outputs))
-    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    return dataclasses.replace(graph, nodes=tuple(nodes), outputs=outputs)
-
-
-def _replay(b: GraphBuilder, graph: Graph, inputs: Sequence[Value]) -> tuple[Value, ...]:
-    copies = dict(zip(graph.inputs, inputs, strict=True))
-    for guard in graph.guards:
-        b.guard(guard)
-    for node in graph.nodes:
-        b.origin = node.origin
-        copies.update(zip(node.outputs, b.emit_all(node.op, *map(copies.__getitem__, node.inputs))))
-    return tuple(copies[output.value] for output in graph.outputs)
 
 
 @rule(Where(lambda value: isinstance(value.op, ops.If)), priority=1)
@@ -43,7 +16,7 @@ def inline_known_branch(b: GraphBuilder, root: Value) -> Outcome:
     flag, *inputs = root.operands
     if (taken := scalar_constant(flag)) is None:
         return decline("the condition is not a constant")
-    return _replay(b, root.op.then if taken else root.op.otherwise, inputs)
+    return replay(b, root.op.then if taken else root.op.otherwise, inputs)
 
 
 @rule(Where(lambda value: isinstance(value.op, ops.If | ops.Loop)))
@@ -64,7 +37,7 @@ def move_constants_inside(b: GraphBuilder, root: Value) -> Outcome:
             else inner.broadcast(inner.constant(array), value.shape)
             for value, array in zip(graph.inputs, known)
         ]
-        return inner.finish(dict(zip((output.name for output in graph.outputs), _replay(inner, graph, inputs))))
+        return inner.finish(dict(zip((output.name for output in graph.outputs), replay(inner, graph, inputs))))
 
     kept = (value for value, array in zip(fixed, arrays) if array is None)
     return b.emit_all(op.map_graphs(with_constants), *operands[: -len(fixed)], *kept)

@@ -20,7 +20,6 @@ LARGEST_KEPT_WHOLE = 16384  # bytes
 _FLOAT16_ERROR = 2.0**-10  # twice what rounding does to normal numbers
 _NEGLIGIBLE = 2.0**-40  # of the largest weight: a channel that training has switched off
 _ARITHMETIC = (ops.Pointwise, ops.MatMul, Windowed, ops.Reduce, ops.Cumulative, ops.Fft, ops.Determinant)
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad, ops.Gather)
 
 
 @rule(Apply(Constant).bind("constant"))
@@ -72,7 +71,7 @@ def compute_wide(graph: Graph, is_narrow: Callable[[DType], bool] = dtypes.is_ha
         if isinstance(op, Cast) and dtypes.is_float(op.dtype) and op.dtype.itemsize > 2 and operands[0] in unrounded:
             return b.cast(unrounded[operands[0]], op.dtype)
         varying = [x for x in narrow if compact_constant(x) is None]
-        moves_wide = isinstance(op, (*_MOVES, ops.Composite)) and varying and all(x in unrounded for x in varying)
+        moves_wide = isinstance(op, ops.Movement | ops.Composite) and varying and all(x in unrounded for x in varying)
         if not narrow or _sees_rounding(op) or not (moves_wide or _computes(op)):
             return None
         results = b.emit_all(op, *(wide(b, x) for x in operands))

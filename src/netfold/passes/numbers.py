@@ -12,7 +12,6 @@ from netfold.ops.constants import compact_constant
 from netfold.rewrite import Readers
 
 _STEP_FUNCTIONS = frozenset({"floor", "ceil", "trunc", "round", "mod", "rem", "equal", "less", "less_equal"})
-_PASSES_ROUNDING_ON = (ops.Elementwise, ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Concat)
 _LOOK_AHEAD = 3  # nodes
 
 
@@ -59,5 +58,5 @@ def feeds_a_step(value: Value, readers: Readers) -> bool:
         nodes = {node for reached in values for node in readers(reached)}
         if any(is_step(node.op) for node in nodes):
             return True
-        values = [node.output for node in nodes if isinstance(node.op, _PASSES_ROUNDING_ON)]
+        values = [node.output for node in nodes if isinstance(node.op, ops.Elementwise | ops.Movement)]
     return False

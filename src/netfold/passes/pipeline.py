@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from netfold.errors import OptionError
 from netfold.ir import Graph
+from netfold.ir.rebuilding import map_nested
 from netfold.ops import GraphBuilder
 from netfold.passes import (
     activations,
@@ -62,4 +63,4 @@ def optimise(graph: Graph, trace: Trace | None = None, stop_after_stage: str | N
         graph = apply_rules(stage.first(graph, trace) if stage.first else graph, stage.rules, trace)
         if stage.name == stop_after_stage:
             break
-    return control.map_nested(graph, lambda inner: optimise(inner, trace, stop_after_stage))
+    return map_nested(graph, lambda inner: optimise(inner, trace, stop_after_stage))

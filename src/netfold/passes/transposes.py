@@ -9,18 +9,20 @@ past one op cannot tell whether it will ever cancel, and multiply it at each for
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 from netfold import ops
 from netfold.ir import Graph, Node, Output, Value, dims
-from netfold.ir.graph import schedule
+from netfold.ir.rebuilding import rebuild
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import unbroadcast
+from netfold.ops.movement import inverse
 from netfold.passes import broadcasts, constants, moves
 from netfold.passes.patterns import is_constant
-from netfold.passes.permuting import Order, following_operands, inverse, permuted
 from netfold.rewrite import Trace, rewrite
+
+Order: TypeAlias = tuple[int, ...]
 
 _MOST_ROUNDS = 8
 _TIDYING = (*constants.RULES, *broadcasts.RULES, *moves.RULES)
@@ -38,11 +40,26 @@ def cancel_transposes(graph: Graph, trace: Trace | None = None) -> Graph:
     return graph
 
 
+def transpose_ports(graph: Graph, moved: Sequence[bool], order: Order) -> Graph:
+    """Takes and gives tensors transposed by `order`, where `moved` says so for that entry of `graph.ports`."""
+    chosen = {(name, is_input) for (name, _, is_input), moves in zip(graph.ports, moved) if moves}
+
+    def start(b: GraphBuilder, x: Value) -> Value | None:
+        if (x.name, True) not in chosen:
+            return None
+        return b.transpose(b.input(x.name, x.dtype, [x.shape[axis] for axis in order]), inverse(order))
+
+    def finish(b: GraphBuilder, output: Output, x: Value) -> Value:
+        return b.transpose(x, order) if (output.name, False) in chosen else x
+
+    return rebuild(graph, b=GraphBuilder(), start=start, finish=finish)
+
+
 class _Regions:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.readers = graph, graph.readers()
         self.results = {output.value for output in graph.outputs}
-        following = ((node, following_operands(node)) for node in graph.nodes if not is_constant(node.output))
+        following = ((node, node.permutable) for node in graph.nodes if not is_constant(node.output))
         self.members = {node: operands for node, operands in following if operands}
 
     def better_orders(self, trace: Trace) -> Iterator[tuple[Node, Order]]:
@@ -104,19 +121,15 @@ def _order_of(node: Node | None) -> Order | None:
 
 def _reordered(graph: Graph, orders: dict[Node, Order]) -> Graph:
     """Each of these nodes computes between a transpose and its inverse, which meet their neighbours' and merge."""
-    b, copies = GraphBuilder(), {value: value for value in graph.parameters}
-    for node in graph.nodes:
-        operands, b.origin = [copies[value] for value in node.inputs], node.origin
-        if order := orders.get(node):
-            count = len(following_operands(node))
-            moved = (_transposed(b, operand, order) for operand in operands[:count])
-            copies[node.output] = b.transpose(b.emit(permuted(node, order), *moved, *operands[count:]), inverse(order))
-        else:
-            b.nodes.append(Node(node.op, operands, (value.type for value in node.outputs), node.origin))
-            copies.update(zip(node.outputs, b.nodes[-1].outputs))
-    outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-    nodes = schedule(b.nodes, (output.value for output in outputs), graph.guards)
-    return dataclasses.replace(graph, outputs=outputs, nodes=nodes)
+
+    def change(b: GraphBuilder, node: Node, operands: list[Value]) -> Value | None:
+        if (order := orders.get(node)) is None:
+            return None
+        op, count = node.op.permuted(order, *(x.type for x in operands)), len(node.permutable)
+        moved = (_transposed(b, operand, order) for operand in operands[:count])
+        return b.transpose(b.emit(op, *moved, *operands[count:]), inverse(order))
+
+    return rebuild(graph, change, GraphBuilder())
 
 
 def _transposed(b: GraphBuilder, x: Value, order: Order) -> Value:

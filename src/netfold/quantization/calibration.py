@@ -18,10 +18,10 @@ from netfold.quantization.placement import place
 from netfold.quantization.ranges import Observer, Range
 from netfold.quantization.samples import Reservoir, Sample, Stream
 from netfold.quantization.settings import Settings
-from netfold.runtime import progress
-from netfold.runtime.cores import usable_cores
 from netfold.runtime.executable import Options
 from netfold.runtime.program import Program
+from netfold.system import progress
+from netfold.system.processor import usable_cores
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from netfold import ops
 from netfold.ir import Array, Graph, Node, Value, dtypes
 from netfold.ops.constants import compact_constant
+from netfold.ops.quantized_layers import output_channels_axis
 from netfold.passes.halves import LARGEST_KEPT_WHOLE
 
 _SHORTEST_ROW = 8  # a shorter row of a table saves little more than its scale takes
@@ -54,10 +55,8 @@ def _weights(value: Value, widen: bool) -> Array | None:
 def _channel_axis(node: Node, operand: int) -> int | None:
     shape = node.inputs[operand].shape
     match node.op, operand, shape:
-        case ops.Conv(), 1, _:
-            return 0
-        case ops.MatMul(), 1, (_, _):
-            return 1
+        case ops.Conv() | ops.MatMul(), 1, _:
+            return output_channels_axis(node.op, len(shape))
         case ops.Gather(axis=0), 0, (_, int(row)) if row >= _SHORTEST_ROW:
             return 0
     return None

@@ -56,14 +56,7 @@ def place(graph: Graph, layers: Iterable[Layer]) -> Placement:
 
 def _moved(node: Node) -> tuple[Value, ...]:
     """The operands, if the result holds nothing but their elements and zeros."""
-    match node.op:
-        case ops.Concat():
-            return node.inputs
-        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Assume() | ops.Gather() | ops.Pad(value=0):
-            return node.inputs[:1]
-        case ops.Pool(kind="max") | ops.Reduce(kind="max") | ops.Resize(mode="nearest", fill=0):
-            return node.inputs
-    return ()
+    return () if isinstance(node.op, ops.Pad) and node.op.value else tuple(node.selected)
 
 
 def _combined(node: Node) -> tuple[Value, ...]:

@@ -11,9 +11,9 @@ import numpy as np
 from netfold import ops
 from netfold.errors import OptionError, UnsupportedError
 from netfold.ir import Array, Graph, Tensor
+from netfold.ir.rebuilding import map_nested
 from netfold.ir.verifier import all_nodes
 from netfold.passes import optimise
-from netfold.passes.control import map_nested
 from netfold.passes.specialise import fix_defaults
 from netfold.quantization.biases import corrected_bias
 from netfold.quantization.calibration import Observations, calibrate
@@ -24,7 +24,7 @@ from netfold.quantization.samples import Calibration, Reservoir, Stream, open_st
 from netfold.quantization.settings import Settings
 from netfold.quantization.trials import Trials
 from netfold.quantization.weights import Narrowed, Narrower, rounding_error
-from netfold.runtime import progress
+from netfold.system import progress
 
 _LARGEST_BIAS = 2.0**30  # in steps of a sum; integer runtimes hold both in int32
 _DEFERRED = "its inputs decide its structure; if their sizes do, and not their values, give shapes= or --shape"

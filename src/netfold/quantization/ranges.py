@@ -3,37 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from netfold.ir import Array
+from netfold.ops.quant_params import QuantParams
 
 Range: TypeAlias = tuple[float, float]
 
 _BINS = 4096  # on each side of 0
 _TAIL = 1e-5  # the share of elements that the percentile leaves out at each end
 _SHRINKINGS = np.geomspace(1, 1 / 32, 61)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The integer q stands for (q - zero) * scale."""
-
-    scale: float
-    zero: int
-
-    @staticmethod
-    def over(low: float, high: float, symmetric: bool) -> Grid:
-        """The range must include 0."""
-        scale = max(-low, high) / 127 if symmetric else (high - low) / 255
-        if scale < np.finfo(np.float32).smallest_normal:
-            return Grid(1.0, 0)
-        return Grid(float(np.float32(scale)), 0 if symmetric else round(-128 - low / scale))
-
-    def round(self, x: Array) -> Array:
-        return np.asarray(np.clip(np.rint(x / self.scale), -128 - self.zero, 127 - self.zero) * self.scale)
 
 
 class Observer:
@@ -71,7 +52,8 @@ class Observer:
         centres = starts + width / 2
 
         def squared_error(candidate: Range) -> float:
-            return float(counts @ (Grid.over(*candidate, symmetric).round(centres) - centres) ** 2)
+            params = QuantParams.over(*candidate, symmetric)
+            return float(counts @ (params.dequantize(params.quantize(centres)) - centres) ** 2)
 
         # Each end in turn, after both together: a symmetric grid shrinks only when both do.
         low, high = min(((self._low * share, self._high * share) for share in _SHRINKINGS), key=squared_error)

@@ -10,16 +10,16 @@ import numpy as np
 
 from netfold.ir import Array, Graph, Node, Value, dtypes
 from netfold.ops import GraphBuilder
+from netfold.ops.quant_params import QuantParams
 from netfold.quantization.biases import Bias
 from netfold.quantization.calibration import compile_for_cpu, run_sample
 from netfold.quantization.layers import Layer, Tails
 from netfold.quantization.placement import Edge
-from netfold.quantization.ranges import Grid
 from netfold.quantization.recipe import Recipe, rebuilt
 from netfold.quantization.samples import Sample
-from netfold.runtime import progress
 from netfold.runtime.magnitudes import small_parts
 from netfold.runtime.program import Program
+from netfold.system import progress
 
 _RANKING_SAMPLES = 4
 _MOST_EXPECTED_BYTES = 256 << 20
@@ -100,7 +100,7 @@ class Trials:
             for index, name in enumerate(self._output_names)
         }
 
-    def _simulate(self, layers: Collection[Layer], grids: Mapping[Edge, Grid], count: int) -> float:
+    def _simulate(self, layers: Collection[Layer], grids: Mapping[Edge, QuantParams], count: int) -> float:
         feeds = dict(self._float_weights)
         feeds.update((self._names[layer], self._recipe.weights[layer].widened()) for layer in layers)
         for layer, bias in self._recipe.biases.items():

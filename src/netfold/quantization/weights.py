@@ -8,6 +8,7 @@ import numpy as np
 
 from netfold import ops
 from netfold.ir import Array, Builder, Tensor, Value, dtypes
+from netfold.ops.quant_params import QuantParams
 from netfold.passes.halves import as_float16
 from netfold.quantization.layers import Layer
 
@@ -22,18 +23,20 @@ class Narrowed:
     scales: Array | None = None
     axis: int = 0
 
+    @property
+    def params(self) -> QuantParams | None:
+        return (
+            None if self.scales is None else QuantParams(self.scales, np.zeros(self.scales.shape, np.int8), self.axis)
+        )
+
     def widened(self) -> Array:
-        wide = self.elements.astype(np.float32)
-        if self.scales is not None:
-            wide *= self.scales.reshape(-1, *(1,) * (wide.ndim - self.axis - 1))
-        return wide
+        return self.params.dequantize(self.elements) if self.params else self.elements.astype(np.float32)
 
     def emit(self, b: Builder) -> Value:
         elements = constant(b, self.elements)
-        if self.scales is None:
-            return b.emit(ops.Cast(dtypes.FLOAT32), elements)
-        zeros = np.zeros(self.scales.shape, np.int8)
-        return b.emit(ops.Dequantize(self.axis), elements, constant(b, self.scales), constant(b, zeros))
+        return (
+            self.params.emit(b, ops.Dequantize, elements) if self.params else b.emit(ops.Cast(dtypes.FLOAT32), elements)
+        )
 
 
 def constant(b: Builder, array: Array) -> Value:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Hashable, Iterable
 
 from netfold.errors import CompileError, GraphError
 from netfold.ir import Builder, Graph, Node, Op, Output, Value
-from netfold.ir.collector import collector_paused
 from netfold.ir.graph import schedule
 from netfold.ir.op import as_tuple
+from netfold.ir.rebuilding import rebuild
 from netfold.rewrite.patterns import Match
 from netfold.rewrite.rule import Declined, Rule, Trace
+from netfold.system.collector import collector_paused
 
 _STEPS_PER_NODE = 200
 _NOTHING_YET = Match()
@@ -46,13 +47,11 @@ class _Driver:
         self.worklist: list[tuple[tuple[int, int], Node]] = []
         self.queued: set[Node] = set()
 
-        copies = {value: value for value in graph.parameters}
-        for place, node in enumerate(schedule(graph.nodes, (output.value for output in graph.outputs), graph.guards)):
-            copy = Node(node.op, (copies[value] for value in node.inputs), (v.type for v in node.outputs), node.origin)
-            copies.update(zip(node.outputs, copy.outputs))
-            self._adopt(copy, place)
+        copy = rebuild(graph)
+        for place, node in enumerate(copy.nodes):
+            self._adopt(node, place)
         # The graph's outputs are read by a node of their own, so they count as uses like any other.
-        self.sink = Node(Op(), (copies[output.value] for output in graph.outputs), ())
+        self.sink = Node(Op(), (output.value for output in copy.outputs), ())
         for value in self.sink.inputs:
             self.readers[value][self.sink] = None
 

@@ -12,10 +12,11 @@ from PIL import Image, ImageOps
 
 from netfold import limits
 from netfold.data.images import MODES, planes_of, read_image
-from netfold.data.quantization import Quantization, input_quantization
+from netfold.data.quantization import input_quantization, require_covered
 from netfold.data.scaling import IMAGENET, Scaling, quantized_scaling, usual_scaling
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Dim, Graph, Value, dtypes
+from netfold.ops.quant_params import QuantParams
 
 _OPTIONS = "set --white, --mean and --std"
 
@@ -76,7 +77,7 @@ def picture_as_input(
     if quantization is None:
         _require_held(value, scaling)
         return np.rint(array), story
-    quantization.require_covered(*scaling.bounds, value.name, f"{_OPTIONS} to match, or leave them out")
+    require_covered(quantization, *scaling.bounds, value.name, f"{_OPTIONS} to match, or leave them out")
     return quantization.quantize(array), f"{story}, and quantized to {value.dtype.name}"
 
 
@@ -101,7 +102,7 @@ def _resized(plane: Array, height: int, width: int, fit: Fit) -> Array:
 
 
 def _scaling(
-    value: Value, quantization: Quantization | None, channels: int, options: Preparation
+    value: Value, quantization: QuantParams | None, channels: int, options: Preparation
 ) -> tuple[Scaling, str]:
     """With a remark on where it comes from, if it is assumed."""
     floating = dtypes.is_float(value.dtype)

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias, TypeVar
 from netfold import limits
 from netfold.errors import GuardError, InputError, ModelError, UnsupportedError
 from netfold.ir import Array, Graph, Guard, Output, Value
-from netfold.ir.forks import cached_property
 from netfold.runtime.conversion import as_array
 from netfold.runtime.executable import Executable, Options, PlanInfo, Profile, StepInfo
 from netfold.runtime.feeds import Feeds, bind_sizes, list_inputs, refuse_missing, refuse_unknown
+from netfold.system.forks import cached_property
 
 # Compiles a graph with these defaults made into inputs, and gives the graph that the executable takes.
 Build: TypeAlias = Callable[[Graph, tuple[str, ...]], tuple[Graph, Executable]]

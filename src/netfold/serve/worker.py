@@ -12,7 +12,6 @@ import struct
 import sys
 from contextlib import suppress
 from io import BufferedRWPair
-from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from netfold.importers.contents import kind_of_content
 from netfold.importers.mistakes import refuse_other_content
 from netfold.serve.messages import LENGTH, Job, Result
 from netfold.serve.protocol import Frame, detect_reply
+from netfold.system.memory import yield_when_memory_runs_out
 
 
 def _load(job: Job) -> Detector:
@@ -81,8 +81,7 @@ def _work(stream: BufferedRWPair) -> None:
 
 
 def main() -> None:
-    with suppress(OSError):  # when memory runs out, Linux is to end this process and not the server
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    yield_when_memory_runs_out()  # so that the server lives on
     with suppress(ConnectionError, struct.error):  # the server has gone
         _work(socket.socket(fileno=int(sys.argv[1])).makefile("rwb"))
 

@@ -12,8 +12,8 @@ from netfold.errors import CompileError, InputError, NetfoldError, UnsupportedEr
 from netfold.exporters import ExportOptions, Written
 from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph, Value
-from netfold.ir.verifier import all_nodes, nested_graphs
-from netfold.ops import Dequantize, Random
+from netfold.ir.verifier import all_nodes
+from netfold.ops import Dequantize
 from netfold.runtime.executable import Options
 from netfold.verification.agreement import HALF_TOLERANCE
 from netfold.verification.checking import Check, Sample, answered_samples, judge
@@ -144,7 +144,6 @@ def _drawn_outputs(graph: Graph) -> list[str]:
     """Those that follow from a random op, whose numbers differ between runtimes."""
     drawn: set[Value] = set()
     for node in graph.nodes:
-        inner = (inner for nested in nested_graphs(node.op) for inner in all_nodes(nested))
-        if not drawn.isdisjoint(node.inputs) or any(isinstance(each.op, Random) for each in (node, *inner)):
+        if node.op.has_effects or not drawn.isdisjoint(node.inputs):
             drawn.update(node.outputs)
     return [output.name for output in graph.outputs if output.value in drawn]

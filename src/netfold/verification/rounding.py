@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from netfold.ir import Array, Graph, Output, Value, dtypes
+from netfold.ir import Array, Graph, Output, dtypes
 from netfold.ir.verifier import all_nodes
-from netfold.ops import Assume, Concat, Dequantize, Pad, Quantize, Reshape, Slice, Transpose
-from netfold.ops.constants import constant_array
+from netfold.ops.quant_params import QuantParams
+from netfold.ops.quantized_layers import sources_of
 from netfold.runtime.magnitudes import small_parts
 from netfold.verification.comparison import TOLERANCE, Comparison, compare
 from netfold.verification.dither import dithering, rounds_activation, trials
@@ -22,7 +22,6 @@ from netfold.verification.dither import dithering, rounds_activation, trials
 _MEAN_MARGIN = 2
 _PEAK_MARGIN = 4
 _FREE_STEPS = 2  # over a whole output: a short one may not move in any trial, and yet lie near a tie
-_MOVES = (Assume, Concat, Pad, Reshape, Slice, Transpose)
 
 
 def quantises_activations(graph: Graph) -> bool:
@@ -57,16 +56,6 @@ def compare_quantised(
     return {each.name: each for each in sorted(verdicts, key=lambda each: not each.ok)}  # the last of a name counts
 
 
-def _grid(value: Value) -> tuple[float, float] | None:
-    """The scale and the zero point of a value that was rounded last, and has at most been moved since."""
-    while isinstance(value.op, _MOVES):
-        value = value.operands[0]
-    if not isinstance(value.op, Quantize | Dequantize):
-        return None
-    scale, zero = map(constant_array, value.operands[1:])
-    return None if scale is None or zero is None else (float(np.abs(scale).max()), float(zero.mean()))
-
-
 class _Gap:
     """The distance between two runtimes on one output, beside the most that disturbed rounding has moved it.
 
@@ -84,16 +73,18 @@ class _Gap:
         allows_rounding: bool,
     ) -> None:
         value, self.name, self._part, self._shape = output.value, output.name, part, expected.shape
-        grid, is_float = _grid(value), dtypes.is_float(value.dtype)
+        grid, is_float = QuantParams.of(sources_of(value)[0]), dtypes.is_float(value.dtype)
         actual, expected = self._taken(actual), self._taken(expected)
         self.counts_steps = grid is not None and not is_float and not allows_rounding
         if grid and self.counts_steps:
-            actual, expected = ((side.astype(np.float64) - grid[1]) * grid[0] for side in (actual, expected))
+            actual, expected = (
+                (side.astype(np.float64) - grid.zeros.mean()) * grid.scale for side in (actual, expected)
+            )
         self._where = f"in {len(part[1])} small channels of axis {part[0]} " if part else ""
         strict = compare(actual, expected, tolerance, self.name)
         self.strict = replace(strict, problem=strict.problem and self._where + strict.problem)
         self._is_label = not is_float and not grid and value.dtype.itemsize > 1  # such as a class: equal, or not
-        self._unit = grid[0] if grid and is_float else 1.0
+        self._unit = grid.scale if grid and is_float else 1.0
         self._step = self._unit if grid else 0.0
         distances = self._distances(actual, expected)
         self._mean, self._peak, self._count = float(distances.mean()), float(distances.max()), distances.size

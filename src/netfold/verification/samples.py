@@ -12,17 +12,11 @@ from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Graph, Guard, Node, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ops import (
-    Assume,
-    Broadcast,
     Cast,
-    Concat,
     Gather,
-    Pad,
+    Movement,
     Pointwise,
-    Reshape,
-    Slice,
     StrictIndices,
-    Transpose,
 )
 from netfold.ops.constants import compact_constant
 from netfold.runtime.conversion import as_array
@@ -36,7 +30,6 @@ _LARGEST_TRIED = 1024
 _LARGEST_RAISED = 64  # the second value of a larger size is smaller than the first
 _MOST_COMBINATIONS = 20_000
 _MOST_ELEMENTS = 2**31
-_MOVES = (Assume, Broadcast, Cast, Concat, Pad, Reshape, Slice, StrictIndices, Transpose)
 
 
 def complete_feeds(
@@ -202,7 +195,7 @@ def _index_limits(start: Value, sizes: Mapping[str, int], readers: Mapping[Value
 def _added(node: Node, value: Value) -> int | None:
     """The most that `node` adds to the elements of `value` as it passes them on, or None if it does not."""
     op = node.op
-    if isinstance(op, _MOVES) or (isinstance(op, Gather) and node.inputs[0] is value):
+    if isinstance(op, Cast | StrictIndices) or (isinstance(op, Movement) and value in node.selected):
         return 0
     if op == Pointwise("select") and value in node.inputs[1:]:
         return 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,9 +9,9 @@ from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
-# Every call into LLVM holds this lock. A fork waits for the call to end, so the child gets LLVM whole and unlocked.
-_lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+from netfold.system.forks import hold_across_forks
+
+hold_across_forks(llvm.ffi.lib._lock._lock)  # every call into LLVM holds it
 
 
 @contextmanager

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import ctypes.util
 import functools
 import struct
 from collections.abc import Mapping
@@ -15,26 +13,9 @@ import llvmlite.binding as llvm
 
 from netfold.codegen.llvm.holding import interrupt_held
 from netfold.errors import CompileError
+from netfold.system.libraries import LIBRARY_FUNCTIONS, library_addresses
 
 COMPILER_VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
-
-_MATHS = (
-    *("exp", "expm1", "log", "log1p", "erf", "pow", "fmod"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
-_THREADS = (
-    *("create", "detach", "join", "attr_init", "attr_setstacksize", "attr_destroy"),
-    *("mutex_init", "mutex_lock", "mutex_unlock", "mutex_destroy"),
-    *("cond_init", "cond_wait", "cond_broadcast", "cond_destroy"),
-)
-
-# All that generated code may call. LLVM adds calls of its own for what a processor lacks, and those may not resolve.
-LIBRARY_FUNCTIONS = (
-    *_MATHS,
-    *(name + "f" for name in _MATHS),
-    *("pthread_" + name for name in _THREADS),
-    *("memcpy", "memmove", "memset", "sched_yield"),
-)
 
 
 @dataclass(frozen=True)
@@ -45,7 +26,8 @@ class Processor:
 
     @property
     def architecture(self) -> str:
-        return self.triple.split("-")[0]
+        name = self.triple.split("-")[0]
+        return "aarch64" if name == "arm64" else name  # Apple's word for it
 
     def has(self, feature: str) -> bool:
         return "+" + feature in self.features.split(",")
@@ -111,14 +93,6 @@ def compile_assembly(source: str, processor: Processor) -> str:
     return str(_target_machine(processor).emit_assembly(_optimised(source, processor)))
 
 
-@functools.cache
-def _library_addresses() -> dict[str, int]:
-    process = ctypes.CDLL(None)
-    maths = process if hasattr(process, "erff") else ctypes.CDLL(ctypes.util.find_library("m"))
-    found = {name: getattr(process, name, None) or getattr(maths, name) for name in LIBRARY_FUNCTIONS}
-    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in found.items()}
-
-
 class Library:
     """Objects linked into this process, by an engine of their own. The addresses are valid while this lives."""
 
@@ -134,7 +108,7 @@ class Library:
         builder = llvm.JITLibraryBuilder()
         for name, code in objects.items():
             builder.add_object_img(code).export_symbol(name)
-        for name, address in _library_addresses().items():
+        for name, address in library_addresses().items():
             builder.import_symbol(name, address)
         try:
             self._linked = builder.link(self._engine, "kernels")

@@ -53,8 +53,8 @@ _BUILT_IN = {
     "multiply_add": "fmuladd",
 }
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by the lanes
-_SPIN_HINTS = {"x86_64": "call void @llvm.x86.sse2.pause()"}
-_ARM_SPIN_HINT = "call void @llvm.aarch64.hint(i32 1)"
+_SPIN_HINTS = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.hint(i32 1)"}
+_BYTE_PRODUCTS = {"x86_64": "x86.avx512.vpdpbusd.{bits}", "aarch64": "aarch64.neon.sdot"}
 
 
 def _type(dtype: DType | None, lanes: int = 1) -> str:
@@ -140,7 +140,7 @@ class FunctionText:
         return self._call(self.to_pointer(address).text, arguments, dtypes.INT64)
 
     def spin_hint(self, architecture: str) -> None:
-        self._body.append(_SPIN_HINTS.get(architecture, _ARM_SPIN_HINT))
+        self._body.append(_SPIN_HINTS[architecture])
 
     # Arithmetic
 
@@ -189,7 +189,7 @@ class FunctionText:
         )
 
     def add_byte_products(self, architecture: str, total: Ref, left: Ref, right: Ref) -> Ref:
-        callee = f"x86.avx512.vpdpbusd.{32 * total.lanes}" if architecture == "x86_64" else "aarch64.neon.sdot"
+        callee = _BYTE_PRODUCTS[architecture].format(bits=32 * total.lanes)
         parts = [self._split(words, dtypes.INT8) for words in (left, right)]
         return self._call("@llvm." + callee, [total, *parts], dtypes.INT32, total.lanes)
 

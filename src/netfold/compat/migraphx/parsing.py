@@ -15,14 +15,13 @@ from netfold.compat.migraphx.shapes import DynamicDimension
 from netfold.errors import ModelError, OptionError, UnsupportedError
 from netfold.formats.onnx_header import Sizes, read_header
 from netfold.importers.sources import checked_source, kind_of
-from netfold.ir import Dim, Graph, Node, Output, Value, dims
-from netfold.ops import Transpose
+from netfold.ir import Dim, Graph, dims
+from netfold.passes.transposes import transpose_ports
 
 FixedShapes: TypeAlias = Mapping[str, Sequence[int]] | None
 RangedShapes: TypeAlias = Mapping[str, Sequence[DynamicDimension]] | None
 
 _ONE = DynamicDimension(1, 1)
-_TO_CHANNELS_LAST, _TO_CHANNELS_FIRST = Transpose((0, 2, 3, 1)), Transpose((0, 3, 1, 2))
 
 
 def parse_onnx(
@@ -81,7 +80,7 @@ def parse_tf(
     """
     source, outputs = _source(filename, "tensorflow"), list(output_names) or None
     shapes = {
-        name: [lens[axis] for axis in _TO_CHANNELS_LAST.order] if is_nhwc and len(lens) == 4 else list(lens)
+        name: [lens[axis] for axis in (0, 2, 3, 1)] if is_nhwc and len(lens) == 4 else list(lens)
         for name, lens in (map_input_dims or {}).items()
     }
     try:
@@ -153,24 +152,9 @@ def _parse_onnx(source: Path | bytes, free: _FreeSizes, fixed: FixedShapes, rang
 
 def _channels_first(graph: Graph) -> Graph:
     """The same graph between transposes, which the passes then cancel."""
-    nodes: list[Node] = []
-
-    def transposed(value: Value, op: Transpose) -> Value:
-        if not value.type.ranked or value.rank != 4:
-            return value
-        nodes.append(Node(op, [value], [op.infer(value.type)], value.name))
-        return nodes[-1].output
-
-    inputs, copies = [], {value: value for value in graph.defaults}
     for value in graph.inputs:
         if value.rank > 4:
             mend = "pass is_nhwc=False, and feed it in the model's own layout"
             raise UnsupportedError(f"is_nhwc has no meaning for the input {value.name!r} of rank {value.rank}; {mend}")
-        inputs.append(Value(_TO_CHANNELS_FIRST.infer(value.type) if value.rank == 4 else value.type, name=value.name))
-        copies[value] = transposed(inputs[-1], _TO_CHANNELS_LAST)
-    for node in graph.nodes:
-        types = (value.type for value in node.outputs)
-        nodes.append(Node(node.op, (copies[value] for value in node.inputs), types, node.origin))
-        copies.update(zip(node.outputs, nodes[-1].outputs))
-    outputs = tuple(Output(each.name, transposed(copies[each.value], _TO_CHANNELS_FIRST)) for each in graph.outputs)
-    return replace(graph, inputs=tuple(inputs), outputs=outputs, nodes=tuple(nodes), source=None)
+    moved = [value.type.ranked and value.rank == 4 for _, value, _ in graph.ports]
+    return replace(transpose_ports(graph, moved, (0, 3, 1, 2)), source=None)

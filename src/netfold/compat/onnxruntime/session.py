@@ -22,9 +22,9 @@ from netfold.formats.onnx_header import Header, read_header
 from netfold.importers.signature import hint
 from netfold.importers.sources import checked_source, kind_of
 from netfold.ir import Array, Expr
-from netfold.ir.forks import cached_property
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
+from netfold.system.forks import cached_property
 from netfold.system.stamps import Stamp, stamp
 
 # Keywords that choose among ONNX Runtime's optimisers and providers, and so change no result.

@@ -10,8 +10,9 @@ from netfold.exporters.adaptation import adaptation_notes
 from netfold.exporters.assumptions import guard_notes, shape_assertions
 from netfold.exporters.ncnn.quantized.weighted import Changes
 from netfold.ir import Graph, Guard, dtypes
+from netfold.names import some_of
 
-_MOST_NAMED, _LONGEST_NAME = 3, 40
+_LONGEST_NAME = 40
 
 
 def notes(
@@ -46,9 +47,7 @@ def quantization_notes(changes: Changes) -> Iterator[str]:
 
 
 def _listed(layers: Sequence[str]) -> str:
-    others = len(layers) - _MOST_NAMED
-    names = (name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME) for name in layers[:_MOST_NAMED])
-    return ", ".join(map(repr, names)) + f" and {others} more" * (others > 0)
+    return some_of([name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME) for name in layers])
 
 
 def usage(path: Path, source: Graph, ports: Sequence[Port], tables: Mapping[str, int]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -10,8 +9,8 @@ from netfold.exporters import Port
 from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
 from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Layer
 from netfold.exporters.refusal import Inexpressible, end_node
-from netfold.ir import Dim, Graph, Node, Shape, TensorType, Value, dims
-from netfold.ir.graph import schedule
+from netfold.ir import Dim, Graph, Node, Output, Shape, TensorType, Value, dims
+from netfold.ir.rebuilding import rebuild
 
 _LONGEST_NAME = 240  # bytes; ncnn reads 255, and a suffix may follow
 
@@ -64,40 +63,32 @@ def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tupl
 
     The ports name the element types of `source`. The last result lists the ends that no blob can carry.
     """
-    b = LayerBuilder(batch)
-    ends = [(value.name, value, True) for value in graph.inputs]
-    ends += [(output.name, output.value, False) for output in graph.outputs]
-    layouts, shapes, problems = [], [], []
-    for name, value, is_input in ends:
-        try:
-            layout, shape = _carriage(b, value.type)
-        except Inexpressible as reason:
-            problems.append((end_node(name, is_input), str(reason)))
-            layout, shape = "", value.shape
-        layouts.append(layout)
-        shapes.append(shape)
+    layouts, problems = [], []
 
-    inputs, copies = [], {}
-    for value, layout, shape in zip(graph.inputs, layouts, shapes):
-        b.origin = value.name
-        inputs.append(Value(TensorType(value.dtype, shape), name=value.name))
-        if layout:
-            sizes = zip(SIZE_PARAMETERS[len(shape) - 1], dims.static(shape[1:]) or ())
-            blob = b.emit(Layer("Input", tuple(sorted(sizes)), (), (inputs[-1].type,)), inputs[-1])
-        copies[value] = b.reshape(blob, value.shape) if layout else inputs[-1]
-    for node in graph.nodes:
-        b.nodes.append(Node(node.op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
-        copies.update(zip(node.outputs, b.nodes[-1].outputs))
-    outputs = []
-    for output, shape in zip(graph.outputs, shapes[len(inputs) :]):
-        b.origin = output.name
-        value = copies[output.value]
-        outputs.append(dataclasses.replace(output, value=value if shape is None else b.reshape(value, shape)))
-    nodes = schedule(b.nodes, (output.value for output in outputs), graph.guards)
-    blobs = Graph(tuple(inputs), tuple(outputs), nodes, graph.guards)
-    given = (*source.inputs, *(output.value for output in source.outputs))
-    layouts = [f"{layout} {value.dtype.name}" for layout, value in zip(layouts, given)]
-    return blobs, () if problems else _ports(ends, layouts), problems
+    def carry(b: LayerBuilder, x: Value, is_input: bool) -> Shape | None:
+        try:
+            layout, shape = _carriage(b, x.type)
+        except Inexpressible as reason:
+            problems.append((end_node(b.origin, is_input), str(reason)))
+            return None
+        layouts.append(layout)
+        return shape
+
+    def start(b: LayerBuilder, x: Value) -> Value | None:
+        if (shape := carry(b, x, True)) is None:
+            return None
+        given, sizes = (
+            b.input(x.name, x.dtype, shape),
+            zip(SIZE_PARAMETERS[len(shape) - 1], dims.static(shape[1:]) or ()),
+        )
+        return b.reshape(b.emit(Layer("Input", tuple(sorted(sizes)), (), (given.type,)), given), x.shape)
+
+    def finish(b: LayerBuilder, output: Output, x: Value) -> Value:
+        return x if (shape := carry(b, x, False)) is None else b.reshape(x, shape)
+
+    blobs = rebuild(graph, b=LayerBuilder(batch), start=start, finish=finish)
+    layouts = [f"{layout} {value.dtype.name}" for layout, (_, value, _) in zip(layouts, source.ports)]
+    return blobs, () if problems else _ports(graph.ports, layouts), problems
 
 
 def _ports(ends: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> tuple[Port, ...]:

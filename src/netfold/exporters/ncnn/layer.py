@@ -48,6 +48,7 @@ class Layer(Op):
     An int8 layer has `scales`, which follow its weights in the file.
     """
 
+    foldable = False
     kind: str
     parameters: tuple[tuple[int, Parameter], ...]
     weights: tuple[Weight, ...]
@@ -57,10 +58,6 @@ class Layer(Op):
     @property
     def label(self) -> str:
         return self.kind
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     @property
     def moves_batch(self) -> bool:

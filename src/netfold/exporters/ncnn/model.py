@@ -18,7 +18,7 @@ from netfold.exporters.ncnn.checks import with_checks
 from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
-from netfold.exporters.ncnn.quantized.floats import in_floats
+from netfold.exporters.ncnn.quantized.floats import Floats
 from netfold.exporters.ncnn.rules import STAGES, lookups, masks
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
@@ -45,8 +45,9 @@ def lower(graph: Graph) -> Lowered:
     """Raises UnsupportedError, with every source layer that ncnn cannot express."""
     source = never_empty(graph)
     batch = model_batch(source)
-    floats = in_floats(in_stages(optimise(adapted(source, float_pictures=True))))
-    tables, fed = lookups.table_lengths(floats.graph), floats.graph
+    floats = Floats(in_stages(optimise(adapted(source, float_pictures=True))))
+    fed = floats.run()
+    tables = lookups.table_lengths(fed)
     while True:
         lowering = Lowering(Layer, lambda: LayerBuilder(batch, tables))
         blobs, ports, problems = with_blob_ends(fed, source, batch)
@@ -64,7 +65,7 @@ def lower(graph: Graph) -> Lowered:
     layers = tuple(node.op for node in lowered.nodes if isinstance(node.op, Layer))
     notes = advice.notes(graph, guards, ports, tables, any(layer.moves_batch for layer in layers))
     all_notes = *notes, *advice.quantization_notes(floats.changes)
-    return Lowered(layers, listing, ports, guards, tables, all_notes, floats.requantised)
+    return Lowered(layers, listing, ports, guards, tables, all_notes, bool(floats.carried))
 
 
 def write(graph: Graph, path: Path, options: ExportOptions) -> Written:

@@ -7,37 +7,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import numpy as np
-
-from netfold.ir import Graph, Node, Output, Tensor, TensorType, Value, dims, dtypes
-from netfold.ir.graph import schedule
-from netfold.ir.interpreter import evaluate_op
-from netfold.ir.op import Op, as_tuple
+from netfold.ir import Builder, Graph, Node, Value, dims, dtypes
+from netfold.ir.rebuilding import rebuild
 from netfold.ops import (
-    Activation,
-    Assume,
-    Concat,
-    Constant,
     Conv,
     Dequantize,
     GraphBuilder,
     MatMul,
+    Movement,
     Pad,
     Quantize,
     Reshape,
-    Slice,
-    Transpose,
 )
-from netfold.ops.constants import compact_constant, scalar_constant
+from netfold.ops.constants import compact_constant
+from netfold.ops.quant_params import QuantParams
 from netfold.passes import apply_rules, patterns
-from netfold.passes.algebra import clip_limits
 from netfold.passes.patterns import w, x
+from netfold.passes.quantized import fold_quantized_pad, unclamped
 from netfold.rewrite import Apply, Outcome, decline, rule, variable
-
-_INT8 = np.dtype(np.int8)
-_MOVES = (Assume, Concat, Reshape, Slice, Transpose)
 
 
 def is_integer_layer(value: Value) -> bool:
@@ -54,9 +41,8 @@ def has_integer_layers(graph: Graph) -> bool:
 def fusable(graph: Graph) -> Graph:
     if not has_integer_layers(graph):
         return graph
-    return apply_rules(
-        _Unsigned(apply_rules(graph, [pad_in_convolution, flatten_product])).graph, [clamp_integers, reshape_integers]
-    )
+    graph = _unsigned(apply_rules(graph, [fold_quantized_pad, flatten_product]))
+    return apply_rules(graph, [clamp_integers, reshape_integers])
 
 
 _QUANTIZE = Apply(Quantize, (x, variable("scale"), variable("zero")))
@@ -80,72 +66,33 @@ def reshape_integers(b: GraphBuilder, x: Value, scale: Value, zero: Value) -> Ou
 
 
 @rule(_QUANTIZE)
-def clamp_integers(b: GraphBuilder, x: Value, scale: Value, zero: Value) -> Outcome:
-    """Quantising keeps order, so it commutes with max and min. A bound that saturation implies is dropped."""
-    step, point = scalar_constant(scale), scalar_constant(zero)
-    if scale.rank or step is None or point is None or not step > 0 or zero.dtype.itemsize > 1:
+def clamp_integers(b: GraphBuilder, root: Value, x: Value, zero: Value) -> Outcome:
+    """A bound that saturation implies is dropped."""
+    if (params := QuantParams.per_tensor(root)) is None:
         return decline("it has no single stored 8-bit step")
-    if not isinstance(x.op, Activation) or x.op.function not in ("relu", "clip"):
+    source, low, high = unclamped(x, params)
+    if source is x:
         return decline("no clamp comes before it")
-    limits = np.array(clip_limits(x.op, x.dtype), x.dtype)
-    if np.isnan(limits).any():
-        return decline("a limit is NaN")
-    low, high = evaluate_op(Quantize(), (limits, np.array(step, x.dtype), np.array(point, zero.dtype)))[0].tolist()
-    result = b.emit(Quantize(), x.operands[0], scale, zero)
+    result = params.emit(b, Quantize, source)
     result = result if low == dtypes.lowest(zero.dtype) else b.max(result, low)
     return result if high == dtypes.highest(zero.dtype) else b.min(result, high)
 
 
-@rule(patterns.Conv(x, variable("weights")).bind("conv"))
-def pad_in_convolution(b: GraphBuilder, x: Value, weights: Value, conv: Conv) -> Outcome:
-    """A border of zero points stands for the zeros that a convolution pads with."""
-    if x.op != Dequantize() or not isinstance(pad := x.operands[0].op, Pad):
-        return decline("it reads no padded integers")
-    padded, scale, zero = x.operands
-    if pad.mode != "constant" or pad.value != scalar_constant(zero) or not pad.grows_only(conv.spatial_axes):
-        return decline("the border is not one of zeros around the picture")
-    padding = tuple((own[0] + more[0], own[1] + more[1]) for own, more in zip(conv.padding, pad.amounts[2:]))
-    return b.emit(replace(conv, padding=padding), b.emit(Dequantize(), padded.operands[0], scale, zero), weights)
-
-
-class _Unsigned:
+def _unsigned(graph: Graph) -> Graph:
     """Gives each int8 activation a uint8 twin, greater by 128, which every Dequantize reads in its place."""
+    twins: dict[Value, Value] = {}
 
-    def __init__(self, graph: Graph) -> None:
-        self._nodes: list[Node] = []
-        self._twins: dict[Value, Value] = {}
-        copies = {value: value for value in graph.parameters}
-        for node in graph.nodes:
-            self._origin = node.origin
-            copies.update(zip(node.outputs, self._copy(node, [copies[value] for value in node.inputs])))
-        outputs = tuple(Output(output.name, copies[output.value]) for output in graph.outputs)
-        nodes = schedule(self._nodes, (output.value for output in outputs), graph.guards)
-        self.graph = replace(graph, nodes=nodes, outputs=outputs)
-
-    def _emit(self, op: Op, *operands: Value) -> Value:
-        types: tuple[TensorType, ...] = as_tuple(op.infer(*(value.type for value in operands)))
-        self._nodes.append(Node(op, operands, types, self._origin))
-        return self._nodes[-1].output
-
-    def _copy(self, node: Node, operands: list[Value]) -> tuple[Value, ...]:
-        op, twin = node.op, None
-        if isinstance(op, Quantize | Dequantize) and (raised := self._raised_zero(*operands)):
-            x, scale, zero = operands
+    def change(b: Builder, node: Node, operands: list[Value]) -> Value | None:
+        op, params = node.op, QuantParams.per_tensor(node.output)
+        if params and params.dtype == dtypes.INT8 and compact_constant(operands[0]) is None:
+            raised, x = params.in_bytes(dtypes.UINT8), operands[0]
             if isinstance(op, Dequantize):
-                codes = self._twins.get(x) or self._emit(Quantize(), self._emit(op, x, scale, zero), scale, raised)
-                return (self._emit(op, codes, scale, raised),)
-            twin = self._emit(op, x, scale, raised)
-            operands = [self._emit(Dequantize(), twin, scale, raised), scale, zero]
-        elif isinstance(op, _MOVES) and all(value in self._twins for value in operands):
-            twin = self._emit(op, *(self._twins[value] for value in operands))
-        copy = Node(op, operands, (value.type for value in node.outputs), node.origin)
-        self._nodes.append(copy)
-        if twin:
-            self._twins[copy.output] = twin
-        return copy.outputs
+                twin = twins.get(node.inputs[0]) or raised.emit(b, Quantize, params.emit(b, Dequantize, x))
+                return raised.emit(b, Dequantize, twin)
+            twins[node.output] = raised.emit(b, Quantize, x)
+            return params.emit(b, Quantize, raised.emit(b, Dequantize, twins[node.output]))
+        if isinstance(op, Movement) and not isinstance(op, Pad) and all(value in twins for value in node.inputs):
+            twins[node.output] = b.emit(op, *(twins[value] for value in node.inputs))
+        return None
 
-    def _raised_zero(self, x: Value, scale: Value, zero: Value) -> Value | None:
-        point, step = scalar_constant(zero), scalar_constant(scale)
-        if zero.dtype != _INT8 or zero.rank or point is None or not step or scale.dtype != dtypes.FLOAT32:
-            return None
-        return self._emit(Constant(Tensor(np.array(point + 128, np.uint8)))) if compact_constant(x) is None else None
+    return rebuild(graph, change)

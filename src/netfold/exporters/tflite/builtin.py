@@ -8,6 +8,7 @@ from typing import TypeAlias
 from netfold.ir import DType, Graph, Op, Shape, TensorType
 from netfold.ir.dims import Symbol
 from netfold.ops.control import symbols_among
+from netfold.ops.quant_params import QuantParams
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,6 @@ def fused(activation: str) -> Member:
 
 
 @dataclass(frozen=True)
-class Quantization:
-    """The integer q stands for (q - zero point) * scale. There is one of each, or one for each place along `axis`."""
-
-    scales: tuple[float, ...]
-    zero_points: tuple[int, ...]
-    axis: int = 0
-
-    @property
-    def scale(self) -> float:
-        (scale,) = self.scales
-        return scale
-
-    @property
-    def zero_point(self) -> int:
-        (zero_point,) = self.zero_points
-        return zero_point
-
-
-@dataclass(frozen=True)
 class Builtin(Op):
     """It has no `name`, so that no .nf file can hold it. `options` go by the names of the schema's fields.
 
@@ -54,19 +36,16 @@ class Builtin(Op):
     operand and then for each result; all ops that meet a tensor must agree about it, unless it is a constant.
     """
 
+    foldable = False
     kind: str
     options: tuple[tuple[str, Option], ...]
     results: tuple[TensorType, ...]
     defines: Shape = ()
-    quantization: tuple[Quantization | None, ...] = ()
+    quantization: tuple[QuantParams | None, ...] = ()
 
     @property
     def label(self) -> str:
         return self.kind
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     @property
     def defined_symbols(self) -> tuple[Symbol, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from netfold import ops
 from netfold.exporters.assumptions import CHECK_LAYER, InputChecks, assumed_guards, breach
@@ -18,6 +19,7 @@ from netfold.exporters.tflite.sizes import SizeTensors, shape_of
 from netfold.ir import Graph, Guard, Node, Output, Value, dims, dtypes
 from netfold.ir.dims import Symbol
 from netfold.ir.graph import schedule
+from netfold.ir.rebuilding import copy_nodes
 from netfold.passes.halves import as_float16
 
 _MOST_KEPT_WHOLE = 1024  # elements; the op that widens a smaller constant would take much of what is saved
@@ -57,14 +59,7 @@ class Completion:
         guards = [*checks.guards, *assumed_guards(graph, self.necessary)]
         early = [guard for guard in guards if guard.symbols <= sizes.bound.keys()]
         tests = self._tests(b, sizes, early)
-        for node in graph.nodes:
-            b.origin, operands = node.origin, [copies[value] for value in node.inputs]
-            try:
-                results = self._copy(b, sizes, node, operands)
-            except Inexpressible as reason:
-                self.problems.append((node, str(reason)))
-                results = tuple(Value(value.type) for value in node.outputs)
-            copies.update(zip(node.outputs, results))
+        copy_nodes(b, graph.nodes, copies, partial(self._completed, sizes))
         tests += self._tests(b, sizes, [guard for guard in guards if guard not in early])
         given = [Output(output.name, copies[output.value]) for output in graph.outputs]
         given += [Output(value.name, value) for value in extra if passes_on]
@@ -95,6 +90,13 @@ class Completion:
         except Inexpressible as reason:
             self.problems.append((Node(ops.Assume(()), (), (), guards[0].origin), str(reason)))
             return []
+
+    def _completed(self, sizes: SizeTensors, b: BuiltinBuilder, node: Node, operands: list[Value]) -> Sequence[Value]:
+        try:
+            return self._copy(b, sizes, node, operands)
+        except Inexpressible as reason:
+            self.problems.append((node, str(reason)))
+            return [Value(value.type) for value in node.outputs]
 
     def _copy(self, b: BuiltinBuilder, sizes: SizeTensors, node: Node, operands: list[Value]) -> tuple[Value, ...]:
         if b.runtime is ONERT and any(0 in value.shape for value in node.outputs):
@@ -145,5 +147,4 @@ def _moved(b: BuiltinBuilder, x: Value) -> Value:
     shape = shape_of(b, x) if dims.static(x.shape) is None else b.integers(x.shape or b.runtime.scalar_shape)
     grid = x.op.quantization[-1] if isinstance(x.op, Builtin) and x.op.quantization else None
     op = Builtin("RESHAPE", (), (x.type,), quantization=(grid, None, grid) if grid else ())
-    b.nodes.append(Node(op, [x, shape], [x.type], b.origin))
-    return b.nodes[-1].output
+    return b.append(op, [x, shape], [x.type])[0]

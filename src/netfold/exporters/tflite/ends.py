@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 
 from netfold import ops
 from netfold.exporters.refusal import end_node
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.kernels import ONERT, Runtime
-from netfold.ir import Graph, Node, Output, Value, dtypes
+from netfold.ir import Graph, Node, Value, dtypes
+from netfold.ops.movement import inverse
 from netfold.ops.windows import Windowed
-from netfold.passes.permuting import following_operands
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def ends_of(graph: Graph) -> list[tuple[str, Value, bool]]:
-    """The name, the value, and whether it is an input."""
-    inputs = [(value.name, value, True) for value in graph.inputs]
-    return inputs + [(output.name, output.value, False) for output in graph.outputs]
-
-
 def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
     scaled = {value for node in graph.nodes if isinstance(node.op, Builtin) for value in (*node.inputs, *node.outputs)}
-    for name, value, is_input in ends_of(graph):
+    for name, value, is_input in graph.ports:
         if "\0" in name and runtime is not ONERT:  # onert goes by position
             yield end_node(name, is_input), "LiteRT would end its name at the NUL character; rename it"
         if value in scaled:
@@ -41,7 +34,7 @@ def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
 
 def channels_first_ends(graph: Graph) -> list[bool]:
     """For each end. One that no convolution or pool tells about is taken to be like the known ones."""
-    axes, ends = _channel_axes(graph), [value for _, value, _ in ends_of(graph)]
+    axes, ends = _channel_axes(graph), [value for _, value, _ in graph.ports]
     usual = 1 if {axes[value] for value in ends if value in axes} == {1} else None
     return [value.type.ranked and value.rank == 4 and axes.get(value, usual) == 1 for value in ends]
 
@@ -56,9 +49,9 @@ def _channel_axes(graph: Graph) -> dict[Value, int]:
         if isinstance(node.op, Windowed):
             axes.update(dict.fromkeys((node.inputs[0], node.output), 1))
         order = node.op.order if isinstance(node.op, ops.Transpose) else (0, 1, 2, 3)
-        for operand in node.inputs if isinstance(node.op, ops.Transpose) else following_operands(node):
+        for operand in node.inputs if isinstance(node.op, ops.Transpose) else node.permutable:
             links.setdefault(node.output, []).append((operand, order))
-            links.setdefault(operand, []).append((node.output, tuple(map(order.index, range(4)))))
+            links.setdefault(operand, []).append((node.output, inverse(order)))
     known = list(axes)
     for value in known:  # it grows as it is walked
         for neighbour, places in links.get(value, ()):
@@ -66,20 +59,3 @@ def _channel_axes(graph: Graph) -> dict[Value, int]:
                 axes[neighbour] = places[axes[value]]
                 known.append(neighbour)
     return axes
-
-
-def with_channels_last(graph: Graph, moved: list[bool]) -> Graph:
-    """`moved` has an entry for each end."""
-    b, copies = ops.GraphBuilder(), {}
-    for value, moves in zip(graph.inputs, moved):
-        b.origin = value.name
-        given = b.input(value.name, value.dtype, [value.shape[axis] for axis in TO_LAST] if moves else value.shape)
-        copies[value] = b.transpose(given, TO_FIRST) if moves else given
-    for node in graph.nodes:
-        b.nodes.append(Node(node.op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
-        copies.update(zip(node.outputs, b.nodes[-1].outputs))
-    outputs = []
-    for output, moves in zip(graph.outputs, moved[len(graph.inputs) :]):
-        b.origin, value = output.name, copies[output.value]
-        outputs.append(Output(output.name, b.transpose(value, TO_LAST) if moves else value))
-    return dataclasses.replace(graph, inputs=tuple(b.inputs), outputs=tuple(outputs), nodes=tuple(b.nodes))

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from netfold.errors import UnsupportedError
-from netfold.exporters.tflite.builtin import Builtin, Member, Option, Quantization
+from netfold.exporters.tflite.builtin import Builtin, Member, Option
 from netfold.exporters.tflite.kernels import KERNELS, ONERT, Runtime
 from netfold.exporters.tflite.versions import version
 from netfold.formats.tflite import CIRCLE, Schema
 from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ops import Constant
+from netfold.ops.quant_params import QuantParams
 
 SIGNATURE = "serving_default"
 _ALIGNMENT = 16
@@ -80,10 +81,10 @@ class ModelTables:
         values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
         places, names = {value: place for place, value in enumerate(values)}, _names(graph, values)
         table.tensors = [self._tensor(value, names[value]) for value in values]
-        meant: dict[tuple[Value, Quantization | None], int] = {}
+        meant: dict[tuple[Value, QuantParams | None], int] = {}
         used: set[Value] = set()
 
-        def place(value: Value, quantization: Quantization | None) -> int:
+        def place(value: Value, quantization: QuantParams | None) -> int:
             """A constant is a tensor for each meaning that it has, and these share a buffer."""
             if (value, quantization) not in meant:
                 is_taken = value in used and isinstance(value.op, Constant)
@@ -119,8 +120,8 @@ class ModelTables:
                 self._buffers.append(_AlignedBuffer(data))
         return tensor
 
-    def _quantization(self, quantization: Quantization) -> Any:
-        scales, zeros = list(quantization.scales), list(quantization.zero_points)
+    def _quantization(self, quantization: QuantParams) -> Any:
+        scales, zeros = quantization.scales.ravel().tolist(), quantization.zeros.ravel().tolist()
         return self._table(
             "QuantizationParameters", scale=scales, zeroPoint=zeros, quantizedDimension=quantization.axis
         )

@@ -15,16 +15,16 @@ from netfold.exporters.tflite import advice
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.completion import Completion
-from netfold.exporters.tflite.ends import TO_FIRST, channels_first_ends, end_problems, ends_of, with_channels_last
+from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST, channels_first_ends, end_problems
 from netfold.exporters.tflite.flatbuffer import ModelTables
-from netfold.exporters.tflite.grids import on_floats
+from netfold.exporters.tflite.floats import Floats
 from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
 from netfold.exporters.tflite.rules import INTEGER, KEPT, LATE, LAYOUT, STAGES
-from netfold.exporters.tflite.scaled import Snap
+from netfold.exporters.tflite.scaled import FakeQuantize
 from netfold.ir import Graph, Guard, Node, Value, dims, dtypes
 from netfold.passes import optimise
 from netfold.passes.long_sums import in_stages
-from netfold.passes.transposes import cancel_transposes
+from netfold.passes.transposes import cancel_transposes, transpose_ports
 
 
 class _Lowerer:
@@ -43,7 +43,9 @@ class _Lowerer:
     def lower(self, graph: Graph) -> Graph:
         lowering = Lowering(Builtin, self.builder)
         lowered = lowering.run(cancel_transposes(lowering.run(graph, LAYOUT)), STAGES)
-        if any(isinstance(node.op, Snap) or node.op.label in ("QUANTIZE", "DEQUANTIZE") for node in lowered.nodes):
+        if any(
+            isinstance(node.op, FakeQuantize) or node.op.label in ("QUANTIZE", "DEQUANTIZE") for node in lowered.nodes
+        ):
             is_whole = all(isinstance(node.op, (Builtin, *KEPT)) for node in lowered.nodes)
             lowered = lowering.run(lowered, INTEGER) if is_whole else lowered
         self.problems += lowering.problems(lowered, LATE, f"{self.runtime.name} has no such op")
@@ -60,8 +62,8 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
             f"{runtime.name} cannot read float16 weights; write the {runtime.schema.name} file without fp16"
         )
     wide = adapted(graph, float_pictures=runtime is ONERT)
-    moved = channels_first_ends(wide) if options.channels_last else [False] * len(ends_of(wide))
-    prepared = on_floats(in_stages(optimise(with_channels_last(wide, moved))))
+    moved = channels_first_ends(wide) if options.channels_last else [False] * len(wide.ports)
+    prepared = Floats(in_stages(optimise(transpose_ports(wide, moved, TO_LAST)))).run()
     lowerer = _Lowerer(prepared, runtime)
     lowered = lowerer.lower(prepared)
     refuse(runtime.schema.name, [*end_problems(prepared, runtime), *lowerer.problems])
@@ -72,7 +74,7 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
     refuse(runtime.schema.name, completion.problems)
     ports = tuple(
         Port(name, name, value.dtype, is_input, f"{_layout(value, moves, runtime)} {given.dtype.name}")
-        for (name, value, is_input), (_, given, _), moves in zip(ends_of(wide), ends_of(graph), moved)
+        for (name, value, is_input), (_, given, _), moves in zip(wide.ports, graph.ports, moved)
     )
     return complete, ports, tuple(completion.checked)
 

@@ -44,7 +44,7 @@ def _needs(op: Builtin, operands: Sequence[TensorType]) -> Iterator[int]:
     match kind:
         case "BROADCAST_TO":  # its first version was withdrawn
             yield 2
-        case "DEQUANTIZE" if any(grid and len(grid.scales) > 1 for grid in op.quantization):
+        case "DEQUANTIZE" if any(grid and not grid.is_per_tensor for grid in op.quantization):
             yield 5
         case "MUL" if op.quantization:
             left, right, result = (grid.scale for grid in op.quantization if grid)

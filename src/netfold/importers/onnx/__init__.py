@@ -6,6 +6,7 @@
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.model import load
 from netfold.importers.onnx.remainder import OnnxRemainder
-from netfold.importers.onnx.table import DeclinedError, converts
+from netfold.importers.onnx.table import converts
+from netfold.importers.structure import DeclinedError
 
 __all__ = ["DeclinedError", "Layer", "OnnxRemainder", "converts", "load"]

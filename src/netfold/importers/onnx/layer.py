@@ -9,22 +9,13 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto
 from onnx.defs import OpSchema
 
-from netfold import limits
-from netfold.errors import ModelError, UnsupportedError
+from netfold.errors import ModelError
 from netfold.importers.onnx.inlining import Names
 from netfold.importers.onnx.items import Item
 from netfold.importers.onnx.tensors import TensorReader
-from netfold.ir import Dim, DType, Expr, Shape, Value, dtypes, require
-from netfold.ops import Cast, GraphBuilder
-from netfold.ops.constants import constant_array, size_array
-
-
-class UnknownStructureError(UnsupportedError):
-    """The shape of a layer's result depends on `values`, or else on symbolic sizes. The layer waits for the run."""
-
-    def __init__(self, message: str, *values: Value | None) -> None:
-        super().__init__(message)
-        self.values = tuple(value for value in values if value is not None)
+from netfold.importers.structure import StructuredLayer
+from netfold.ir import DType, Shape, Value, require
+from netfold.ops import GraphBuilder
 
 
 class Scope(Protocol):
@@ -56,7 +47,7 @@ def named_inputs(node: NodeProto, schema: OpSchema | None, roles: Sequence[str])
     return [(roles[min(index, len(roles) - 1)], name) for index, name in enumerate(node.input)]
 
 
-class Layer:
+class Layer(StructuredLayer):
     """`structure` holds the inputs that decide the shape of the result, by the names that the schema gives them.
 
     Without a schema, `version` is that of the op's domain, and attributes are taken as they come.
@@ -68,7 +59,7 @@ class Layer:
         self.node, self.op_type, self.scope = node, node.op_type, scope
         self.version = schema.since_version if schema else opset
         self.outputs = tuple(node.output)
-        self._structure = structure
+        super().__init__(structure, scope.measure)
         given = {attribute.name: attribute for attribute in node.attribute if not attribute.name.startswith("__")}
         self._attributes = _checked_attributes(given, schema) if schema else given
 
@@ -87,61 +78,17 @@ class Layer:
         require(chosen in choices, f"its {name} {chosen!r} is none of {', '.join(choices)}")
         return chosen
 
-    def numbers(self, name: str) -> tuple[Any, ...]:
-        """The elements of the input or attribute `name`, some of which may be symbolic sizes. Empty if absent."""
-        value = self._structure.get(name)
-        if value is None:
-            found = self.attribute(name, ())
-            return tuple(found) if isinstance(found, Sequence) else (found,)
-        if isinstance(value.type.size, int):
-            limits.PARTS.require(value.type.size, f"its input {name!r}")
-        array = constant_array(value)
-        if array is None:
-            converted = isinstance(value.op, Cast) and value.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
-            array = size_array(value.operands[0] if converted else value)
-        if array is None:
-            raise self.unknown(name)
-        return tuple(array.ravel().tolist())
-
-    def sizes(self, name: str) -> Shape:
-        numbers = self.numbers(name)
-        whole = all(isinstance(number, int | Expr) or number.is_integer() for number in numbers)
-        require(whole, f"its {name} must be integers, not {list(numbers)}")
-        return tuple(number if isinstance(number, Expr) else int(number) for number in numbers)
-
-    def measured(self, name: str, signed: bool = False) -> Shape:
-        """Like `sizes`, but an element that only the run can tell is a symbol: a size, or if `signed` any int64."""
-        try:
-            return self.sizes(name)
-        except UnknownStructureError:
-            sizes = self.scope.measure(self._structure[name], signed)
-            if sizes is None:
-                raise
-            return sizes
+    def _stated(self, name: str, default: Sequence[float] | None) -> tuple[Any, ...]:
+        found = self.attribute(name, default or ())
+        return tuple(found) if isinstance(found, Sequence) else (found,)
 
     def value(self, name: str) -> Value | None:
         """The structural input `name` as an ordinary operand."""
         return self._structure.get(name)
 
-    def integers(self, name: str) -> tuple[int, ...]:
-        return tuple(self.fixed(name, size) for size in self.sizes(name))
-
-    def floats(self, name: str) -> tuple[float, ...]:
-        return tuple(float(self.fixed(name, number)) for number in self.numbers(name))
-
     def dtype(self, name: str) -> DType:
         require(name in self._structure, f"it lacks its input {name!r}")
         return self._structure[name].dtype
-
-    def fixed(self, name: str, size: Dim) -> int:
-        """`size`, which comes from the input `name` and must not be symbolic."""
-        if isinstance(size, Expr):
-            raise self.unknown(name)
-        return size
-
-    def unknown(self, name: str) -> UnknownStructureError:
-        message = f"its input {name!r} decides the shape of the result, but is known only at run time"
-        return UnknownStructureError(message, self._structure.get(name))
 
 
 def _checked_attributes(given: dict[str, AttributeProto], schema: OpSchema) -> dict[str, AttributeProto]:

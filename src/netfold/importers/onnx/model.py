@@ -13,12 +13,12 @@ from netfold import limits
 from netfold.errors import GraphError, LimitError, ModelError, NetfoldError, UnsupportedError
 from netfold.formats.onnx import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
-from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.source import OnnxSource
 from netfold.importers.onnx.tensors import TensorReader
 from netfold.importers.signature import as_size, chosen_outputs, require_freed
+from netfold.importers.structure import UnknownStructureError
 from netfold.ir import Graph, format_shape
-from netfold.ir.collector import collector_paused
+from netfold.system.collector import collector_paused
 
 
 @collector_paused()

@@ -13,9 +13,9 @@ from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.onnx import functions, topology
 from netfold.importers.onnx.inlining import Names
 from netfold.importers.onnx.items import Item, kind_of
-from netfold.importers.onnx.layer import UnknownStructureError
 from netfold.importers.onnx.packaging import Package
 from netfold.importers.onnx.translation import Translation, Waiting
+from netfold.importers.structure import UnknownStructureError
 from netfold.ir import Array, Graph, Tensor, TensorType, Value, dims, require
 from netfold.ops import Constant, Deferred, GraphBuilder, Sizes
 from netfold.ops.constants import unbroadcast

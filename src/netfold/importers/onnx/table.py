@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
-from netfold.errors import UnsupportedError
 from netfold.importers.onnx.inlining import Expansion
 from netfold.importers.onnx.items import Item
+from netfold.ir.tables import Function, registration
 
 Convert: TypeAlias = Callable[..., Item | Sequence[Item] | Expansion]
-ConvertT = TypeVar("ConvertT", bound=Convert)
-
-
-class DeclinedError(UnsupportedError):
-    """A converter leaves this node to the op's function body. Where there is none, the message is the error."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ def converts(
     limits: str = "",
     inputs: Sequence[str] = (),
     containers: bool = False,
-) -> Callable[[ConvertT], ConvertT]:
+) -> Callable[[Function], Function]:
     """Makes `convert(b, layer, *operands)` the importer of these ops, spelt `domain.Op` outside the default domain.
 
     It gives the results of a node. An operand that the node leaves out is None.
@@ -50,14 +45,12 @@ def converts(
     inputs:     names for the first inputs of an op that has no ONNX schema, by which `structure` can refer to them.
     containers: its operands may be sequences and optionals.
     """
-
-    def register(convert: ConvertT) -> ConvertT:
-        roles = tuple(dict.fromkeys((*structure, *measured)))
-        converter = Converter(convert, roles, tuple(measured), limits, tuple(inputs), containers)
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
-        return convert
-
-    return register
+    roles = tuple(dict.fromkeys((*structure, *measured)))
+    return registration(
+        CONVERTERS,
+        op_types,
+        lambda convert: Converter(convert, roles, tuple(measured), limits, tuple(inputs), containers),
+    )
 
 
 def is_extended() -> bool:

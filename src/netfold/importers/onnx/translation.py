@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, NodeProto, defs
 from onnx.defs import OpSchema
 
-from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.measuring import Measures
 from netfold.importers.onnx import functions, inlining, topology
 from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.functions import Functions, Opsets, schema_of
 from netfold.importers.onnx.inlining import Expansion, Names
 from netfold.importers.onnx.items import Item, kind_of, tensors_in
-from netfold.importers.onnx.layer import Layer, UnknownStructureError, named_inputs
-from netfold.importers.onnx.table import Converter, DeclinedError
-from netfold.ir import Shape, Tensor, Value, dims
+from netfold.importers.onnx.layer import Layer, named_inputs
+from netfold.importers.onnx.table import Converter
+from netfold.importers.structure import DeclinedError, UnknownStructureError, converting, takes
+from netfold.ir import Shape, Tensor, Value, dims, require
 from netfold.ops import Constant, GraphBuilder
 
 
@@ -119,16 +119,11 @@ class Translation:
 
     def _take(self, step: Step, reads: set[str]) -> None:
         self.b.origin, self._opsets = topology.origin_of(step.node), step.opsets
-        try:
+        with converting(str(step)):
             for value in (value for name in reads if name in self.items for value in tensors_in(self.items[name])):
                 if not value.type.ranked or (self.exact and dims.static(value.shape) is None):
                     raise UnknownStructureError("the shape of an input is known only at run time")
             self._import(step.node)
-        except NetfoldError as error:
-            error.args = (f"{step}: {error}",)
-            raise
-        except (ArithmeticError, IndexError, ValueError) as error:
-            raise ModelError(f"{step}: its inputs and attributes do not fit: {error}") from error
 
     def _import(self, node: NodeProto) -> None:
         converter, local = CONVERTERS.get(topology.qualified_type(node)), self.functions.called_by(node)
@@ -185,8 +180,10 @@ class Translation:
             elif isinstance(item, Value):
                 structure[role] = item
         layer = Layer(node, schema, self._opsets.get(topology.domain_of(node.domain), 1), structure, self)
-        if schema is None:
-            _fit_operands(converter, operands)
+        if schema is None:  # the converter's own parameters say which inputs there are
+            while operands and operands[-1] is None:
+                operands.pop()
+            require(takes(converter.convert, *operands), f"it has {len(operands)} input(s), which does not fit the op")
         results = converter.convert(self.b, layer, *operands)
         if isinstance(results, Expansion):
             self.items.update(results.items)
@@ -197,13 +194,3 @@ class Translation:
             if name in self._read:
                 raise DeclinedError(f"netfold cannot compute its output {name!r}")
         self.items.update((name, item) for name, item in zip(node.output, results) if name)
-
-
-def _fit_operands(converter: Converter, operands: list[Item | None]) -> None:
-    """For an op without a schema, the converter's own parameters say which inputs there are."""
-    while operands and operands[-1] is None:
-        operands.pop()
-    try:
-        inspect.signature(converter.convert).bind(None, None, *operands)
-    except TypeError as error:
-        raise ModelError(f"it has {len(operands)} input(s), which does not fit the op: {error}") from None

@@ -13,7 +13,7 @@ from netfold.extras import require_extra
 from netfold.importers.tensorflow.items import Absent
 from netfold.importers.tensorflow.topology import Edge, Nodes, by_name
 from netfold.ir import Array
-from netfold.ir.forks import cached_property
+from netfold.system.forks import cached_property
 
 _SAVED_MODEL_HEADS = (b"\x08\x01\x12", b"saved_model", b"meta_graphs")
 _TEXT_HEAD = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*[{<]"

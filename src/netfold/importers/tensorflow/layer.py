@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.structure import StructuredLayer
 from netfold.importers.tensorflow.items import Item
 from netfold.importers.tensorflow.tensors import declared_shape, element_type, read_tensor
-from netfold.ir import Array, Dim, DType, Expr, Shape, Value, dims, require
+from netfold.ir import Array, DType, Shape, Value, require
 from netfold.ops import GraphBuilder
-from netfold.ops.constants import constant_array, size_array
 
 
 class Scope(Protocol):
@@ -27,14 +27,12 @@ class Scope(Protocol):
         """Emits the body of a function of the library into `b`."""
 
 
-class Layer:
-    """A file may leave out an attribute that has its default, so the converter gives that. Without one it is required.
-
-    `numbers`, `sizes`, `integers`, `integer` and `floats` read a structural input, or else an attribute of that name.
-    """
+class Layer(StructuredLayer):
+    """A file may leave out an attribute that has its default, so the converter gives that, or requires it."""
 
     def __init__(self, node: Any, structure: Mapping[str, Value], scope: Scope) -> None:
-        self.node, self.scope, self._structure = node, scope, structure
+        super().__init__(structure, scope.measure)
+        self.node, self.scope = node, scope
         self.op_type: str = node.op
 
     def has(self, name: str) -> bool:
@@ -93,15 +91,7 @@ class Layer:
         require(name in self._structure, f"it lacks its input {name!r}")
         return self._structure[name]
 
-    def numbers(self, name: str, default: Sequence[float] | None = None) -> tuple[Any, ...]:
-        """The elements in row-major order, some of which may be symbolic sizes."""
-        if name in self._structure:
-            limits.PARTS.require(dims.bounds(self._structure[name].type.size)[0], f"its input {name!r}")
-            array = constant_array(self._structure[name])
-            array = size_array(self._structure[name]) if array is None else array
-            if array is None:
-                raise self.unknown(name)
-            return tuple(array.ravel().tolist())
+    def _stated(self, name: str, default: Sequence[float] | None) -> tuple[Any, ...]:
         if name not in self.node.attr:
             return tuple(self._attribute(name, "list", default))
         if (field := self.node.attr[name].WhichOneof("value")) in ("i", "f"):
@@ -109,39 +99,9 @@ class Layer:
         listed = self._attribute(name, "list")
         return (*listed.i, *listed.f)
 
-    def sizes(self, name: str, default: Sequence[int] | None = None) -> Shape:
-        numbers = self.numbers(name, default)
-        require(all(isinstance(size, int | Expr) for size in numbers), f"its {name} must be integers, not {numbers}")
-        return numbers
-
-    def measured(self, name: str, signed: bool = False) -> Shape:
-        """Like `sizes`, but an element that only the run can tell is a symbol: a size, or if `signed` any int64."""
-        sizes = self.scope.measure(self._structure[name], signed) if name in self._structure else None
-        return self.sizes(name) if sizes is None else sizes
-
-    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
-        return tuple(self.fixed(name, size) for size in self.sizes(name, default))
-
-    def integer(self, name: str, default: int | None = None) -> int:
-        found = self.integers(name, None if default is None else [default])
-        require(len(found) == 1, f"its {name} must be one integer, not {list(found)}")
-        return found[0]
-
     def count(self, name: str) -> int:
         """A number of results."""
         count = self.integer(name)
         require(count >= 0, f"its {name} cannot be {count}")
         limits.PARTS.require(count, f"its {name}")
         return count
-
-    def floats(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
-        return tuple(float(self.fixed(name, number)) for number in self.numbers(name, default))
-
-    def fixed(self, name: str, size: Dim) -> int:
-        """`size`, which comes from the input `name` and must not be symbolic."""
-        if isinstance(size, Expr):
-            raise UnsupportedError(f"its {name!r} must be a fixed number, but is {size}; fix the sizes with --shape")
-        return size
-
-    def unknown(self, name: str) -> UnsupportedError:
-        return UnsupportedError(f"its input {name!r} decides the shape of the result, but is known only at run time")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from netfold.errors import ModelError, NetfoldError, OptionError, UnsupportedError
+from netfold.errors import ModelError, OptionError, UnsupportedError, about
 from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tensorflow import ends, refusals
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
@@ -21,7 +20,7 @@ from netfold.ops import GraphBuilder
 def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
     """A GraphDef, a SavedModel or a Keras file. `shapes` may name any node, which then is an input."""
     frozen = read_graph(source) if form_of(source) == "GraphDef" else freeze(source)
-    with _blaming(name_of(source), ModelError), _blaming(name_of(source), UnsupportedError):
+    with about(name_of(source), (ModelError, UnsupportedError)):
         return _import(frozen, {str(name).removesuffix(":0"): shape for name, shape in (shapes or {}).items()}, outputs)
 
 
@@ -29,17 +28,8 @@ def input_names(source: Path | bytes) -> list[str]:
     if form_of(source) != "GraphDef":
         return list(open_served(source).inputs)
     frozen = read_graph(source)
-    with _blaming(name_of(source), ModelError):
+    with about(name_of(source), ModelError):
         return list(ends.input_edges(frozen, ends.output_edges(frozen, None).values(), ()))
-
-
-@contextmanager
-def _blaming(subject: str, kind: type[NetfoldError] = NetfoldError) -> Iterator[None]:
-    try:
-        yield
-    except kind as error:
-        error.args = (f"{subject}: {error}",)
-        raise
 
 
 def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
@@ -52,7 +42,7 @@ def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Gr
         b.origin = name
         given[Edge(name)] = held if isinstance(held, Absent) else b.constant(held)
     for name, shape in input_shapes(declared, shapes).items():
-        with _blaming(f"input {name!r}"):
+        with about(f"input {name!r}"):
             dtype = ends.input_type(frozen.nodes[inputs[name].node], inputs[name], shapes.get(name))
         if shape is None:
             mend = f"give it one, as in --shape {name}=1,224,224,3 or shapes={{{name!r}: [1, 224, 224, 3]}}"
@@ -69,7 +59,7 @@ def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Gr
         items = _with_other_results(items, frozen, translation)
     results = {}
     for name, item in items.items():
-        with _blaming(f"output {name!r}"):
+        with about(f"output {name!r}"):
             results[name] = tensor_of(item)
     require_freed(declared, shapes, b.guards)
     return b.finish(results)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
 from netfold.errors import UnsupportedError
-from netfold.importers.capturing import OuterValues, finish
+from netfold.importers import control
+from netfold.importers.control import Arm, Inside
 from netfold.importers.tensorflow.items import Absent, Item, TensorList, tensor_of
-from netfold.ir import Value, dims, dtypes, require
-from netfold.ops import GraphBuilder, If, Loop
+from netfold.ir import Value, dtypes, require
+from netfold.ops import GraphBuilder
 from netfold.ops.constants import scalar_constant
 
 Body: TypeAlias = Callable[[GraphBuilder, Sequence[Item]], Sequence[Item]]
 
-_ENDLESS = 2**63 - 1
+
+class _ListWritten(Exception):
+    """An iteration has told the shape of a list's elements, so the loop is built again, to carry that list."""
 
 
 def truth(b: GraphBuilder, x: Value) -> Value:
@@ -31,13 +35,8 @@ def _holding(item: Item, value: Value) -> Item:
     return TensorList(value.dtype, value.shape[0], value) if isinstance(item, TensorList) else value
 
 
-def _outer_values(items: Sequence[Item]) -> OuterValues:
-    return OuterValues(filter(None, map(_held, items)))
-
-
-def _passed(outer: OuterValues, inner: GraphBuilder, items: Sequence[Item]) -> list[Item]:
-    inside = outer.pass_into(inner)
-    return [_holding(item, inside(value)) if (value := _held(item)) else item for item in items]
+def _passed(item: Item, inside: Inside) -> Item:
+    return _holding(item, inside(value)) if (value := _held(item)) else item
 
 
 def _filled(b: GraphBuilder, item: Item, like: Item) -> Item:
@@ -47,69 +46,55 @@ def _filled(b: GraphBuilder, item: Item, like: Item) -> Item:
     return item
 
 
-def _require_alike(one: Value, other: Value, outer_symbols: Collection[str], rule: str) -> None:
-    own = {symbol.name for size in one.shape + other.shape for symbol in dims.symbols_of(size)}
-    differ = one.rank != other.rank or any(map(dims.provably_different, one.shape, other.shape))
-    if differ or own.difference(outer_symbols) or one.dtype != other.dtype:
-        raise UnsupportedError(f"{rule}, but one is {one.type} and the other {other.type}")
-
-
 def branch(b: GraphBuilder, flag: Value, then: Body, otherwise: Body, items: Sequence[Item]) -> Sequence[Item]:
     if (known := scalar_constant(flag)) is not None:
         return (then if known else otherwise)(b, items)
-    outer, outer_symbols, first, second = _outer_values(items), set(b.symbol_names), b.nested(), b.nested()
-    ones, others = then(first, _passed(outer, first, items)), otherwise(second, _passed(outer, second, items))
-    require(len(ones) == len(others), "its branches give different numbers of results")
     results: list[Item] = []
-    pairs: dict[int, tuple[Value, Value]] = {}
-    for place, (one, other) in enumerate(zip(ones, others)):
-        results.append(other if isinstance(other, Absent) else one)
-        left, right = _held(_filled(first, one, other)), _held(_filled(second, other, one))
-        if left and right:
-            _require_alike(left, right, outer_symbols, "its branches must give the same shapes")
-            pairs[place] = left, second.assume(right, left.shape)
-    if pairs:
-        op = If(
-            finish(first, [pair[0] for pair in pairs.values()]), finish(second, [pair[1] for pair in pairs.values()])
-        )
-        for place, value in zip(pairs, b.emit_all(op, flag, *outer.operands)):
-            results[place] = _holding(results[place], value)
+    places: list[int] = []
+
+    def arm(body: Body) -> Arm:
+        return lambda inner, inside: body(inner, [_passed(item, inside) for item in items])
+
+    def pairing(
+        first: GraphBuilder, ones: Sequence[Item], second: GraphBuilder, others: Sequence[Item]
+    ) -> Iterator[tuple[Value, Value]]:
+        for place, (one, other) in enumerate(zip(ones, others)):
+            results.append(other if isinstance(other, Absent) else one)
+            if (left := _held(_filled(first, one, other))) and (right := _held(_filled(second, other, one))):
+                places.append(place)
+                yield left, right
+
+    values = control.branch(b, flag, arm(then), arm(otherwise), filter(None, map(_held, items)), pairing)
+    for place, value in zip(places, values):
+        results[place] = _holding(results[place], value)
     return results
 
 
-def repeat(b: GraphBuilder, test: Body, turn: Body, items: Sequence[Item], fixed: Collection[int]) -> Sequence[Item]:
-    """TensorFlow tests before each turn, and a `Loop` before the first turn and at the end of each.
+def repeat(b: GraphBuilder, condition: Body, body: Body, items: Sequence[Item], fixed: Collection[int]) -> list[Item]:
+    """No iteration changes the items at the places `fixed`."""
+    starts, known = list(items), set(b.symbol_names)
 
-    No turn changes the items at the places `fixed`. A turn that first writes to a list is built again, to carry it.
-    """
+    def state(values: Sequence[Value], inside: Inside) -> list[Item]:
+        given = dict(zip(carried, values))
+        return [_holding(item, given[at]) if at in given else _passed(item, inside) for at, item in enumerate(starts)]
 
-    def going(b: GraphBuilder, items: Sequence[Item]) -> Value:
-        return truth(b, tensor_of(test(b, items)[0]))
+    def test(inner: GraphBuilder, values: Sequence[Value], inside: Inside) -> Value:
+        return truth(inner, tensor_of(condition(inner, state(values, inside))[0]))
 
-    flag, starts, outer_symbols = going(b, items), list(items), set(b.symbol_names)
+    def step(inner: GraphBuilder, values: Sequence[Value], inside: Inside) -> list[Value]:
+        ends = body(inner, state(values, inside))
+        require(len(ends) == len(starts), f"it carries {len(starts)} values, but an iteration gives {len(ends)}")
+        for stack in (end.stack for end in ends if isinstance(end, TensorList) and end.stack):
+            if not control.may_be_alike(stack, stack, known):
+                raise UnsupportedError(f"the shape of a list cannot depend on the iteration, as {stack.type} does")
+        if (filled := [_filled(b, start, end) for start, end in zip(starts, ends)]) != starts:
+            starts[:] = filled
+            raise _ListWritten
+        given = [_held(_filled(inner, ends[at], starts[at])) or tensor_of(ends[at]) for at in carried]
+        return [inner.assume(y, x.shape) if control.may_be_alike(x, y, known) else y for x, y in zip(values, given)]
+
     while True:
         carried = {at: value for at, item in enumerate(starts) if at not in fixed and (value := _held(item))}
-        others = {at: item for at, item in enumerate(starts) if at not in carried}
-        outer, inner = _outer_values(list(others.values())), b.nested()
-        inner.input("index", dtypes.INT64, ())
-        inside = {at: _holding(starts[at], inner.input(f"carried{at}", x.dtype, x.shape)) for at, x in carried.items()}
-        inside |= zip(others, _passed(outer, inner, list(others.values())))
-        ends = list(turn(inner, [inside[at] for at in range(len(starts))]))
-        require(len(ends) == len(starts), f"it carries {len(starts)} values, but a turn gives {len(ends)}")
-        for end in filter(None, map(_held, ends)):
-            _require_alike(end, end, outer_symbols, "a carried shape cannot depend on the turn")
-        filled = [_filled(b, start, end) for start, end in zip(starts, ends)]
-        if all(new is old for new, old in zip(filled, starts)):
-            break
-        starts = filled
-    given = []
-    for at, start in carried.items():
-        end = _held(_filled(inner, ends[at], starts[at])) or tensor_of(ends[at])
-        _require_alike(start, end, outer_symbols, "a carried value must have one shape before and after a turn")
-        given.append(inner.assume(end, start.shape))
-    if carried:
-        op = Loop(finish(inner, [going(inner, ends), *given]), len(given), tuple(x.type for x in carried.values()))
-        count = b.constant(_ENDLESS, dtypes.INT64)
-        for at, value in zip(carried, b.emit_all(op, count, flag, *carried.values(), *outer.operands)):
-            starts[at] = _holding(starts[at], value)
-    return starts
+        others = [value for at, item in enumerate(starts) if at not in carried and (value := _held(item))]
+        with suppress(_ListWritten):
+            return state(control.while_loop(b, test, step, list(carried.values()), others), control.unchanged)

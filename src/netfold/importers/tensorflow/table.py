@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from netfold.importers.tensorflow.items import Item
+from netfold.ir.tables import Function, registration
 
 Convert: TypeAlias = Callable[..., Item | Sequence[Item]]
-ConvertT = TypeVar("ConvertT", bound=Convert)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def converts(
     outputs: Sequence[str] = (),
     limits: str = "",
     containers: bool = False,
-) -> Callable[[ConvertT], ConvertT]:
+) -> Callable[[Function], Function]:
     """Makes `convert(b, layer, *operands)` the importer of these ops. It gives one result, or the first few.
 
     structure:  the inputs whose values decide the shape of the result, each with its place: `{"shape": 1}`, or
@@ -41,10 +41,8 @@ def converts(
     limits:     what it refuses, for the page of supported ops.
     containers: its operands may be other things than tensors, such as tensor lists.
     """
-
-    def register(convert: ConvertT) -> ConvertT:
-        converter = Converter(convert, dict(structure or {}), tuple(outputs), limits, containers)
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
-        return convert
-
-    return register
+    return registration(
+        CONVERTERS,
+        op_types,
+        lambda convert: Converter(convert, dict(structure or {}), tuple(outputs), limits, containers),
+    )

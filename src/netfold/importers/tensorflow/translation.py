@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.importers import structure
 from netfold.importers.measuring import Measures
 from netfold.importers.tensorflow import topology
 from netfold.importers.tensorflow.converters import CONVERTERS
@@ -19,7 +18,6 @@ from netfold.ir import Shape, Value, require
 from netfold.ops import GraphBuilder
 
 _DEEPEST_CALL = 48
-_signature = cache(inspect.signature)
 
 
 class UnknownOpError(UnsupportedError):
@@ -132,12 +130,9 @@ class Translation:
     def _convert(self, node: Any, converter: Converter, items: list[Item]) -> Sequence[Item]:
         count = len(items)
         places = {name: place % count for name, place in converter.structure.items() if -count <= place < count}
-        structure = {name: tensor_of(items[place]) for name, place in places.items()}
+        given = {name: tensor_of(items[place]) for name, place in places.items()}
         operands = [item for place, item in enumerate(items) if place not in places.values()]
-        try:
-            _signature(converter.convert).bind(None, None, *operands)
-        except TypeError:
-            raise ModelError(f"it has {count} input(s), which does not fit the op") from None
+        require(structure.takes(converter.convert, *operands), f"it has {count} input(s), which does not fit the op")
         checked = operands if converter.containers else map(tensor_of, operands)
-        results = converter.convert(self._b, Layer(node, structure, self), *checked)
+        results = converter.convert(self._b, Layer(node, given, self), *checked)
         return results if isinstance(results, Sequence) else [results]

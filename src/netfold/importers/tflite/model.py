@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from netfold import limits
-from netfold.errors import ModelError, UnsupportedError
+from netfold.errors import ModelError, UnsupportedError, about
 from netfold.importers.signature import Shapes, input_shapes, require_freed
 from netfold.importers.tflite.converters import CONVERTERS
 from netfold.importers.tflite.interface import choose_interface
-from netfold.importers.tflite.reader import File, Operator, Signature, prefixed, read_file
+from netfold.importers.tflite.reader import File, Operator, Signature, read_file
 from netfold.importers.tflite.translation import Translation
 from netfold.ir import Graph
 from netfold.ops import GraphBuilder
+from netfold.ops.quant_params import QuantParams
 
 
 def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Graph:
-    with prefixed(_name(source)):
+    with about(_name(source)):
         file, shapes = read_file(source), shapes or {}
         interface = choose_interface(file, outputs)
         _require_known_ops(file, interface)
@@ -38,18 +39,18 @@ def load(source: Path | bytes, shapes: Shapes | None = None, outputs: Sequence[s
 
 
 def input_names(source: Path | bytes) -> list[str]:
-    with prefixed(_name(source)):
+    with about(_name(source)):
         return list(choose_interface(read_file(source), None).inputs)
 
 
-def interface_scales(source: Path | bytes) -> dict[str, tuple[float, int]]:
+def interface_scales(source: Path | bytes) -> dict[str, QuantParams]:
     """The scale and the zero point of each input and output that is quantised per tensor."""
-    with prefixed(_name(source)):
+    with about(_name(source)):
         file = read_file(source)
         interface = choose_interface(file, None)
         tensors = file.subgraphs[interface.subgraph].tensors
         ends = {name: tensors[index].quantization for name, index in (interface.inputs | interface.outputs).items()}
-        return {name: (end.scale.item(), end.zero.item()) for name, end in ends.items() if end and not end.scale.ndim}
+        return {name: params for name, params in ends.items() if params and params.is_per_tensor}
 
 
 def _name(source: Path | bytes) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from netfold.errors import ModelError, NetfoldError
+from netfold.errors import ModelError
 from netfold.formats.tflite import Schema, schema_of
 from netfold.importers.tflite.tensors import Tensor
 from netfold.ir import Array
@@ -85,15 +84,6 @@ class File:
     table: Any
     subgraphs: tuple[Subgraph, ...]
     signatures: tuple[Signature, ...]
-
-
-@contextmanager
-def prefixed(subject: str) -> Iterator[None]:
-    """Says what an error is about."""
-    try:
-        yield
-    except NetfoldError as error:
-        raise type(error)(f"{subject}: {error}") from None
 
 
 def read_file(source: Path | bytes) -> File:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from netfold.ir import Value
+from netfold.ir.tables import Function, registration
 
 Convert: TypeAlias = Callable[..., Value | Sequence[Value]]
-ConvertT = TypeVar("ConvertT", bound=Convert)
 
 FIRST, EVERY, NONE = slice(1), slice(None), slice(0)
 
@@ -28,7 +28,7 @@ CONVERTERS: dict[str, Converter] = {}
 
 def converts(
     *names: str, moves: slice | None = None, recurrent: bool = False, in_parts: bool = False, limits: str = ""
-) -> Callable[[ConvertT], ConvertT]:
+) -> Callable[[Function], Function]:
     """Makes `convert(b, layer, *operands)` the importer of these ops. An operand that is left out is None.
 
     Quantised operands arrive as floats, and results are quantised, or cast to their tensors' integer types.
@@ -39,9 +39,4 @@ def converts(
     in_parts:  it takes or gives a complex tensor, as two values: the real part and the imaginary one.
     limits:    what it refuses, for the page of supported ops.
     """
-
-    def register(convert: ConvertT) -> ConvertT:
-        CONVERTERS.update(dict.fromkeys(names, Converter(convert, moves, recurrent, in_parts, limits)))
-        return convert
-
-    return register
+    return registration(CONVERTERS, names, lambda convert: Converter(convert, moves, recurrent, in_parts, limits))

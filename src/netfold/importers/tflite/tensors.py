@@ -12,21 +12,8 @@ from netfold.errors import UnsupportedError
 from netfold.formats.tflite import ELEMENT_TYPES, Schema
 from netfold.importers.tflite.sparsity import densified
 from netfold.ir import Array, DType, dtypes, require
-from netfold.ir.forks import cached_property
-
-
-@dataclass(frozen=True, eq=False)
-class Quantization:
-    """The scale and the zero point are scalars, or vectors along `axis`."""
-
-    scale: Array
-    zero: Array
-    axis: int = 0
-
-    @property
-    def key(self) -> object:
-        """Equal for tensors whose integers mean the same wherever they are moved."""
-        return self if self.scale.ndim else (self.scale.item(), self.zero.item(), self.zero.dtype)
+from netfold.ops.quant_params import QuantParams
+from netfold.system.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +56,7 @@ class Tensor:
         return bool(self.table.isVariable)
 
     @cached_property
-    def quantization(self) -> Quantization | None:
+    def quantization(self) -> QuantParams | None:
         table = self.table.quantization
         if table is None or not dtypes.is_integer(self.dtype):
             return None
@@ -84,9 +71,9 @@ class Tensor:
         require(fits, f"the zero points of {self.name!r} do not fit its scales and its type")
         zero = np.broadcast_to(zero, scale.shape).astype(self.dtype)
         if len(scale) == 1:
-            return Quantization(scale.reshape(()), zero.reshape(()))
+            return QuantParams(scale.reshape(()), zero.reshape(()))
         # Converters have given the bias of a depthwise convolution the axis of its weights.
-        return Quantization(scale, zero, 0 if len(self.shape) == 1 else table.quantizedDimension)
+        return QuantParams(scale, zero, 0 if len(self.shape) == 1 else table.quantizedDimension)
 
     def array(self) -> Array | None:
         """The elements of a constant: a view of the file, unless they are sparse, packed or misaligned."""

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.measuring import Measures
+from netfold.importers.structure import converting, takes
 from netfold.importers.tflite.layer import Layer
-from netfold.importers.tflite.quantization import dequantized, quantized
-from netfold.importers.tflite.reader import ABSENT, File, Operator, Subgraph, prefixed
+from netfold.importers.tflite.reader import ABSENT, File, Operator, Subgraph
 from netfold.importers.tflite.table import CONVERTERS, FIRST, Convert, Converter
 from netfold.importers.tflite.tensors import Tensor
 from netfold.ir import Value, dtypes, require
-from netfold.ops import GraphBuilder
+from netfold.ops import Dequantize, GraphBuilder, Quantize
 
 
 class Translation:
@@ -33,7 +32,7 @@ class Translation:
         outside = self._b.origin
         for operator in self.graph.needed(outputs):
             self._b.origin = self.graph.tensors[operator.outputs[0]].name
-            with prefixed(f"layer {self._b.origin!r} ({operator.name})"):
+            with converting(f"layer {self._b.origin!r} ({operator.name})"):
                 is_complex = any(self.graph.tensors[index].is_complex for index in operator.outputs)
                 in_parts = is_complex or CONVERTERS[operator.name].in_parts
                 (self._emit_in_parts if in_parts else self._emit)(operator, CONVERTERS[operator.name])
@@ -44,8 +43,8 @@ class Translation:
         return self._file.subgraphs[number]
 
     def call(self, b: GraphBuilder, graph: Subgraph, operands: Sequence[Value]) -> list[Value]:
-        takes, given = [graph.tensors[index].dtype.name for index in graph.inputs], [x.dtype.name for x in operands]
-        require(takes == given, f"its subgraph takes ({', '.join(takes)}), but is given ({', '.join(given)})")
+        taken, given = [graph.tensors[index].dtype.name for index in graph.inputs], [x.dtype.name for x in operands]
+        require(taken == given, f"its subgraph takes ({', '.join(taken)}), but is given ({', '.join(given)})")
         return Translation(self._file, graph, b, dict(zip(graph.inputs, operands)), called=True).results(graph.outputs)
 
     def _value(self, index: int) -> Value:
@@ -70,7 +69,8 @@ class Translation:
         tensor = self.graph.tensors[index]
         if tensor.is_variable and converter.recurrent and self._is_private(index):
             return self._b.constant(0, dtypes.FLOAT32)
-        return dequantized(self._b, self._value(index), tensor.quantization if as_numbers else None)
+        value, params = self._value(index), tensor.quantization if as_numbers else None
+        return params.emit(self._b, Dequantize, value) if params else value
 
     def _is_private(self, index: int) -> bool:
         """Whether a variable is read once in a run, and so is found as LiteRT resets it."""
@@ -84,7 +84,8 @@ class Translation:
             return places
         moved = [index for index in (*operator.inputs[converter.moves], *operator.outputs) if index != ABSENT]
         tensors = [self.graph.tensors[index] for index in moved]
-        meanings = {tensor.quantization.key for tensor in tensors if tensor.quantization}
+        # Parameters along an axis do not survive a move, so they agree with no others.
+        meanings = {each if each.is_per_tensor else id(each) for tensor in tensors if (each := tensor.quantization)}
         agree = len(meanings) <= 1 and len({tensor.dtype for tensor in tensors}) == 1
         return () if agree else places[converter.moves]
 
@@ -116,29 +117,21 @@ class Translation:
             self._values[outputs[0]] = self._stored(results[0], tensor)
 
     def _converted(self, operator: Operator, converter: Converter, operands: Sequence[Value | None]) -> Sequence[Value]:
-        _require_operands(converter, operands)
+        require(takes(converter.convert, *operands), f"it has {len(operands)} input(s), which does not fit the op")
+        require(_takes_absent(converter.convert, operands, converter.recurrent), "it leaves out an input that it needs")
         given = converter.convert(self._b, Layer(operator, self), *operands)
         return [given] if isinstance(given, Value) else given
 
     def _stored(self, result: Value, tensor: Tensor) -> Value:
         if tensor.quantization and dtypes.is_float(result.dtype):
-            return quantized(self._b, result, tensor.quantization)
+            return tensor.quantization.emit(self._b, Quantize, self._b.cast(result, dtypes.FLOAT32))
         alike = result.dtype.kind == tensor.dtype.kind
         require(alike, f"it gives {result.type}, but its output {tensor.name!r} is {tensor.dtype.name}")
         return self._b.cast(result, tensor.dtype)
 
 
-@cache
-def _operand_counts(convert: Convert) -> tuple[int, int, bool]:
-    """How many operands a converter needs, how many it names, and whether it takes any number more."""
+def _takes_absent(convert: Convert, operands: Sequence[Value | None], in_the_rest: bool) -> bool:
+    """An operand may be left out where its parameter has a default, or with `in_the_rest` where it has no name."""
     _, _, *parameters = inspect.signature(convert).parameters.values()
-    named = [parameter for parameter in parameters if parameter.kind != parameter.VAR_POSITIONAL]
-    return sum(parameter.default is parameter.empty for parameter in named), len(named), len(named) < len(parameters)
-
-
-def _require_operands(converter: Converter, operands: Sequence[Value | None]) -> None:
-    needed, named, more = _operand_counts(converter.convert)
-    fits = needed <= len(operands) and (more or len(operands) <= named)
-    require(fits, f"it has {len(operands)} input(s), but takes {needed}{' or more' if more or named > needed else ''}")
-    required = [*operands[:needed], *(() if converter.recurrent else operands[named:])]
-    require(None not in required, "it leaves out an input that it needs")
+    absent = (parameters[min(place, len(parameters) - 1)] for place, x in enumerate(operands) if x is None)
+    return all(in_the_rest if each.kind == each.VAR_POSITIONAL else each.default is None for each in absent)

@@ -24,11 +24,10 @@ from netfold.importers.torch.tensors import element_type, to_array
 from netfold.importers.torch.traces import Trace, stored_tensors
 from netfold.importers.torch.translation import KeptWholeError, Translation, calls_among, is_known, origin_of
 from netfold.ir import Graph, Value, format_shape
-from netfold.ir.collector import collector_paused
 from netfold.ir.types import TRACED_SIZES
+from netfold.names import some_of
 from netfold.ops import GraphBuilder
-
-_MOST_LAYERS_NAMED = 3
+from netfold.system.collector import collector_paused
 
 
 @collector_paused()
@@ -87,11 +86,8 @@ def _require_known(nodes: Iterable[Any]) -> None:
     layers: dict[str, dict[str, None]] = {}
     for node in calls_among(nodes):
         if not is_known(node):
-            layers.setdefault(name_of(node.target).removesuffix(".default"), {})[repr(origin_of(node))] = None
-    listed = []
-    for op, origins in layers.items():
-        more = f" and {len(origins) - _MOST_LAYERS_NAMED} more" if len(origins) > _MOST_LAYERS_NAMED else ""
-        listed.append(f"{op} (layer {', '.join(list(origins)[:_MOST_LAYERS_NAMED])}{more})")
+            layers.setdefault(name_of(node.target).removesuffix(".default"), {})[origin_of(node)] = None
+    listed = [f"{op} (layer {some_of(origins)})" for op, origins in layers.items()]
     if listed:
         raise UnsupportedError(f"netfold cannot import these ops: {'; '.join(listed)}")
 

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-from netfold.errors import UnsupportedError
 from netfold.ir import DType
+from netfold.ir.tables import Function, registration
 
 Convert: TypeAlias = Callable[..., Any]
-ConvertT = TypeVar("ConvertT", bound=Convert)
 
 CONVERTERS: dict[str, Convert] = {}
-
-
-class DeclinedError(UnsupportedError):
-    """A converter leaves its op to PyTorch's decomposition. Where there is none, the message is the error."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Call:
         return self.dtypes[0]
 
 
-def converts(*names: str) -> Callable[[ConvertT], ConvertT]:
+def converts(*names: str) -> Callable[[Function], Function]:
     """Makes `convert(b, call, *args, **kwargs)` the importer of overloads ("aten.add.Tensor") or of all of an op's
     overloads ("aten.add"). Such an op is kept whole, where PyTorch would otherwise decompose it.
 
@@ -54,12 +49,7 @@ def converts(*names: str) -> Callable[[ConvertT], ConvertT]:
 
     It gives a result, or a sequence of them, in which any that it does not compute may be None or missing at the end.
     """
-
-    def register(convert: ConvertT) -> ConvertT:
-        CONVERTERS.update(dict.fromkeys(names, convert))
-        return convert
-
-    return register
+    return registration(CONVERTERS, names, lambda convert: convert)
 
 
 def converter_of(name: str) -> Convert | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ from typing import Any
 
 import torch
 
-from netfold.errors import ModelError, NetfoldError, UnsupportedError
+from netfold.errors import UnsupportedError
+from netfold.importers.structure import DeclinedError, converting, takes
 from netfold.importers.torch.arguments import by_schema, name_of
 from netfold.importers.torch.conditions import Condition
 from netfold.importers.torch.flattening import WRAPPED
-from netfold.importers.torch.table import Call, DeclinedError, converter_of
+from netfold.importers.torch.table import Call, converter_of
 from netfold.importers.torch.tensors import element_type, to_array
 from netfold.ir import Value, dims, format_shape
 from netfold.ops import GraphBuilder
@@ -94,15 +94,11 @@ class Translation:
                 raise KeptWholeError(f"{_layer(source)}: netfold cannot compute its result {place}", source.target)
             return
         self.b.origin = origin_of(node)
-        try:
-            self.items[node] = self._convert(node)
-        except DeclinedError as error:
-            raise KeptWholeError(f"{_layer(node)}: {error}", node.target) from None
-        except NetfoldError as error:
-            error.args = (f"{_layer(node)}: {error}",)
-            raise
-        except (ArithmeticError, IndexError, ValueError) as error:
-            raise ModelError(f"{_layer(node)}: its arguments do not fit: {error}") from error
+        with converting(_layer(node)):
+            try:
+                self.items[node] = self._convert(node)
+            except DeclinedError as error:
+                raise KeptWholeError(str(error), node.target) from None
 
     def _convert(self, node: Any) -> Any:
         name, recorded = name_of(node.target), node.meta.get("val")
@@ -121,10 +117,8 @@ class Translation:
         several = isinstance(recorded, list | tuple)
         expected = recorded if several else [recorded]
         dtypes = tuple(element_type(item.dtype) if isinstance(item, torch.Tensor) else None for item in expected)
-        try:
-            inspect.signature(convert).bind(None, None, *args, **kwargs)
-        except TypeError:
-            raise DeclinedError("netfold cannot import this overload") from None
+        if not takes(convert, *args, **kwargs):
+            raise DeclinedError("netfold cannot import this overload")
         first = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
         given = convert(self.b, Call(name, dtypes, first), *args, **kwargs)
         results = list(given) if isinstance(given, list | tuple) else [given]

@@ -6,10 +6,8 @@ only the user's own files are read, and why a pickle adds no risk.
 
 from __future__ import annotations
 
-import mmap
 import os
 import pickle
-import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -21,11 +19,10 @@ import numpy as np
 import xxhash
 
 from netfold.ir import Array
-from netfold.system.memory import aligned_bytes
+from netfold.system.files import HUGE_PAGE, contents, read_trusted
 
 _TRAILER = struct.Struct("<Q16s")  # the length of the data, and the checksum of all that comes before the checksum
 _CHECKSUM_BYTES = 16
-_HUGE_PAGE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -34,23 +31,13 @@ class Entry:
     data: Array
 
 
-def is_trusted(status: os.stat_result) -> bool:
-    """Whether nobody but this user and root can have written it."""
-    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def read_entry(path: Path) -> Entry | None:
     """None unless the file is there, trusted and whole."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if not (stat.S_ISREG(status.st_mode) and is_trusted(status) and status.st_size >= _TRAILER.size):
-                return None
-            content = _contents(descriptor, status.st_size)
-        finally:
-            os.close(descriptor)
+        content = read_trusted(path)
     except (OSError, ValueError):
+        return None
+    if content is None or len(content) < _TRAILER.size:
         return None
     length, expected = _TRAILER.unpack(content[-_TRAILER.size :].data)
     checksum = xxhash.xxh3_128(path.name.encode())
@@ -60,26 +47,14 @@ def read_entry(path: Path) -> Entry | None:
     return Entry(pickle.loads(content[length : -_TRAILER.size].data), content[:length])
 
 
-def _contents(descriptor: int, length: int) -> Array:
-    """The start of a file. A short one is copied, since each mapping keeps a descriptor open."""
-    if length < _HUGE_PAGE:
-        copy = aligned_bytes(length)
-        copy[:] = np.frombuffer(os.pread(descriptor, length, 0), np.uint8)
-        return copy
-    mapping = mmap.mmap(descriptor, length, access=mmap.ACCESS_READ)
-    with suppress(AttributeError, OSError):  # only Linux has it, and not in every build
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(mapping, np.uint8)
-
-
 def _whole_pages(pieces: Iterable[Array]) -> Iterator[Array]:
     """The same bytes, cut at huge pages. A file that is written so is held, and then mapped, in huge pages."""
-    page, filled = np.empty(_HUGE_PAGE, np.uint8), 0
+    page, filled = np.empty(HUGE_PAGE, np.uint8), 0
     for piece in pieces:
         while len(piece):
-            count = min(len(piece), _HUGE_PAGE - filled)
+            count = min(len(piece), HUGE_PAGE - filled)
             page[filled : filled + count] = piece[:count]
-            piece, filled = piece[count:], (filled + count) % _HUGE_PAGE
+            piece, filled = piece[count:], (filled + count) % HUGE_PAGE
             if not filled:
                 yield page
     yield page[:filled]
@@ -107,7 +82,7 @@ class EntryWriter:
         """Takes arrays of bytes, and gives them back as one that outlives the file."""
         for page in _whole_pages(pieces):
             self._write(page.data)
-        return _contents(self._descriptor, self.length)
+        return contents(self._descriptor, self.length)
 
     def finish(self, record: object) -> None:
         ending = pickle.dumps(record, pickle.HIGHEST_PROTOCOL) + _TRAILER.pack(self.length, b"")[:-_CHECKSUM_BYTES]

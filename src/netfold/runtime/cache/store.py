@@ -15,8 +15,9 @@ from typing import Literal, Self, TypeAlias, TypeVar
 from netfold import settings
 from netfold.errors import OptionError
 from netfold.ir import Array
-from netfold.runtime.cache.entries import Entry, EntryWriter, is_trusted, read_entry
+from netfold.runtime.cache.entries import Entry, EntryWriter, read_entry
 from netfold.runtime.cache.version import sources_unchanged, version
+from netfold.system.files import is_trusted
 
 Kind: TypeAlias = Literal["program", "kernel", "digest", "files"]
 T = TypeVar("T")
@@ -48,8 +49,8 @@ class Cache:
         return entry
 
     def write(self, kind: Kind, key: object, record: object) -> None:
-        with Draft(self, kind, key) as draft:
-            draft.commit(record)
+        with PendingEntry(self, kind, key) as entry:
+            entry.commit(record)
 
     def make_room(self, length: int) -> None:
         if length <= _room.get(self, 0):
@@ -78,7 +79,7 @@ class Cache:
             total -= size
 
 
-class Draft:
+class PendingEntry:
     """An entry in the making, which is dropped unless it is committed. Once a write fails it does nothing more."""
 
     def __init__(self, cache: Cache, kind: Kind, key: object) -> None:

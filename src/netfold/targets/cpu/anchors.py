@@ -2,156 +2,158 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from netfold.ir import Dim, Op, dims
+from netfold.ir import Dim, dims
 from netfold.ir.dims import estimate
 from netfold.lowering.formula import Literal, Term
-from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul, IntegerPool
+from netfold.lowering.narrow import IntegerConv, IntegerPool
 from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last, scratch
+from netfold.lowering.steps import Job
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.lowering.windows import WindowAxis, transposed_phases, weights_by_tap, window_of
 from netfold.ops import Conv, ConvTranspose, MatMul, Pool
 from netfold.ops.movement import Padding
+from netfold.targets.cpu.kernels.microkernels import Microkernel, Words, fills_words, with_slack
 from netfold.targets.cpu.kernels.sliding import Sliding, tile_width
 from netfold.targets.cpu.kernels.tail import Tail
-from netfold.targets.cpu.products import Compact, Integers, contract
-from netfold.targets.cpu.steps import StepList
+from netfold.targets.cpu.products import contract, microkernel_for
+from netfold.targets.cpu.steps import CpuSteps
 from netfold.targets.cpu.winograd import lower_winograd
-from netfold.targets.cpu.words import fills_words, with_slack
 
 _MOST_PLANES = 15
 
 
-@dataclass(frozen=True)
-class AnchorLowering:
-    steps: StepList
-    label: str
+def matmul(steps: CpuSteps, op: MatMul, job: Job) -> None:
+    left, right, *by_block = job.operands
+    microkernel = microkernel_for(op, left.dtype, right)
+    if isinstance(microkernel, Words):
+        left = _in_words(steps, left, tuple(range(left.rank)), right.shape[0])
+    contract(steps, job.label, microkernel, steps.strided(left), right, right.rank - 2, (), job.tail, by_block=by_block)
 
-    def lower(self, op: Op, operands: Sequence[View], tail: TailViews) -> None:
-        if isinstance(op, MatMul):
-            self._matmul(op, tail, *operands)
-        elif isinstance(op, Pool):
-            window = window_of(op, op.window, operands[0], tail.shape)
-            counted = tuple(replace(axis, counted=part) for axis, part in zip(window, op.counted))
-            self._slide(op, counted, operands[0], None, tail)
-        elif isinstance(op, Conv):
-            self._conv(op, operands[0], operands[1], tail)
-        else:
-            assert isinstance(op, ConvTranspose)
-            self._conv_transpose(op, operands[0], operands[1], tail)
 
-    def _matmul(self, op: MatMul, tail: TailViews, left: View, right: View, *by_block: View) -> None:
-        narrow: Integers | Compact | None = Compact(op.block, by_block) if isinstance(op, CompactMatMul) else None
-        if isinstance(op, IntegerMatMul):
-            left, narrow = self._in_words(left, tuple(range(left.rank)), right.shape[0]), Integers(op.zero)
-        contract(self.steps, self.label, self.steps.strided(left), right, right.rank - 2, (), tail, narrow=narrow)
+def pool(steps: CpuSteps, op: Pool, job: Job) -> None:
+    window = window_of(op, op.window, job.operands[0], job.tail.shape)
+    _slide(steps, op, tuple(replace(axis, counted=part) for axis, part in zip(window, op.counted)), None, job)
 
-    def _in_words(self, x: View, order: tuple[int, ...], depth: Dim) -> View:
-        """`x` where the last word of a run of `depth` elements along the last axis of `order` can be read whole."""
-        if fills_words(dims.evaluate(depth, {}), x.dtype):
-            return self.steps.contiguous_along(x, order)
-        copy = with_slack(x.dtype, x.shape, order)
-        self.steps.copy(x, copy)
-        return copy
 
-    def _conv(self, conv: Conv, x: View, weights: View, tail: TailViews) -> None:
-        window = window_of(conv, weights.shape[2:], x, tail.shape)
-        if conv.is_depthwise(weights.shape):
-            self._slide(conv, window, x, weights.transpose((*conv.spatial_axes, 0)), tail)
-            return
-        if conv.groups == 1 and lower_winograd(self.steps, self.label, x, weights, window, tail):
-            return
-        narrow, order = Integers(conv.zero) if isinstance(conv, IntegerConv) else None, channels_last(x.rank)
-        is_padded, is_picture = any(axis.padded for axis in window), dims.provably_at_most(x.shape[1], _MOST_PLANES)
-        must_copy = not x.is_contiguous_along(1) or (narrow and not fills_words(estimate(weights.shape[1]), x.dtype))
-        if is_padded and is_picture and must_copy:
-            x = self._with_border(x, conv.padding, narrow)
-            window = tuple(replace(axis, before=0, padded=False) for axis in window)
-        elif narrow:
-            x = self._in_words(x, order, weights.shape[1])
-        elif is_padded and must_copy:
-            x = self.steps.dense_copy(x, order)
-        self._convolve(self.steps.strided(x), weights_by_tap(conv, weights), window, tail, narrow)
+def _in_words(steps: CpuSteps, x: View, order: tuple[int, ...], depth: Dim) -> View:
+    """`x` where the last word of a run of `depth` elements along the last axis of `order` can be read whole."""
+    if fills_words(dims.evaluate(depth, {}), x.dtype):
+        return steps.contiguous_along(x, order)
+    copy = with_slack(x.dtype, x.shape, order)
+    steps.copy(x, copy)
+    return copy
 
-    def _with_border(self, x: View, padding: Padding, narrow: Integers | None) -> View:
-        """A picture with few channels gains real zeros, which costs less than testing each tap. Floats keep planes."""
-        spatial = (before + size + after for size, (before, after) in zip(x.shape[2:], padding))
-        shape = (*x.shape[:2], *spatial)
-        whole = with_slack(x.dtype, shape, channels_last(x.rank)) if narrow else scratch(x.dtype, shape)
-        self.steps.map(TailViews((Term(Literal(narrow.zero if narrow else 0), x.dtype),), (whole,)), "fill")
-        self.steps.copy(x, whole.slice((0, 0, *(before for before, _ in padding)), x.shape, (1,) * x.rank))
-        return whole
 
-    def _conv_transpose(self, conv: ConvTranspose, x: View, weights: View, tail: TailViews) -> None:
-        x = self.steps.contiguous_along(x, channels_last(x.rank))
-        apart = weights.shape[2:] == conv.strides and set(conv.dilations) == {1} and set(conv.padding) == {(0, 0)}
-        if apart and conv.groups == 1 and dims.provably_at_most(2 * tail.shape[1], self.steps.machine.lanes(x.dtype)):
-            self._narrow_upsampling(x, weights, tail)
-            return
-        for part, window, part_tail in transposed_phases(conv, x, weights_by_tap(conv, weights), tail):
-            self._convolve(x, part, window, part_tail)
+def conv(steps: CpuSteps, conv: Conv, job: Job) -> None:
+    (x, weights), tail, label = job.operands, job.tail, job.label
+    window = window_of(conv, weights.shape[2:], x, tail.shape)
+    if conv.is_depthwise(weights.shape):
+        _slide(steps, conv, window, weights.transpose((*conv.spatial_axes, 0)), job)
+        return
+    if conv.groups == 1 and lower_winograd(steps, label, x, weights, window, tail):
+        return
+    microkernel, order = microkernel_for(conv, x.dtype, weights), channels_last(x.rank)
+    narrow = isinstance(microkernel, Words)
+    is_padded, is_picture = any(axis.padded for axis in window), dims.provably_at_most(x.shape[1], _MOST_PLANES)
+    must_copy = not x.is_contiguous_along(1) or (narrow and not fills_words(estimate(weights.shape[1]), x.dtype))
+    if is_padded and is_picture and must_copy:
+        x = _with_border(steps, x, conv.padding, microkernel)
+        window = tuple(replace(axis, before=0, padded=False) for axis in window)
+    elif narrow:
+        x = _in_words(steps, x, order, weights.shape[1])
+    elif is_padded and must_copy:
+        x = steps.dense_copy(x, order)
+    _convolve(steps, label, microkernel, steps.strided(x), weights_by_tap(conv, weights), window, tail)
 
-    def _narrow_upsampling(self, x: View, weights: View, tail: TailViews) -> None:
-        """Windows that do not overlap, with too few channels to fill a vector.
 
-        The taps of the last axis become more columns of a matmul, and the tail is a step of its own, along the rows.
-        """
-        order, outer = channels_last(x.rank), range(2, x.rank - 1)
-        *phases, last = dims.static(weights.shape[2:]) or ()
-        columns = last * weights.shape[1]
-        sums = scratch(x.dtype, tail.shape, order)
-        by_phase = sums.transpose(order).reshape(
-            (x.shape[0], *(size for pair in zip(x.shape[2:], phases) for size in pair), x.shape[-1], columns)
-        )
-        right = self.steps.dense_copy(weights.transpose((*outer, 0, x.rank - 1, 1))).reshape(
-            (*phases, x.shape[1], columns)
-        )
-        assert by_phase and right
-        phase_axes = range(2, 2 + 2 * len(phases), 2)
-        result = by_phase.transpose((*phase_axes, *(axis for axis in range(by_phase.rank) if axis not in phase_axes)))
-        rows = x.transpose(order)
-        left = rows.rearranged((*phases, *rows.shape), lambda strides: (0,) * len(phases) + strides)
-        contract(self.steps, "conv_transpose", left, right, len(phases), (), TailViews.storing(result))
-        self.steps.map(tail.reading(sums), self.label)
+def _with_border(steps: CpuSteps, x: View, padding: Padding, microkernel: Microkernel) -> View:
+    """A picture with few channels gains real zeros, which costs less than testing each tap. Floats keep planes."""
+    spatial = (before + size + after for size, (before, after) in zip(x.shape[2:], padding))
+    shape = (*x.shape[:2], *spatial)
+    whole = (
+        with_slack(x.dtype, shape, channels_last(x.rank)) if isinstance(microkernel, Words) else scratch(x.dtype, shape)
+    )
+    steps.map(TailViews((Term(Literal(microkernel.zero), x.dtype),), (whole,)), "fill")
+    steps.copy(x, whole.slice((0, 0, *(before for before, _ in padding)), x.shape, (1,) * x.rank))
+    return whole
 
-    def _convolve(
-        self, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews, narrow: Integers | None = None
-    ) -> None:
-        """`weights` are [group, *taps, in channel, out channel]."""
-        groups = dims.evaluate(weights.shape[0], {})
 
-        def by_group(view: View) -> View:
-            return view.split_axis(1, groups, view.shape[1] // groups).transpose((1, 0, *range(3, view.rank + 1), 2))
+def conv_transpose(steps: CpuSteps, conv: ConvTranspose, job: Job) -> None:
+    (x, weights), tail = job.operands, job.tail
+    x = steps.contiguous_along(x, channels_last(x.rank))
+    apart = weights.shape[2:] == conv.strides and set(conv.dilations) == {1} and set(conv.padding) == {(0, 0)}
+    if apart and conv.groups == 1 and dims.provably_at_most(2 * tail.shape[1], steps.machine.lanes(x.dtype)):
+        _narrow_upsampling(steps, job.label, x, weights, tail)
+        return
+    for part, window, part_tail in transposed_phases(conv, x, weights_by_tap(conv, weights), tail):
+        _convolve(steps, job.label, Microkernel(x.dtype), x, part, window, part_tail)
 
-        left = by_group(x)
-        if all(axis.taps == 1 and not axis.padded for axis in window):  # a matmul on a slice
-            for place, (axis, outputs) in enumerate(zip(window, tail.shape[2:])):
-                left = left.slice_axis(2 + place, -axis.before, outputs, axis.stride)
-            weights, window = weights.transpose((0, weights.rank - 2, weights.rank - 1)), ()
-        contract(self.steps, self.label, left, weights, 1, window, tail.map(by_group), narrow=narrow)
 
-    def _slide(
-        self, op: Conv | Pool, window: tuple[WindowAxis, ...], x: View, weights: View | None, tail: TailViews
-    ) -> None:
-        steps, order, slots = self.steps, channels_last(x.rank), Slots()
-        tail = tail.map(lambda view: view.transpose(order))
-        zero = op.zero if isinstance(op, IntegerConv | IntegerPool) else None
-        if zero is not None and weights and (integers := weights.array()) is not None:
-            weights = View.of_array(integers.astype(np.int32, order="C") & 0xFFFF)
-        kernel = Sliding(
-            op.kind if isinstance(op, Pool) else "depthwise",
-            tail.shape,
-            window,
-            tile_width(tail.shape[-2], steps.machine.registers),
-            slots.operand(steps.contiguous_along(x, order).transpose(order)),
-            slots.operand(steps.contiguous_along(weights, range(weights.rank))) if weights else None,
-            Tail.of(tail, slots),
-            zero,
-        )
-        steps.add(kernel, slots, self.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)
+def _narrow_upsampling(steps: CpuSteps, label: str, x: View, weights: View, tail: TailViews) -> None:
+    """Windows that do not overlap, with too few channels to fill a vector.
+
+    The taps of the last axis become more columns of a matmul, and the tail is a step of its own, along the rows.
+    """
+    order, outer = channels_last(x.rank), range(2, x.rank - 1)
+    *phases, last = dims.static(weights.shape[2:]) or ()
+    columns = last * weights.shape[1]
+    sums = scratch(x.dtype, tail.shape, order)
+    by_phase = sums.transpose(order).reshape(
+        (x.shape[0], *(size for pair in zip(x.shape[2:], phases) for size in pair), x.shape[-1], columns)
+    )
+    right = steps.dense_copy(weights.transpose((*outer, 0, x.rank - 1, 1))).reshape((*phases, x.shape[1], columns))
+    assert by_phase and right
+    phase_axes = range(2, 2 + 2 * len(phases), 2)
+    result = by_phase.transpose((*phase_axes, *(axis for axis in range(by_phase.rank) if axis not in phase_axes)))
+    rows = x.transpose(order)
+    left = rows.rearranged((*phases, *rows.shape), lambda strides: (0,) * len(phases) + strides)
+    contract(steps, "conv_transpose", Microkernel(x.dtype), left, right, len(phases), (), TailViews.storing(result))
+    steps.map(tail.reading(sums), label)
+
+
+def _convolve(
+    steps: CpuSteps,
+    label: str,
+    microkernel: Microkernel,
+    x: View,
+    weights: View,
+    window: tuple[WindowAxis, ...],
+    tail: TailViews,
+) -> None:
+    """`weights` are [group, *taps, in channel, out channel]."""
+    groups = dims.evaluate(weights.shape[0], {})
+
+    def by_group(view: View) -> View:
+        return view.split_axis(1, groups, view.shape[1] // groups).transpose((1, 0, *range(3, view.rank + 1), 2))
+
+    left = by_group(x)
+    if all(axis.taps == 1 and not axis.padded for axis in window):  # a matmul on a slice
+        for place, (axis, outputs) in enumerate(zip(window, tail.shape[2:])):
+            left = left.slice_axis(2 + place, -axis.before, outputs, axis.stride)
+        weights, window = weights.transpose((0, weights.rank - 2, weights.rank - 1)), ()
+    contract(steps, label, microkernel, left, weights, 1, window, tail.map(by_group))
+
+
+def _slide(steps: CpuSteps, op: Conv | Pool, window: tuple[WindowAxis, ...], weights: View | None, job: Job) -> None:
+    x, order, slots = job.operands[0], channels_last(job.result.rank), Slots()
+    tail = job.tail.map(lambda view: view.transpose(order))
+    zero = op.zero if isinstance(op, IntegerConv | IntegerPool) else None
+    if zero is not None and weights and (integers := weights.array()) is not None:
+        weights = View.of_array(integers.astype(np.int32, order="C") & 0xFFFF)
+    kernel = Sliding(
+        op.kind if isinstance(op, Pool) else "depthwise",
+        tail.shape,
+        window,
+        tile_width(tail.shape[-2], steps.machine.registers),
+        slots.operand(steps.contiguous_along(x, order).transpose(order)),
+        slots.operand(steps.contiguous_along(weights, range(weights.rank))) if weights else None,
+        Tail.of(tail, slots),
+        zero,
+    )
+    steps.add(kernel, slots, job.label, 2 * dims.product(tail.shape + weights.shape[:-1]) if weights else 0)

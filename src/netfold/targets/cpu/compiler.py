@@ -10,14 +10,14 @@ from netfold.codegen.llvm.objects import COMPILER_VERSION, compile_object
 from netfold.codegen.llvm.text import FunctionText
 from netfold.codegen.machine import Machine
 from netfold.ir import dims
-from netfold.ir.forks import cached_property
 from netfold.lowering.addresses import Addresses
 from netfold.lowering.operands import generalise
-from netfold.runtime import progress
-from netfold.runtime.cache.store import Draft, open_cache, remembered
+from netfold.runtime.cache.store import PendingEntry, open_cache, remembered
+from netfold.system import progress
+from netfold.system.forks import cached_property
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.module import Call, Code, Module
-from netfold.targets.cpu.steps import StepList
+from netfold.targets.cpu.steps import CpuSteps
 
 
 @dataclass(frozen=True)
@@ -55,25 +55,25 @@ def _object_code(request: KernelRequest) -> bytes:
     return remembered(open_cache(), "kernel", key, code)
 
 
-def compile_steps(steps: StepList, inputs: int, outputs: int, draft: Draft | None = None) -> Module:
-    """With a draft, every constant becomes part of its data."""
-    addresses = Addresses(inputs, outputs, copies_all=draft is not None)
+def compile_steps(steps: CpuSteps, inputs: int, outputs: int, entry: PendingEntry | None = None) -> Module:
+    """With a entry, every constant becomes part of its data."""
+    addresses = Addresses(inputs, outputs, copies_all=entry is not None)
     code, requests = _calls(steps, addresses)
     objects: dict[str, bytes] = {}
     for request in requests:
         progress.report("Compiling kernels", len(objects), len(requests))
         objects[request.name] = _object_code(request)
-    return Module(replace(code, objects=objects), addresses.load_weights(draft), tuple(addresses.tables))
+    return Module(replace(code, objects=objects), addresses.load_weights(entry), tuple(addresses.tables))
 
 
-def generate_steps(steps: StepList, inputs: int, outputs: int) -> tuple[Module, list[FunctionText]]:
+def generate_steps(steps: CpuSteps, inputs: int, outputs: int) -> tuple[Module, list[FunctionText]]:
     """A module without objects, whose weights hold every constant, and the functions that it calls."""
     addresses = Addresses(inputs, outputs, copies_all=True)
     code, requests = _calls(steps, addresses)
     return Module(code, addresses.load_weights(None)), [request.text() for request in requests]
 
 
-def _calls(step_list: StepList, addresses: Addresses) -> tuple[Code, list[KernelRequest]]:
+def _calls(step_list: CpuSteps, addresses: Addresses) -> tuple[Code, list[KernelRequest]]:
     steps, machine, fast_math, calls = step_list.steps, step_list.machine, step_list.options.fast_math, []
     requests: dict[str, KernelRequest] = {}
     for index, step in enumerate(steps):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from netfold.codegen.machine import Machine, current_machine
 from netfold.ir import Graph, Op, Value, dims, dtypes
-from netfold.ir.collector import collector_paused
 from netfold.lowering import integers, staying_narrow, weights
 from netfold.lowering.batches import independent_batch
 from netfold.lowering.expand import expansions
@@ -18,13 +18,19 @@ from netfold.ops import Activation, GraphBuilder
 from netfold.passes import optimise
 from netfold.passes.halves import compute_wide
 from netfold.rewrite import rewrite
-from netfold.runtime.cache.store import Draft
+from netfold.runtime.cache.store import PendingEntry
 from netfold.runtime.executable import Executable, Options
+from netfold.system.collector import collector_paused
 from netfold.targets.cpu.compiler import compile_steps
 from netfold.targets.cpu.executable import NativeExecutable
 from netfold.targets.cpu.kernels.arithmetic import has_polynomial
-from netfold.targets.cpu.lowering import CpuSteps
+from netfold.targets.cpu.lowering import KERNELS, add_steps
 from netfold.targets.cpu.module import Batch
+from netfold.targets.cpu.steps import CpuSteps
+
+
+def require_usable() -> None:
+    current_machine()
 
 
 def lower(
@@ -57,12 +63,13 @@ def _with_narrow_ops(graph: Graph, options: Options, machine: Machine) -> Graph:
 
 
 @collector_paused()
-def build(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
-    lowered = lower(graph, options)
-    if all(map(has_kernel, lowered.nodes)):
-        return _build_native(lowered, options, draft)
+def build(graph: Graph, options: Options, entry: PendingEntry | None = None) -> Executable:
+    """If the graph has no host steps, its weights are packed into `entry`."""
+    lowered, is_native = lower(graph, options), partial(has_kernel, KERNELS)
+    if all(map(is_native, lowered.nodes)):
+        return _build_native(lowered, options, entry)
     return Segmented(
-        lowered, has_kernel, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
+        lowered, is_native, lambda part: _build_native(part, options), lambda inner: build(optimise(inner), options)
     )
 
 
@@ -76,14 +83,12 @@ def _batch(graph: Graph) -> Batch | None:
     return Batch(symbol.name, tuple(sizes))
 
 
-def _build_native(graph: Graph, options: Options, draft: Draft | None = None) -> Executable:
-    steps = CpuSteps(current_machine(), options)
-    steps.lower(graph)
-    return executable_of(graph, steps, draft)
+def _build_native(graph: Graph, options: Options, entry: PendingEntry | None = None) -> Executable:
+    return executable_of(graph, add_steps(graph, CpuSteps(KERNELS, current_machine(), options)), entry)
 
 
-def executable_of(graph: Graph, steps: CpuSteps, draft: Draft | None) -> NativeExecutable:
+def executable_of(graph: Graph, steps: CpuSteps, entry: PendingEntry | None) -> NativeExecutable:
     """`steps` are the lowered graph's."""
-    module = compile_steps(steps, len(graph.parameters), len(graph.outputs), draft)
+    module = compile_steps(steps, len(graph.parameters), len(graph.outputs), entry)
     module = replace(module, code=replace(module.code, batch=_batch(graph)))
     return NativeExecutable(module, [output.value.type for output in graph.outputs], steps.options.threads)

@@ -4,75 +4,58 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from netfold.ir import Array, Dim, Shape, dims
+from netfold.ir import Dim, DType, Op, Shape, dims
 from netfold.ir.dtypes import INT32
+from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul
 from netfold.lowering.operands import Slots
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce, merged_axes
 from netfold.lowering.weights import NIBBLE_VALUES
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.contraction import Contraction
+from netfold.targets.cpu.kernels.microkernels import Microkernel, Widening, Words, constant_of
 from netfold.targets.cpu.kernels.packing import pack
 from netfold.targets.cpu.kernels.tail import Tail
-from netfold.targets.cpu.kernels.tiling import Tiling, choose_tiling
-from netfold.targets.cpu.kernels.weights import Widening
-from netfold.targets.cpu.steps import StepList
-from netfold.targets.cpu.words import left_words, right_words
+from netfold.targets.cpu.kernels.tiling import choose_tiling
+from netfold.targets.cpu.steps import CpuSteps
 
 
-@dataclass(frozen=True)
-class Integers:
-    """The left operand is narrow integers, from which `zero` is subtracted. Its depth has stride 1."""
-
-    zero: int
-
-
-@dataclass(frozen=True)
-class Compact:
-    """The weights are narrower than the left operand. `by_block` are the offsets and scales of `CompactMatMul`."""
-
-    block: int
-    by_block: Sequence[View]
-
-    def fits_nibbles(self, weights: Array) -> bool:
-        return self.block > 0 and self.block % 2 == len(weights) % 2 == 0 and bool(weights.max() < NIBBLE_VALUES)
-
-    def widening(self, nibbles: bool, tiling: Tiling, lanes: int, slots: Slots) -> Widening:
-        if not self.block:
-            return Widening()
-        rows = np.stack([_constant(view) for view in self.by_block], 1)
-        packed = pack(rows.reshape(-1, rows.shape[-1]), 0, replace(tiling, block_depth=None), lanes)
-        return Widening(nibbles, self.block // 2 if nibbles else self.block, slots.operand(packed))
+def microkernel_for(op: Op, left: DType, right: View) -> Microkernel:
+    if isinstance(op, IntegerConv | IntegerMatMul):
+        return Words(INT32, zero=op.zero)
+    if isinstance(op, CompactMatMul):
+        in_pairs = op.block > 0 and op.block % 2 == right.shape[0] % 2 == 0
+        return Widening(left, op.block, in_pairs and bool(constant_of(right).max() < NIBBLE_VALUES))
+    return Microkernel(left)
 
 
 def contract(
-    steps: StepList,
+    steps: CpuSteps,
     label: str,
+    microkernel: Microkernel,
     left: View,
     right: View,
     batch_rank: int,
     window: tuple[WindowAxis, ...],
     tail: TailViews,
     flops: Dim | None = None,
-    narrow: Integers | Compact | None = None,
+    by_block: Sequence[View] = (),
 ) -> None:
     """`left` is [*batch, *rows, depth], `right` [*batch, *taps, depth, column], `tail` [*batch, *rows, column]."""
     batch, columns, taps = tail.shape[:batch_rank], tail.shape[-1], math.prod(axis.taps for axis in window)
     flops = 2 * dims.product(tail.shape) * left.shape[-1] * taps if flops is None else flops
     if not window:
         left, tail = _merge_rows(left, tail, batch_rank)
-    rows, sum_type, initial, nibbles = tail.shape[batch_rank:-1], left.dtype, None, False
-    if isinstance(narrow, Integers):
-        integers = _constant(right)
-        totals = -narrow.zero * integers.sum(tuple(range(batch_rank, right.rank - 1)), np.int64)
-        initial = View.of_array(totals.astype(np.int32)) if narrow.zero else None
-        left, right, sum_type = left_words(left), View.of_array(right_words(integers, left.dtype.itemsize)), INT32
-    elif narrow and (nibbles := narrow.fits_nibbles(_constant(right))):
-        right = View.of_array(_constant(right)[::2] | _constant(right)[1::2] << 4)
+    rows, sum_type, initial = (
+        tail.shape[batch_rank:-1],
+        microkernel.sum_type,
+        microkernel.initial_sums(right, batch_rank),
+    )
+    left, right = microkernel.lay_out(left, right)
     depth = right.shape[-2]
     tiling = choose_tiling(
         dims.product(rows),
@@ -80,7 +63,7 @@ def contract(
         depth,
         taps,
         dims.product(batch),
-        sum_type,
+        microkernel,
         steps.machine,
         steps.options.threads,
     )
@@ -95,9 +78,13 @@ def contract(
     zeros = None
     if any(axis.padded for axis in window):
         count = (dims.evaluate(depth, {}) + 1) * sum_type.itemsize // left.dtype.itemsize
-        zeros = View.of_array(np.full(count, narrow.zero if isinstance(narrow, Integers) else 0, left.dtype))
-    slots = Slots()
+        zeros = View.of_array(np.full(count, microkernel.zero, left.dtype))
+    table, slots = None, Slots()
+    if by_block:
+        pairs = np.stack(list(map(constant_of, by_block)), 1)
+        table = pack(pairs.reshape(-1, pairs.shape[-1]), 0, replace(tiling, block_depth=None), lanes)
     kernel = Contraction(
+        microkernel,
         batch,
         rows,
         columns,
@@ -109,16 +96,10 @@ def contract(
         weights is not None,
         slots.operand(zeros) if zeros else None,
         Tail.of(tail.map(lambda view: _with_flat_rows(view, batch_rank)), slots),
-        slots.operand(initial) if initial else None,
-        narrow.widening(nibbles, tiling, lanes, slots) if isinstance(narrow, Compact) else None,
+        None if initial is None else slots.operand(View.of_array(initial)),
+        slots.operand(table) if table else None,
     )
     steps.add(kernel, slots, label, flops)
-
-
-def _constant(view: View) -> Array:
-    array = view.array()
-    assert array is not None
-    return array
 
 
 def _merge_rows(left: View, tail: TailViews, batch_rank: int) -> tuple[View, TailViews]:

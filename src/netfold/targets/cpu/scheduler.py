@@ -1,4 +1,4 @@
-"""The step runner and the thread pool, written in the kernel language over pthreads.
+"""The step runner and the thread pool, written in the kernel language.
 
 The caller publishes a step by storing its range of tasks in one word. It claims tasks from the front and the workers
 from the back, so that from layer to layer a core tends to meet the data that it wrote. A claim takes a share of what
@@ -7,20 +7,20 @@ is left, and the caller waits for tasks rather than for threads, so a deschedule
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from netfold.codegen.function import Function
 from netfold.codegen.machine import Machine
 from netfold.codegen.memory import Pointer
 from netfold.codegen.numbers import Number, maximum
 from netfold.ir.dtypes import INT64
+from netfold.system.threads import ATTRIBUTE_WORDS, MONITOR_WORDS, Threads
 from netfold.targets.cpu.module import HEADER, MOST_TASKS, RUN, START, STOP, WORKER
 
 # Words of a pool. Those that are written during a step have a cache line each.
-_RANGE, _DONE, _ACTIVE, _SLEEPERS, _MUTEX, _WAKE = 0, 16, 48, 49, 64, 80
+_RANGE, _DONE, _ACTIVE, _SLEEPERS, _MONITOR = 0, 16, 48, 49, 64
 _STEP, _BASES, _THREADS, _STOPPING = range(32, 36)
-POOL_WORDS = 96
-
-_STACK_BYTES = 8 << 20  # a pipeline keeps its bands there, and some C libraries give a thread only 128 kB
-_ATTRIBUTE_WORDS = 16
+POOL_WORDS = _MONITOR + MONITOR_WORDS
 
 _SPINS_BEFORE_YIELD = 256
 _SPINS_BEFORE_SLEEP = 2048  # some tens of microseconds, in case another run follows at once
@@ -44,7 +44,7 @@ def _claim_tasks(f: Function, pool: Pointer, from_front: bool) -> None:
 def _pause(f: Function, spins: Number) -> None:
     f.spin_hint()
     with f.when((spins & (_SPINS_BEFORE_YIELD - 1)).equal(_SPINS_BEFORE_YIELD - 1)):
-        f.call("sched_yield")
+        Threads(f.call).give_way()
 
 
 def _worker(machine: Machine) -> Function:
@@ -55,13 +55,11 @@ def _worker(machine: Machine) -> Function:
         spins.set(spins.get() + 1)
         _pause(f, spins.get())
         idle.set((idle.get() + 1) * (1 - (pool + _ACTIVE).atomic_load()))
-        with f.when(idle.get() > _SPINS_BEFORE_SLEEP):
-            f.call("pthread_mutex_lock", (pool + _MUTEX).address)
+        with f.when(idle.get() > _SPINS_BEFORE_SLEEP), Threads(f.call).holding((pool + _MONITOR).address):
             (pool + _SLEEPERS).atomic_add(1)
             with f.repeat_while(lambda: (pool + _ACTIVE).atomic_load().equal(0)):
-                f.call("pthread_cond_wait", (pool + _WAKE).address, (pool + _MUTEX).address)
+                Threads(f.call).wait((pool + _MONITOR).address)
             (pool + _SLEEPERS).atomic_add(-1)
-            f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
             idle.set(0)
     return f
 
@@ -73,20 +71,20 @@ def _start(machine: Machine) -> Function:
     """
     f = Function(START, 4, machine)
     address, threads, worker, handles = f.parameters
-    pool, handle, attributes = Pointer.at(address, INT64), f.stack(INT64, 1), f.stack(INT64, _ATTRIBUTE_WORDS).address
+    pool, handle, attributes = Pointer.at(address, INT64), f.stack(INT64, 1), f.stack(INT64, ATTRIBUTE_WORDS).address
     started = f.variable(0)
     (pool + _THREADS).store(threads)
-    f.call("pthread_mutex_init", (pool + _MUTEX).address, 0)
-    f.call("pthread_cond_init", (pool + _WAKE).address, 0)
-    f.call("pthread_attr_init", attributes)
-    f.call("pthread_attr_setstacksize", attributes, _STACK_BYTES)
-    with f.loop(1, threads), f.when(f.call("pthread_create", handle.address, attributes, worker, address).equal(0)):
+    Threads(f.call).create((pool + _MONITOR).address)
+    with (
+        Threads(f.call).starting(attributes) as start,
+        f.loop(1, threads),
+        f.when(start(handle.address, worker, address).equal(0)),
+    ):
         with f.when(handles.equal(0)):
-            f.call("pthread_detach", handle.load())
+            Threads(f.call).detach(handle.load())
         with f.when(handles.unequal(0)):
             (Pointer.at(handles, INT64) + started.get()).store(handle.load())
         started.set(started.get() + 1)
-    f.call("pthread_attr_destroy", attributes)
     f.leave(started.get())
     return f
 
@@ -98,18 +96,15 @@ def stop_function(machine: Machine) -> Function:
     (pool + _STOPPING).atomic_store(1)
     _wake(f, pool)
     with f.loop(0, f.parameters[2]) as index:
-        f.call("pthread_join", (handles + index).load(), 0)
-    f.call("pthread_cond_destroy", (pool + _WAKE).address)
-    f.call("pthread_mutex_destroy", (pool + _MUTEX).address)
+        Threads(f.call).join((handles + index).load())
+    Threads(f.call).destroy((pool + _MONITOR).address)
     return f
 
 
 def _wake(f: Function, pool: Pointer) -> None:
     (pool + _ACTIVE).atomic_store(1)
     with f.when((pool + _SLEEPERS).atomic_load() > 0):
-        f.call("pthread_mutex_lock", (pool + _MUTEX).address)
-        f.call("pthread_cond_broadcast", (pool + _WAKE).address)
-        f.call("pthread_mutex_unlock", (pool + _MUTEX).address)
+        Threads(f.call).wake_all((pool + _MONITOR).address)
 
 
 def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Number) -> None:
@@ -126,26 +121,35 @@ def _share(f: Function, pool: Pointer, step: Pointer, bases: Number, tasks: Numb
         _pause(f, spins.get())
 
 
-def _run(machine: Machine) -> Function:
-    """run(table, steps, bases, pool or 0) gives the number of steps that ended without a fault."""
-    f = Function(RUN, 4, machine)
-    table, count, bases, address = f.parameters
-    pool, fault = Pointer.at(address, INT64), Pointer.at(Pointer.at(bases, INT64).load(), INT64)
-    record, finished = f.variable(table), f.variable(0)
+def walk_table(f: Function, has_team: Number, share: Callable[[Pointer, Number], None]) -> Number:
+    """For a function of a table, its steps and the bases. Gives the number of steps that ended without a fault.
+
+    `share(step, tasks)` runs a step on all threads.
+    """
+    table, count, bases = f.parameters[:3]
+    fault, record, finished = Pointer.at(Pointer.at(bases, INT64).load(), INT64), f.variable(table), f.variable(0)
     fault.store(0)
     with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
         step = Pointer.at(record.get(), INT64)
-        tasks = (step + 2).load()
-        shared = (step + 3).load().unequal(0) & address.unequal(0)
+        tasks, shared = (step + 2).load(), (step + 3).load().unequal(0) & has_team
         with f.when(shared):
-            _share(f, pool, step, bases, tasks)
+            share(step, tasks)
         with f.when(~shared & (tasks > 0)):
             f.call_address((step + 1).load(), (step + HEADER).address, bases, 0, tasks)
         record.set((step + step.load()).address)
         finished.set(finished.get() + 1 - fault.load())
+    return finished.get()
+
+
+def _run(machine: Machine) -> Function:
+    """run(table, steps, bases, pool or 0)"""
+    f = Function(RUN, 4, machine)
+    bases, address = f.parameters[2:]
+    pool = Pointer.at(address, INT64)
+    finished = walk_table(f, address.unequal(0), lambda step, tasks: _share(f, pool, step, bases, tasks))
     with f.when(address.unequal(0)):
         (pool + _ACTIVE).atomic_store(0)
-    f.leave(finished.get())
+    f.leave(finished)
     return f
 
 

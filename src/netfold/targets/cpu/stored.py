@@ -8,7 +8,7 @@ from netfold.codegen.llvm.objects import COMPILER_VERSION
 from netfold.codegen.machine import current_machine
 from netfold.ir import Guard, TensorType, Value
 from netfold.runtime.cache.entries import Entry
-from netfold.runtime.cache.store import Draft
+from netfold.runtime.cache.store import PendingEntry
 from netfold.runtime.executable import Options
 from netfold.runtime.program import Interface, Variant
 from netfold.targets.cpu.executable import NativeExecutable
@@ -30,10 +30,10 @@ def program_key(model: object, options: Options) -> object:
     return model, options, current_machine(), COMPILER_VERSION
 
 
-def save(draft: Draft, interface: Interface, variant: Variant) -> None:
-    """`variant` must have been built with this draft. One with host steps is not saved."""
+def save(entry: PendingEntry, interface: Interface, variant: Variant) -> None:
+    """`variant` must have been built with this entry. One with host steps is not saved."""
     if isinstance(native := variant.executable, NativeExecutable):
-        draft.commit(_Record(interface.detached(), variant.inputs, variant.guards, native.outputs, native.module.code))
+        entry.commit(_Record(interface.detached(), variant.inputs, variant.guards, native.outputs, native.module.code))
 
 
 def restore(entry: Entry, options: Options) -> tuple[Interface, Variant]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
@@ -12,6 +11,7 @@ from typing import Protocol
 from netfold.codegen.llvm.objects import COMPILER_VERSION, Library, compile_object
 from netfold.codegen.machine import Machine, current_machine
 from netfold.runtime.cache.store import open_cache, remembered
+from netfold.system.forks import after_fork
 from netfold.system.memory import aligned
 from netfold.targets.cpu.module import RUN, START, WORKER
 
@@ -47,7 +47,7 @@ class Scheduler:
         self._start = native_function(library.addresses[START], 4)
         self._run = native_function(library.addresses[RUN], 4)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
-        os.register_at_fork(after_in_child=self._idle.clear)  # a child has none of the workers
+        after_fork(self._idle.clear)  # a child has none of the workers
 
     def _new_pool(self, threads: int) -> int:
         memory = ctypes.create_string_buffer(8 * self._pool_words + 64)

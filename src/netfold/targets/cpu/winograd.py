@@ -21,10 +21,11 @@ from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.bands import local_budget, pipeline
+from netfold.targets.cpu.kernels.microkernels import Microkernel
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.transforms import Direct, InputTransform, Matrix, OutputTransform
 from netfold.targets.cpu.products import contract
-from netfold.targets.cpu.steps import StepList
+from netfold.targets.cpu.steps import CpuSteps
 
 # The finite points for each number of cells. Points on both sides of 1 keep the rounding error low.
 _POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 1, -1, 2, -2)}
@@ -95,7 +96,7 @@ def _cost(schemes: tuple[_Scheme, ...] | None, weights: Array, spatial: Shape, l
 
 
 def lower_winograd(
-    steps: StepList, label: str, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews
+    steps: CpuSteps, label: str, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews
 ) -> bool:
     """Adds the steps of an ungrouped convolution, unless the direct way is about as fast."""
     array, lanes = weights.array(), steps.machine.lanes(dtypes.FLOAT32)
@@ -119,7 +120,7 @@ def lower_winograd(
 
 
 def _add_steps(
-    steps: StepList,
+    steps: CpuSteps,
     label: str,
     schemes: tuple[_Scheme, ...],
     x: View,
@@ -163,7 +164,7 @@ def _add_steps(
     transformed = (mixing @ weights.transpose(2, 3, 1, 0).reshape(-1, inputs * outputs)).astype(np.float32)
     right = View.of_array(transformed.reshape(down.cells, across.cells, inputs, outputs))
     flops: Dim = 2 * dims.product(tail.shape) * weights[0].size
-    contract(parts, f"{name} product", left, right, 2, (), TailViews.storing(product), flops)
+    contract(parts, f"{name} product", Microkernel(x.dtype), left, right, 2, (), TailViews.storing(product), flops)
 
     slots, matrices = Slots(), (down.for_output, across.for_output)
     by_tap = View.of_array(weights.transpose(2, 3, 1, 0).copy())
@@ -179,7 +180,7 @@ def _add_steps(
         steps.steps += parts.steps
 
 
-def _band(tiles: int, tile_bytes: int, weight_bytes: int, steps: StepList) -> int | None:
+def _band(tiles: int, tile_bytes: int, weight_bytes: int, steps: CpuSteps) -> int | None:
     """The tiles that go through all three stages together, where the weights are few enough to be read for each."""
     cache = steps.machine.level2_bytes
     band = min(local_budget(steps.machine) // tile_bytes // _BAND_MULTIPLE * _BAND_MULTIPLE, _MOST_BAND_TILES)

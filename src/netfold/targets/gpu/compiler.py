@@ -17,8 +17,8 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from netfold.errors import UnsupportedError
-from netfold.runtime import progress
-from netfold.runtime.cores import usable_cores
+from netfold.system import progress
+from netfold.system.processor import usable_cores
 from netfold.targets.gpu.device import Launcher
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import COMBINERS, Source

@@ -13,8 +13,8 @@ import triton
 
 from netfold.errors import InputError, UnsupportedError
 from netfold.ir import Array, Value
-from netfold.ir.collector import collector_paused
 from netfold.runtime.conversion import as_array
+from netfold.system.collector import collector_paused
 from netfold.targets.gpu.device import Device, Feed, Launcher, Memory, Resident, Work
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import Source

@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from netfold import ops
-from netfold.ir import Array, Dim, TensorType, Value, dtypes
+from netfold.ir import Array, Dim, Op, TensorType, Value, dtypes
 from netfold.lowering.operands import compute_type
 from netfold.passes import attention
-from netfold.passes.patterns import MatMul
-from netfold.rewrite import Apply, Outcome, decline, rule, variable
+from netfold.rewrite import Apply, Outcome, decline, rule
 
 WIDEST = 256
 
 
 @dataclass(frozen=True)
-class FlashAttention(ops.MatMul):
+class FlashAttention(Op):
     """`ops.Attention` with a tail. `origin` decides what a query gives whose every key is masked.
 
     A layer gives zeros, and pieces give NaN. Guarded pieces give zeros wherever the weights are NaN.
     """
 
     name = "flash_attention"
+    takes_epilogue = True
+    foldable = False
     scale: float
     softcap: float | None
     origin: Literal["layer", "pieces", "guarded"]
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     def infer(self, *operands: TensorType) -> TensorType:
         return ops.Attention().infer(*operands)
@@ -65,26 +62,11 @@ def flash_layer(b: ops.GraphBuilder, layer: ops.Attention, root: Value) -> Outco
     return b.emit(FlashAttention(scale, layer.softcap, "layer"), *root.operands)
 
 
-@rule(MatMul(attention.GUARDED_WEIGHTS | attention.WEIGHTS, variable("value")))
-def flash_pieces(
-    b: ops.GraphBuilder,
-    root: Value,
-    softmax: ops.Softmax,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None,
-    query_scale: Value | None,
-    key_scale: Value | None,
-    scale: Value | None,
-) -> Outcome:
+def _flash(query: Value, value: Value, bias: Value | None, root: Value) -> Callable[[float], Op] | str:
     if not _fits(query, value):
-        return decline("the heads are too wide, or of a free width, or float64")
-
-    def layer(factor: float) -> FlashAttention:
-        return FlashAttention(factor, None, "pieces" if root.operands[0].op == softmax else "guarded")
-
-    return attention.as_one_layer(b, softmax, [query, key, value], bias, [query_scale, key_scale, scale], layer)
+        return "the heads are too wide, or of a free width, or float64"
+    is_plain = isinstance(root.operands[0].op, ops.Softmax)
+    return lambda scale: FlashAttention(scale, None, "pieces" if is_plain else "guarded")
 
 
-RULES = (flash_layer, flash_pieces)
+RULES = (flash_layer, attention.attention_rule("flash_pieces", attention.GUARDED_WEIGHTS | attention.WEIGHTS, _flash))

@@ -14,7 +14,7 @@ from netfold.runtime.addresses import FAULT_BASE, FIRST_INPUT_BASE, Address
 from netfold.targets.gpu.kernels.code import Pointer, Signature, Source
 from netfold.targets.gpu.kernels.kernel import Kernel, Tile
 from netfold.targets.gpu.kernels.maps import CheckIndices
-from netfold.targets.gpu.lowering import GpuSteps, Step
+from netfold.targets.gpu.lowering import KERNELS, GpuSteps, Step
 
 VECTOR_BYTES = 16  # the widest load; every buffer starts on a multiple of it
 FAULT_BYTES = 16
@@ -70,7 +70,7 @@ class Module:
     @staticmethod
     def of(graph: Graph) -> tuple[Module, Array]:
         """The module and its block of weights."""
-        steps = GpuSteps()
+        steps = GpuSteps(KERNELS)
         Lowering(graph, steps).run()
         addresses = Addresses(len(graph.parameters), len(graph.outputs), copies_all=True)
         calls: list[Call] = []

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netfold.ir import Array, Graph, Node, Value, dtypes
-from netfold.ir.collector import collector_paused
 from netfold.lowering import weights
 from netfold.lowering.expand import expansions
 from netfold.lowering.regions import Fused, fuse
@@ -14,17 +13,25 @@ from netfold.lowering.segments import Segmented
 from netfold.lowering.walk import has_kernel
 from netfold.ops import GraphBuilder, MatMul, Pointwise
 from netfold.passes import long_sums, optimise
+from netfold.passes.projections import join_projections
 from netfold.rewrite import rewrite
 from netfold.runtime.executable import Executable, Options, Profile
-from netfold.targets.gpu import flash
+from netfold.system.collector import collector_paused
+from netfold.targets.gpu import devices, flash
 from netfold.targets.gpu.device import Device, Feed
 from netfold.targets.gpu.executable import DeviceExecutable
-from netfold.targets.gpu.kernels.floats import ONLY_FLOAT32
+from netfold.targets.gpu.kernels.arithmetic import ONLY_FLOAT32
+from netfold.targets.gpu.lowering import KERNELS
 from netfold.targets.gpu.module import Module
-from netfold.targets.gpu.occupancy import join_projections, split_long_rows
+from netfold.targets.gpu.occupancy import split_long_rows
 
 
-def lower(graph: Graph) -> Graph:
+def require_usable() -> None:
+    devices.current_device()
+
+
+def lower(graph: Graph, options: Options) -> Graph:
+    """It needs neither a GPU nor Triton."""
     graph = rewrite(graph, [weights.unpack_weights], GraphBuilder)
     graph = rewrite(graph, [join_projections(graph), *flash.RULES], GraphBuilder)
     graph = long_sums.in_stages(graph, {MatMul: long_sums.matmul})
@@ -33,18 +40,20 @@ def lower(graph: Graph) -> Graph:
 
 
 def is_native(node: Node) -> bool:
-    return has_kernel(node) and not any(
+    return has_kernel(KERNELS, node) and not any(
         isinstance(inner.op, Pointwise) and inner.op.function in ONLY_FLOAT32 and inner.output.dtype == dtypes.FLOAT64
         for inner in (node.op.body.nodes if isinstance(node.op, Fused) else ())
     )
 
 
 @collector_paused()
-def build(graph: Graph, options: Options, device: Device) -> Executable:
+def build(graph: Graph, options: Options, given: Device | None = None) -> Executable:
+    device = given or devices.current_device()
+
     def native(part: Graph) -> Executable:
         return DeviceExecutable(*Module.of(part), device, options.fast_math)
 
-    lowered = lower(graph)
+    lowered = lower(graph, options)
     if all(map(is_native, lowered.nodes)):
         return native(lowered)
     return _WithHost(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import ctypes.util
 import functools
 import os
 import sys
@@ -15,6 +14,7 @@ from typing import Any
 
 from netfold import settings
 from netfold.errors import CompileError, OptionError, UnsupportedError
+from netfold.system.libraries import address_of, find_library, load_library
 
 _FILES = ("libdnnl.so.3", "libdnnl.3.dylib", "libdnnl.so", "libdnnl.dylib")
 _FOLDERS = ("lib", "lib64", ".")
@@ -43,7 +43,7 @@ class Handle(ctypes.c_void_p):
 class Library:
     def __init__(self, path: str) -> None:
         try:
-            self.functions = ctypes.CDLL(path)
+            self.functions = load_library(path)
         except OSError as error:
             raise UnsupportedError(load_failure(path, str(error))) from None
         if not hasattr(self.functions, "dnnl_version"):
@@ -65,7 +65,7 @@ class Library:
 
     def address(self, name: str) -> int:
         """Of a function of oneDNN, or of the OpenMP library that it is linked to."""
-        return ctypes.cast(getattr(self.functions, name), ctypes.c_void_p).value or 0
+        return address_of(self.functions, name)
 
     def call(self, name: str, *arguments: Any) -> None:
         status = getattr(self.functions, f"dnnl_{name}")(*arguments)
@@ -111,7 +111,7 @@ def _find(named: str | None) -> str:
             raise OptionError(f"{_VARIABLE} is {named!r}, which is neither a library nor a prefix with {_FILES[0]}")
         return str(file)
     prefixes = filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX")))
-    found = next(filter(None, map(_under, prefixes)), None) or ctypes.util.find_library("dnnl")
+    found = next(filter(None, map(_under, prefixes)), None) or find_library("dnnl")
     if found is None:
         raise UnsupportedError(f"the onednn target needs oneDNN 3, and none was found; {_MEND}")
     return str(found)

@@ -1,20 +1,20 @@
-"""Each kind of step as a primitive where oneDNN proves to have one, and otherwise as cpu's kernel."""
+"""An op as a primitive where oneDNN proves to have one, and otherwise as cpu's kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from netfold.codegen.machine import Machine
 from netfold.ir import Dim, Op, dims, dtypes
 from netfold.lowering.formula import Anchor, Load
 from netfold.lowering.placement import result_order, scratch
+from netfold.lowering.steps import Job, entry_for
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import MatMul, Pool, Reduce
 from netfold.ops.reduce import reduced_shape
-from netfold.runtime.executable import Options
-from netfold.targets.cpu.lowering import CpuSteps
-from netfold.targets.cpu.steps import Step
+from netfold.targets.cpu import lowering as cpu
+from netfold.targets.cpu.steps import CpuSteps, Step
 from netfold.targets.onednn.anchors import attached, flops_of, has_primitive, problem_of, shared_weights
 from netfold.targets.onednn.calls import PrimitiveCall
 from netfold.targets.onednn.formulas import rest_of, spelt_out
@@ -54,13 +54,19 @@ def ends(source: View, result: View) -> tuple[Tensor, Tensor]:
     return Tensor(SOURCE, source, Layout.ROW_MAJOR), Tensor(RESULT, result, Layout.ROW_MAJOR)
 
 
+@dataclass
 class PrimitiveSteps(CpuSteps):
     """`size` gives the sizes at which each primitive is created, as proof that it exists."""
 
-    def __init__(self, machine: Machine, options: Options, library: Library, size: Size) -> None:
-        super().__init__(machine, options)
-        self.library, self.size = library, size
-        self.primitives: list[Primitive] = []
+    library: Library
+    size: Size
+    primitives: list[Primitive] = field(default_factory=list)
+
+    def generate(self, op: Op, job: Job) -> None:
+        """As the cpu target does."""
+        lower = entry_for(cpu.KERNELS, op)
+        assert lower
+        lower(self, op, job.with_tail(spelt_out(job.tail, self.options.fast_math)))
 
     def attempt(self, problem: Problem, label: str, flops: Dim = 0) -> bool:
         """Adds the step if oneDNN has an implementation."""
@@ -77,70 +83,75 @@ class PrimitiveSteps(CpuSteps):
         self.steps.append(Step(PrimitiveCall(dims.symbol(record_symbol(number))), views, label, self.origin, flops))
         return True
 
-    def anchor(self, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> None:
-        mark = len(self.steps), len(self.primitives)
-        if not (has_primitive(op, operands) and self._anchor(op, operands, tail, label)):
-            del self.steps[mark[0] :], self.primitives[mark[1] :]  # copies that were made for the primitive
-            super().anchor(op, operands, spelt_out(tail, self.options.fast_math), label)
 
-    def _anchor(self, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> bool:
-        """As much of the tail as oneDNN takes becomes post-ops, and the rest a step of its own."""
-        order, flops = result_order(op, len(tail.shape)), flops_of(op, operands, tail.shape)
-        x, *others = operands
-        if isinstance(op, MatMul):
-            others = [shared_weights(others[0], x.rank)]
-        if not (is_dense(x, order) if isinstance(op, Pool) else is_strided(x)):
-            x = self.dense_copy(x, order)
-        operands = [x, *(view if is_strided(view) else self.dense_copy(view) for view in others)]
-        start = next(place for place, term in enumerate(tail.formula) if term.what == Anchor())
-        for place, post_ops in chains(tail, start, self.options.fast_math):
-            if not are_safe(post_ops, tail.shape, order[-1]):
-                continue
-            is_whole = place == len(tail.formula) - 1
-            result = tail.views[0] if is_whole else scratch(dtypes.FLOAT32, tail.shape, order)
-            done, left = _split_label(label, tail, start, place)
-            for lying in (True, False) if isinstance(op, MatMul) else (True,):
-                if self.attempt(problem_of(op, operands, result, post_ops, lying), done, flops):
-                    if not is_whole:
-                        self.map(rest_of(tail, place, result), left)
-                    return True
-        return False
+def anchor(steps: PrimitiveSteps, op: Op, job: Job) -> None:
+    mark = len(steps.steps), len(steps.primitives)
+    if not (has_primitive(op, job.operands) and _anchor(steps, op, job.operands, job.tail, job.label)):
+        del steps.steps[mark[0] :], steps.primitives[mark[1] :]  # copies that were made for the primitive
+        steps.generate(op, job)
 
-    def map(self, tail: TailViews, label: str) -> None:
-        problem = self._pointwise(tail)
-        if not (problem and self.attempt(problem, label)):
-            super().map(spelt_out(tail, self.options.fast_math), label)
 
-    def _pointwise(self, tail: TailViews) -> Problem | None:
-        """Only a whole formula on dense views: a generated kernel does anything else in fewer passes."""
-        order = tail.views[0].order()
-        tail = tail.map(lambda view: view.transpose(order))
-        if not all(view.dtype == dtypes.FLOAT32 and is_dense(compact(view)) for view in tail.views):
-            return None
-        for start, term in enumerate(tail.formula):
-            if not (isinstance(term.what, Load) and is_dense(x := tail.views[1 + term.what.operand])):
-                continue
-            place, post_ops = chains(tail, start, self.options.fast_math)[0]
-            if place < len(tail.formula) - 1 or not post_ops or not are_safe(post_ops[1:], tail.shape, None):
-                continue
-            (source, result), (first, *rest) = ends(x, tail.views[0]), post_ops
-            following = attached(rest, tail.shape, Layout.ROW_MAJOR)
-            if isinstance(first, Binary):
-                second = Tensor(SECOND_SOURCE, first.operand, Layout.ROW_MAJOR)
-                return Problem("binary", (first.algorithm, source, second, result), following)
-            parameters = (INFERENCE, first.algorithm, source, result, first.alpha, first.beta)
-            return Problem("eltwise_forward", parameters, following)
+def _anchor(steps: PrimitiveSteps, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> bool:
+    """As much of the tail as oneDNN takes becomes post-ops, and the rest a step of its own."""
+    order, flops = result_order(op, len(tail.shape)), flops_of(op, operands, tail.shape)
+    x, *others = operands
+    if isinstance(op, MatMul):
+        others = [shared_weights(others[0], x.rank)]
+    if not (is_dense(x, order) if isinstance(op, Pool) else is_strided(x)):
+        x = steps.dense_copy(x, order)
+    operands = [x, *(view if is_strided(view) else steps.dense_copy(view) for view in others)]
+    start = next(place for place, term in enumerate(tail.formula) if term.what == Anchor())
+    for place, post_ops in chains(tail, start, steps.options.fast_math):
+        if not are_safe(post_ops, tail.shape, order[-1]):
+            continue
+        is_whole = place == len(tail.formula) - 1
+        result = tail.views[0] if is_whole else scratch(dtypes.FLOAT32, tail.shape, order)
+        done, left = _split_label(label, tail, start, place)
+        for lying in (True, False) if isinstance(op, MatMul) else (True,):
+            if steps.attempt(problem_of(op, operands, result, post_ops, lying), done, flops):
+                if not is_whole:
+                    steps.map(rest_of(tail, place, result), left)
+                return True
+    return False
+
+
+def elementwise(steps: PrimitiveSteps, op: Op, job: Job) -> None:
+    problem = _pointwise(steps, job.tail)
+    if not (problem and steps.attempt(problem, job.label)):
+        steps.generate(op, job)
+
+
+def _pointwise(steps: PrimitiveSteps, tail: TailViews) -> Problem | None:
+    """Only a whole formula on dense views: a generated kernel does anything else in fewer passes."""
+    order = tail.views[0].order()
+    tail = tail.map(lambda view: view.transpose(order))
+    if not all(view.dtype == dtypes.FLOAT32 and is_dense(compact(view)) for view in tail.views):
         return None
+    for start, term in enumerate(tail.formula):
+        if not (isinstance(term.what, Load) and is_dense(x := tail.views[1 + term.what.operand])):
+            continue
+        place, post_ops = chains(tail, start, steps.options.fast_math)[0]
+        if place < len(tail.formula) - 1 or not post_ops or not are_safe(post_ops[1:], tail.shape, None):
+            continue
+        (source, result), (first, *rest) = ends(x, tail.views[0]), post_ops
+        following = attached(rest, tail.shape, Layout.ROW_MAJOR)
+        if isinstance(first, Binary):
+            second = Tensor(SECOND_SOURCE, first.operand, Layout.ROW_MAJOR)
+            return Problem("binary", (first.algorithm, source, second, result), following)
+        parameters = (INFERENCE, first.algorithm, source, result, first.alpha, first.beta)
+        return Problem("eltwise_forward", parameters, following)
+    return None
 
-    def reduce(self, tail: TailViews, axes: tuple[int, ...], order: Sequence[int], label: str) -> None:
-        op, (result, *reads) = tail.formula[-1].what, tail.views
-        if len(tail.formula) == 2 and isinstance(op, Reduce) and op.kind in _REDUCTIONS and len(reads) == 1:
-            x, result = reads[0].transpose(order), result.broadcast(reduced_shape(tail.shape, axes)).transpose(order)
-            limits = ((dims.product(tail.shape[axis] for axis in axes), LONGEST_SUM),)
-            problem = Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0), limits=limits)
-            if x.dtype == dtypes.FLOAT32 and is_dense(x) and self.attempt(problem, label):
-                return
-        super().reduce(spelt_out(tail, self.options.fast_math), axes, order, label)
+
+def reduce(steps: PrimitiveSteps, op: Reduce, job: Job) -> None:
+    tail, axes, order, (result, *reads) = job.tail, op.axes, job.tail.order, job.tail.views
+    if len(tail.formula) == 2 and tail.formula[-1].what == op and op.kind in _REDUCTIONS and len(reads) == 1:
+        x, result = reads[0].transpose(order), result.broadcast(reduced_shape(tail.shape, axes)).transpose(order)
+        limits = ((dims.product(tail.shape[axis] for axis in axes), LONGEST_SUM),)
+        problem = Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0), limits=limits)
+        if x.dtype == dtypes.FLOAT32 and is_dense(x) and steps.attempt(problem, job.label):
+            return
+    steps.generate(op, job)
 
 
 def _split_label(label: str, tail: TailViews, start: int, place: int) -> tuple[str, str]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import os
 
 from netfold.codegen.function import Function
 from netfold.codegen.llvm.objects import Library as Linked
 from netfold.codegen.llvm.objects import compile_object
 from netfold.codegen.machine import Machine, current_machine
 from netfold.codegen.memory import Pointer
-from netfold.codegen.numbers import maximum, minimum
+from netfold.codegen.numbers import Number, maximum, minimum
 from netfold.ir.dtypes import INT32, INT64
+from netfold.system.forks import is_forked
 from netfold.targets.cpu.module import HEADER
+from netfold.targets.cpu.scheduler import walk_table
 from netfold.targets.cpu.threads import native_function
 from netfold.targets.onednn.library import Library
 
@@ -21,12 +22,10 @@ _OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_set_num_threads")
 _STEP, _BASES, _SHARE, _NEXT, _JOB_WORDS = 0, 1, 2, 16, 32  # the counter has a cache line to itself
 _CLAIMS_BY_THREAD = 4
 
-_IMPORTING_PROCESS = os.getpid()
-
 
 def usable_threads(threads: int) -> int:
     """After a fork, GNU OpenMP would wait for ever for workers that only the parent has."""
-    return threads if os.getpid() == _IMPORTING_PROCESS else 1
+    return 1 if is_forked() else threads
 
 
 def _claim(machine: Machine) -> Function:
@@ -48,27 +47,20 @@ def _run(machine: Machine, parallel: int, get_threads: int, set_threads: int, cl
     The team may be another library's too, so its size is put back afterwards.
     """
     f = Function(_RUN, 4, machine)
-    table, count, bases, threads = f.parameters
-    fault, job = Pointer.at(Pointer.at(bases, INT64).load(), INT64), f.stack(INT64, _JOB_WORDS)
-    record, finished = f.variable(table), f.variable(0)
-    fault.store(0)
+    (bases, threads), job = f.parameters[2:], f.stack(INT64, _JOB_WORDS)
     callers_threads = f.call_address(f.number(get_threads)).to(INT32).to(INT64)
     f.call_address(f.number(set_threads), threads)
     (job + _BASES).store(bases)
-    with f.repeat_while(lambda: (finished.get() < count) & fault.load().equal(0)):
-        step = Pointer.at(record.get(), INT64)
-        tasks, shared = (step + 2).load(), (step + 3).load().unequal(0) & (threads > 1)
-        with f.when(shared):
-            (job + _STEP).store(step.address)
-            (job + _SHARE).store(maximum(tasks // (_CLAIMS_BY_THREAD * threads), 1))
-            (job + _NEXT).store(0)
-            f.call_address(f.number(parallel), claim, job.address, threads, 0)
-        with f.when(~shared & (tasks > 0)):
-            f.call_address((step + 1).load(), (step + HEADER).address, bases, 0, tasks)
-        record.set((step + step.load()).address)
-        finished.set(finished.get() + 1 - fault.load())
+
+    def share(step: Pointer, tasks: Number) -> None:
+        (job + _STEP).store(step.address)
+        (job + _SHARE).store(maximum(tasks // (_CLAIMS_BY_THREAD * threads), 1))
+        (job + _NEXT).store(0)
+        f.call_address(f.number(parallel), claim, job.address, threads, 0)
+
+    finished = walk_table(f, threads > 1, share)
     f.call_address(f.number(set_threads), callers_threads)
-    f.leave(finished.get())
+    f.leave(finished)
     return f
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from netfold.ir import Array, Graph, Node, Output, Value, dims
-from netfold.ir.graph import schedule
+from netfold.ir import Array, Graph, Node, Value, dims
 from netfold.ir.interpreter import evaluate_node
+from netfold.ir.rebuilding import extract
 from netfold.runtime.feeds import bind_sizes
 
 
@@ -68,24 +68,15 @@ class Case:
 
     def cut(self, results: Sequence[Value], fed: Sequence[Value] = ()) -> Case:
         """What lies between `fed` and `results`. An input with a free size stays, since it gives that its value."""
-        ends = (*self.graph.inputs, *fed)
-        copies = {value: Value(value.type, name=str(place)) for place, value in enumerate(ends)}
-        nodes = []
-        for node in self.graph.nodes:
-            types = (value.type for value in node.outputs)
-            nodes.append(Node(node.op, (copies[value] for value in node.inputs), types, node.origin))
-            for old, new in zip(node.outputs, nodes[-1].outputs):
-                copies.setdefault(old, new)
-        outputs = tuple(Output(f"output{place}", copies[value]) for place, value in enumerate(results))
-        kept = schedule(nodes, (output.value for output in outputs))
-        read = {*(value for node in kept for value in node.inputs), *(output.value for output in outputs)}
+        whole, sources = extract(self.graph.nodes, results, (*self.graph.inputs, *fed))
+        read = {*(value for node in whole.nodes for value in node.inputs), *(output.value for output in whole.outputs)}
         free = [value for value in self.graph.inputs if value.type.ranked and dims.static(value.shape) is None]
-        inputs = [value for value in ends if copies[value] in read or value in free]
-        for place, value in enumerate(inputs):
-            copies[value].name = f"input{place}"
-        known = {*self.sizes, *(symbol.name for node in kept for symbol in node.op.defined_symbols)}
+        inputs = {copy: value for copy, value in zip(whole.inputs, sources) if copy in read or value in free}
+        for place, copy in enumerate(inputs):
+            copy.name = f"input{place}"
+        known = {*self.sizes, *(symbol.name for node in whole.nodes for symbol in node.op.defined_symbols)}
         guards = tuple(
             guard for guard in self.graph.guards if guard.symbols and {each.name for each in guard.symbols} <= known
         )
-        feeds = {copies[value].name: np.array(self.values[value], order="C") for value in inputs}
-        return Case(Graph(tuple(copies[value] for value in inputs), outputs, kept, guards), feeds)
+        feeds = {copy.name: np.array(self.values[value], order="C") for copy, value in inputs.items()}
+        return Case(replace(whole, inputs=tuple(inputs), guards=guards), feeds)

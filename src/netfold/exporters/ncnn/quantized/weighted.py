@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from netfold import ops
-from netfold.exporters.ncnn.quantized.numbers import MOST_STEPS, Grid, Int8Weights, Steps
 from netfold.exporters.ncnn.weights import FEWEST_IN_A_TABLE
 from netfold.ir import Array, Op, Tensor, Value
 from netfold.ops import GraphBuilder
+from netfold.ops.quant_params import QuantParams
+from netfold.ops.quantized_layers import QuantizedLayer, QuantizedWeights
 
+MOST_STEPS = 127  # ncnn's integers go from -127 to 127
 _WIDE_PACK = 8
 _UNIT = np.float32(1 / 128)  # counts in this unit are exact, and keep the sums within float16, where ncnn may hold them
 
@@ -25,35 +27,42 @@ class Changes:
     widened: list[str] = field(default_factory=list)
 
 
-def weighted(b: GraphBuilder, op: Op, x: Value, grid: Grid | None, steps: Steps, changes: Changes) -> Value | None:
-    """`op` on `x`, which lay on `grid`, and the weights `steps`. None where they are best written out as they are."""
-    rank = steps.counts.ndim
-    if isinstance(op, ops.Conv):
-        axis, has_int8 = 0, rank <= 4
-    elif isinstance(op, ops.MatMul) and rank == 2:
-        axis, has_int8 = 1, True
-    elif isinstance(op, ops.ConvTranspose) and op.groups == 1:
-        axis, has_int8 = 1, False
-    else:
+@dataclass(frozen=True)
+class Int8Weights(ops.Constant):
+    """Weights that are also `integers * scales`, for a layer that may round its input to 127ths of `limit`.
+
+    `scales` has an entry for each output channel. A rule that knows nothing of this reads the floats, which is right.
+    """
+
+    integers: Tensor
+    scales: Tensor
+    limit: float
+
+
+def weighted(
+    b: GraphBuilder, op: Op, x: Value, params: QuantParams | None, layer: QuantizedLayer, changes: Changes
+) -> Value | None:
+    """`op` on `x`, which was quantized by `params`. None where the weights are best written out as they are."""
+    counts, scales = layer.weights.centred().astype(np.int16), layer.scales
+    if (scales < 0).any():
         return None
-    if (scales := steps.scales_along(axis)) is None:
-        return None
-    sums_fit = steps.counts.size // scales.size * MOST_STEPS**2 < 2**31
-    if grid and grid.dtype.itemsize == 1 and has_int8 and sums_fit:
-        if not grid.is_symmetric:
+    if params and not isinstance(op, ops.ConvTranspose) and counts.ndim <= 4 and layer.sums_fit(MOST_STEPS):
+        # ncnn's 127 stands for the farther bound. Of symmetric parameters, only the step at -128 is lost.
+        low, high = params.bounds
+        if not params.is_symmetric:
             changes.recalibrated.append(b.origin)
-        return _int8(b, op, x, grid.limit, *_symmetric(b, steps.counts, scales, axis, changes))
-    if steps.counts.size < FEWEST_IN_A_TABLE or _is_uniform(scales):
+        limit = high if params.is_symmetric else max(-low, high)
+        return _int8(b, op, x, limit, *_symmetric(b, counts, scales, layer.axis, changes))
+    if counts.size < FEWEST_IN_A_TABLE or _is_uniform(scales):
         return None
-    return _scaled(b, op, b.emit(op, x, b.constant(steps.counts * _UNIT)), scales / _UNIT)
+    return _scaled(b, op, b.emit(op, x, b.constant(counts * _UNIT)), scales / _UNIT)
 
 
-def looked_up(b: GraphBuilder, op: ops.Gather, steps: Steps, indices: Value) -> Value | None:
+def looked_up(b: GraphBuilder, op: ops.Gather, weights: QuantizedWeights, indices: Value) -> Value | None:
     """Embed has one scale, so those of the rows are looked up too, and those of the columns follow it."""
-    counts = steps.counts
-    if op.axis or counts.ndim != 2 or not counts.size:
+    if op.axis or weights.integers.ndim != 2 or not weights.integers.size:
         return None
-    rows, columns = steps.scales_along(0), steps.scales_along(1)
+    counts, rows, columns = weights.centred().astype(np.float32), weights.scales_along(0), weights.scales_along(1)
     scales = columns if rows is None else rows
     if scales is None:
         return None

@@ -10,10 +10,11 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, weight
 from netfold.exporters.ncnn.layer import Layer, Parameter, Weight
 from netfold.exporters.ncnn.patterns import lowered
-from netfold.exporters.ncnn.quantized.numbers import MOST_STEPS, Int8Weights, grid_of
+from netfold.exporters.ncnn.quantized.weighted import MOST_STEPS, Int8Weights
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Op, Tensor, Value
 from netfold.ops.constants import constant_array
+from netfold.ops.quant_params import QuantParams
 from netfold.rewrite import Apply, Outcome, decline, rule
 
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise")
@@ -82,7 +83,7 @@ def requantize(b: LayerBuilder, reader: Layer, layer: Layer, blob: Value) -> Out
 @rule(Apply((ops.Quantize, ops.Dequantize)), priority=-6)
 def refuse_integers(b: LayerBuilder, root: Value) -> Outcome:
     """Those that are left once the quantised tensors have become floats."""
-    if root.node and grid_of(root.node):
+    if QuantParams.per_tensor(root, 2):
         raise Inexpressible("ncnn cannot compute the integers that it reads")
     if any(constant_array(operand) is None for operand in root.operands[1:]):
         raise Inexpressible("ncnn needs a constant scale; quantise the float model with `netfold quantize --symmetric`")

@@ -27,7 +27,6 @@ _LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its 
 _LARGEST_FED = 2**11  # taken for an integer input; what follows from a larger one may be rounded, as floats are
 _HUGE = 2.0**100
 _DEEPEST = 12  # ops through which a magnitude is followed
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice, ops.Concat, ops.Pad)
 _NO_LARGER = ("neg", "abs", "sign", "max", "min", "select", "reduce_max", "reduce_min")
 _ON_BOOLS: dict[str, Callable[..., Value]] = {
     "and": LayerBuilder.min,
@@ -71,7 +70,7 @@ def _magnitude(value: Value, depth: int = 0) -> float:
     label = op.label if op else ""
     if label in ("add", "sub", "mul"):
         return math.prod(parts) if label == "mul" else sum(parts)
-    if isinstance(op, (*_MOVES, Parts, ops.Cast)) or label in _NO_LARGER:
+    if isinstance(op, ops.Movement | Parts | ops.Cast) or label in _NO_LARGER:
         return max(*parts, abs(op.value) if isinstance(op, ops.Pad) else 0)
     return math.inf
 
@@ -159,7 +158,7 @@ def compute_in_floats(b: LayerBuilder, root: Value, x: Value) -> Outcome:
         return b.select(x.operands[0], *(_float(b, operand) for operand in x.operands[1:]))
     if isinstance(op, ops.Pointwise) and op.function in _ON_BOOLS and x.dtype == dtypes.BOOL:
         return _ON_BOOLS[op.function](b, *(_float(b, operand) for operand in x.operands))
-    if isinstance(op, _MOVES) or (isinstance(op, ops.Elementwise | ops.Reduce | ops.Cumulative) and _is_exact(x)):
+    if isinstance(op, ops.Movement) or (isinstance(op, ops.Elementwise | ops.Reduce | ops.Cumulative) and _is_exact(x)):
         return b.emit(op, *(_float(b, operand) for operand in x.operands))
     raise Inexpressible(f"ncnn has no cast from {x.dtype.name}, and floats cannot stand in for it here")
 

@@ -23,7 +23,6 @@ _LONGEST_SAMPLED = 2**20  # cells, which a float32 from -1 to 1 still tells apar
 _NEAREST = 2
 _MOST_ROUNDS = 64
 _NEUTRAL = {"add": -0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
-_KEEP_IDS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Cast)
 _gather = Gather(x, variable("indices")).bind("gather")
 
 
@@ -157,7 +156,7 @@ def table_lengths(graph: Graph) -> dict[str, int]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Gather) and isinstance(rows := node.inputs[0].shape[node.op.axis], int):
             ids = node.inputs[1]
-            while isinstance(ids.op, _KEEP_IDS) and dtypes.is_integer(ids.operands[0].dtype):
+            while isinstance(ids.op, ops.Rearrangement | ops.Cast) and dtypes.is_integer(ids.operands[0].dtype):
                 (ids,) = ids.operands
             if ids.node is None:
                 lengths[ids.name] = min(lengths.get(ids.name, rows), rows)

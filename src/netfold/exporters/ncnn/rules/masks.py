@@ -22,7 +22,6 @@ from netfold.rewrite import Outcome, Readers, decline, rule
 
 _VALUES_TRIED = 2**18  # more than any vocabulary, so that a comparison with a token is right for every id
 _DEEPEST = 24  # ops between the input and the result
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Assume, ops.Slice)
 
 
 class NoTableError(Exception):
@@ -36,25 +35,18 @@ class NoTableError(Exception):
 class WholeNumbers(Op):
     """The integers that a float32 input holds. `logic` computes with the floats in their place."""
 
+    label = "cast"
     dtype: DType
-
-    @property
-    def label(self) -> str:
-        return "cast"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.dtype, operands[0].shape)
 
 
 def fed_as_floats(graph: Graph, name: str) -> Graph:
-    b, parameters = Builder(), {}
-    for value in graph.inputs:
-        b.origin, given = (
-            value.name,
-            b.input(value.name, dtypes.FLOAT32 if value.name == name else value.dtype, value.shape),
-        )
-        parameters[value] = b.emit(WholeNumbers(value.dtype), given) if value.name == name else given
-    return rebuild(graph, b=b, parameters=parameters)
+    def start(b: Builder, x: Value) -> Value | None:
+        return b.emit(WholeNumbers(x.dtype), b.input(name, dtypes.FLOAT32, x.shape)) if x.name == name else None
+
+    return rebuild(graph, start=start)
 
 
 @dataclass(frozen=True)
@@ -72,7 +64,7 @@ def _function(value: Value, seen: dict[Value, _Function | None], depth: int = 0)
         return seen.get(value)
     if isinstance(op, Layer):
         found = _Function(value, ()) if op.kind == "Input" and not dtypes.is_float(value.dtype) else None
-    elif isinstance(op, _MOVES):
+    elif isinstance(op, ops.Rearrangement):
         inner = _function(value.operands[0], seen, depth + 1)
         found = inner and _Function(inner.source, (*inner.moves, op))
     elif isinstance(op, ops.Elementwise):

@@ -10,7 +10,7 @@ from netfold import ops
 from netfold.exporters.ncnn.builder import LayerBuilder, weight
 from netfold.exporters.ncnn.layer import Layer, Parameter
 from netfold.exporters.ncnn.patterns import lowered
-from netfold.exporters.ncnn.quantized.numbers import Int8Weights
+from netfold.exporters.ncnn.quantized.weighted import Int8Weights
 from netfold.exporters.ncnn.rules.int8 import in_int8
 from netfold.ir import Shape, Tensor, Value, dims
 from netfold.ops.constants import constant_array, unbroadcast

@@ -20,15 +20,12 @@ from netfold.rewrite import Apply, Outcome, decline, rule
 class _RoundedQuotient(Op):
     """Keeps the division and the rounding from being lowered one by one."""
 
+    foldable = False
     function: str
 
     @property
     def label(self) -> str:
         return self.function
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     def infer(self, *operands: TensorType) -> TensorType:
         return operands[0]

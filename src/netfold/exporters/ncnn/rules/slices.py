@@ -102,16 +102,10 @@ def _thinned(b: LayerBuilder, x: Value, steps: list[int], shape: Shape) -> Value
 class Parts(Op):
     """Slices that together make up an axis."""
 
+    label = "slice"
+    foldable = False
     axis: int
     lengths: tuple[int, ...]
-
-    @property
-    def label(self) -> str:
-        return "slice"
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         (x,) = operands

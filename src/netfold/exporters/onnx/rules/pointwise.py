@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 import numpy as np
 
 from netfold.exporters.onnx.element_types import working_type
 from netfold.exporters.onnx.rules.operands import implicit
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
-from netfold.ir import Value, dtypes
-from netfold.ops import Cast, GraphBuilder, Pointwise
+from netfold.ir import DType, Value, dtypes
+from netfold.ops import Cast, Pointwise
+from netfold.ops.arithmetic import Definition, GraphArithmetic, definitions
 from netfold.ops.constants import compact_constant
 
 _ON_BOOLS = {"not": "Not", "and": "And", "or": "Or", "xor": "Xor", "max": "Or", "min": "And"}
@@ -22,51 +20,31 @@ _FIRST_FULL_SHIFT_AND_MOD = 28
 _FIRST_LOG1P = 29
 
 
-def _expm1(b: GraphBuilder, x: Value) -> Value:
-    """tanh(x / 2) * (exp(x) + 1), which does not cancel near 0."""
-    return b.mul(b.pointwise("tanh", b.mul(x, 0.5)), b.add(b.pointwise("exp", x), 1))
-
-
-def _log1p(b: GraphBuilder, x: Value) -> Value:
-    """log(u) * x / (u - 1) with u = 1 + x, in which the rounding of u cancels."""
-    u = b.add(x, 1)
-    plain = b.max(b.pointwise("equal", u, 1), b.pointwise("equal", u, math.inf))
-    return b.select(plain, x, b.mul(b.pointwise("log", u), b.div(x, b.sub(u, 1))))
-
-
-def _trunc(b: GraphBuilder, x: Value) -> Value:
-    return b.mul(b.pointwise("sign", x), b.pointwise("floor", b.pointwise("abs", x)))
-
-
-def _float_mod(b: GraphBuilder, x: Value, y: Value) -> Value:
-    rest = b.pointwise("rem", x, y)
-    return b.select(b.less(b.mul(b.pointwise("sign", rest), b.pointwise("sign", y)), 0), b.add(rest, y), rest)
-
-
-def _spelling(function: str, x: Value, opset: int) -> Callable[..., Value] | None:
-    """The function in terms of others, where this opset lacks it for the type of `x`."""
-    floating = dtypes.is_float(x.dtype)
-    if function in ("expm1", "log1p") and opset < _FIRST_LOG1P:
-        return _expm1 if function == "expm1" else _log1p
-    if function == "trunc":
-        return _trunc
-    if function == "mod" and floating and opset < _FIRST_FULL_SHIFT_AND_MOD:
-        return _float_mod
-    if function == "rem" and not floating and x.dtype.itemsize == 8:  # runtimes take it through float64
-        return lambda b, x, y: b.sub(x, b.mul(b.div(x, y), y))
-    if function == "neg" and x.dtype.kind == "u":
-        return lambda b, x: b.sub(0, x)
-    if function == "not" and dtypes.is_integer(x.dtype) and opset < _FIRST_BITWISE:
-        return lambda b, x: b.sub(-1 if x.dtype.kind == "i" else dtypes.highest(x.dtype), x)
-    return None
+def _spelling(function: str, dtype: DType, opset: int) -> Definition | None:
+    """The function in terms of others, where this opset lacks it for the type."""
+    floating = dtypes.is_float(dtype)
+    if function == "expm1" and opset < _FIRST_LOG1P:  # this does not cancel near 0, and is shorter than a series
+        return lambda x: (x * 0.5).call("tanh") * (x.call("exp") + 1)
+    if function == "rem" and not floating and dtype.itemsize == 8:  # runtimes take it through float64
+        return lambda x, y: x - x.call("div", y) * y
+    is_lacking = {
+        "log1p": opset < _FIRST_LOG1P,
+        "trunc": True,
+        "mod": floating and opset < _FIRST_FULL_SHIFT_AND_MOD,
+        "neg": dtype.kind == "u",
+        "not": dtypes.is_integer(dtype) and opset < _FIRST_BITWISE,
+    }
+    return definitions(dtype)[function] if is_lacking.get(function) else None
 
 
 @exports(Pointwise)
 def pointwise(w: Writer, op: Pointwise, result: Value, *operands: Value) -> str | list[str]:
     function, dtype = op.function, operands[-1].dtype
-    if spell := _spelling(function, operands[-1], w.opset):
+    if spell := _spelling(function, dtype, w.opset):
         wide = dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype
-        return w.expand(lambda b: b.cast(spell(b, *(b.cast(value, wide) for value in operands)), dtype))
+        return w.expand(
+            lambda b: b.cast(GraphArithmetic(b).spell(spell, wide, *(b.cast(value, wide) for value in operands)), dtype)
+        )
     if function == "not" and operands[0].op == Pointwise("equal"):
         left, right = operands[0].operands
         if left is right and dtypes.is_float(left.dtype):

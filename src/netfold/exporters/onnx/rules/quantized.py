@@ -11,8 +11,10 @@ from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Array, DType, Graph, Value, dtypes
 from netfold.ir.verifier import all_nodes
-from netfold.ops import Cast, Conv, Dequantize, Pointwise, Quantize, Reshape
+from netfold.ops import Cast, Dequantize, Pointwise, Quantize, Reshape
 from netfold.ops.constants import compact_constant, constant_array, scalar_constant
+from netfold.ops.quant_params import QuantParams
+from netfold.ops.quantized_layers import QuantizedLayer
 
 _FIRST_HALF_SCALES = 19
 FIRST_BLOCKS_AND_OTHER_WIDTHS = 21
@@ -71,12 +73,10 @@ def integer_bias(w: Writer, product: Value, addend: Value) -> str | None:
     if bias is None or not is_integer_layer(product) or product.dtype != dtypes.FLOAT32:
         return None
     (x, weights), channels = product.operands, product.shape[1]
-    step, steps = (constant_array(factor.operands[1]) for factor in (x, weights))
-    if step is None or steps is None or not isinstance(channels, int) or bias.size != bias.shape[1]:
+    params, layer = QuantParams.of(x), QuantizedLayer.of(product.op, weights) if product.op else None
+    if params is None or layer is None or not isinstance(channels, int) or bias.size != bias.shape[1]:
         return None
-    if steps.ndim and weights.op != Dequantize(int(not isinstance(product.op, Conv))):
-        return None
-    unit = step * steps
+    unit = params.scales * (layer.scales.ravel() if weights.operands[1].rank else layer.weights.params.scales)
     with np.errstate(all="ignore"):
         exact = np.broadcast_to(bias.ravel(), channels).astype(np.float64) / unit
     # Half a unit is lost in the noise of rounding `x`. Without such noise, only a bias that is whole already will do.
@@ -84,7 +84,7 @@ def integer_bias(w: Writer, product: Value, addend: Value) -> str | None:
     if not (np.abs(exact) < 2**30).all() or not is_harmless:
         return None
     inputs = w.constant(exact.round(), np.int32), w.constant(unit), w.constant(np.zeros(np.shape(unit), np.int32))
-    return w.node("DequantizeLinear", *inputs, axis=0 if steps.ndim else None)
+    return w.node("DequantizeLinear", *inputs, axis=0 if unit.ndim else None)
 
 
 def byte_operands(w: Writer, x: Value, weights: Value) -> list[str] | None:

@@ -28,13 +28,13 @@ from netfold.exporters.tflite.rules import (
     slices,
     weights,
 )
-from netfold.exporters.tflite.scaled import Snap
+from netfold.exporters.tflite.scaled import FakeQuantize
 from netfold.ir import Op
 from netfold.ops import Assume, Broadcast, Constant, ReadSizes, Reshape, Sizes, Transpose
 from netfold.passes import broadcasts, constants, moves
 
 # What is left to the end: constants are tensors, and sizes are computed once all ops that need some are known.
-KEPT = (Constant, Sizes, Assume, ReadSizes, Snap)
+KEPT = (Constant, Sizes, Assume, ReadSizes, FakeQuantize)
 LATE = (Reshape, Transpose, Broadcast, *KEPT)
 
 _TIDY = (moves.drop_idle_move, moves.merge_reshapes, weights.move_weights)

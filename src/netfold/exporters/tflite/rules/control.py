@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from netfold import ops
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
-from netfold.ir import Graph, Node, TensorType, Value, dims, dtypes
+from netfold.ir import Graph, TensorType, Value, dims, dtypes
+from netfold.ir.rebuilding import replay
 from netfold.ops.control import COUNT, FLAG
 from netfold.rewrite import Apply, Outcome, rule
 
@@ -59,12 +60,8 @@ def _condition(b: BuiltinBuilder, state: Sequence[TensorType]) -> Graph:
 
 def _turn(b: BuiltinBuilder, op: ops.Loop, state: Sequence[TensorType]) -> Graph:
     count, _, index, *rest = _inputs(b, state)
-    copies, taken = dict(zip(op.body.inputs, (index, *rest))), len(op.body.inputs) - 1
-    for node in op.body.nodes:
-        b.nodes.append(Node(node.op, map(copies.__getitem__, node.inputs), (v.type for v in node.outputs), node.origin))
-        copies.update(zip(node.outputs, b.nodes[-1].outputs))
-    b.guards.update(dict.fromkeys(op.body.guards))
-    flag, *given = (copies[output.value] for output in op.body.outputs)
+    taken = len(op.body.inputs) - 1
+    flag, *given = replay(b, op.body, (index, *rest[:taken]))
     stacks = (b.concat([old, b.unsqueeze(new, [0])], 0) for old, new in zip(rest[taken:], given[op.carried :]))
     results = (count, flag, b.add(index, 1), *given[: op.carried], *rest[op.carried : taken], *stacks)
     return b.finish({f"next_{place}": value for place, value in enumerate(results)})

@@ -14,8 +14,7 @@ _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), dtypes.INT32),
     "uint32": dtypes.INT64,
 }
-_MOVES = (ops.Slice, ops.Concat, ops.Pad, ops.Gather, ops.ScatterND)
-_WIDENED = (*_MOVES, ops.Pointwise, ops.Reduce, ops.Cumulative, ops.TopK, ops.MatMul)
+_WIDENED = (ops.Movement, ops.ScatterND, ops.Pointwise, ops.Reduce, ops.Cumulative, ops.TopK, ops.MatMul)
 
 
 @rule(Apply(Op).bind("op"), priority=5)
@@ -32,8 +31,8 @@ def widen(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     assert root.node
     flags = int(op == ops.Pointwise("select"))
     narrow = root.operands[flags].dtype
-    if narrow.name not in _WIDER:
-        return decline("the type is wide")
+    if narrow.name not in _WIDER or isinstance(op, ops.Reshape | ops.Assume | ops.Transpose | ops.Broadcast):
+        return decline("the type is wide, or the op is lowered later")
     wide = (b.cast(x, _WIDER[narrow.name]) if x.dtype == narrow else x for x in root.operands[flags:])
     results = b.emit_all(op, *root.operands[:flags], *wide)
     return tuple(b.cast(new, old.dtype) for new, old in zip(results, root.node.outputs))

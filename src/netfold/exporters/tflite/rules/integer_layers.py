@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from netfold.exporters.tflite.builder import BuiltinBuilder
-from netfold.exporters.tflite.builtin import VALID, Builtin, Quantization
+from netfold.exporters.tflite.builtin import VALID, Builtin
 from netfold.exporters.tflite.kernels import KERNELS, ONERT
 from netfold.exporters.tflite.rules.convolutions import no_bias
 from netfold.exporters.tflite.rules.integer_moves import grid_of, quantizing
-from netfold.exporters.tflite.scaled import (
-    Scaled,
-    decoded,
-    dequantize,
-    emit_scaled,
-    encoded,
-    integers_behind,
-    quantize,
-    stored_weights,
-)
+from netfold.exporters.tflite.scaled import Scaled, dequantize, emit_scaled, integers_behind, quantize, stored_weights
 from netfold.ir import Array, Value, dims, dtypes
 from netfold.ops.constants import constant_array
+from netfold.ops.quant_params import QuantParams
 from netfold.rewrite import Apply, Outcome, decline, rule
 
 # Where the weights have their output channels.
 CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
-_PROBABILITIES = Quantization((1 / 256,), (-128,))
-_FIXED_RESULTS = {"SOFTMAX": _PROBABILITIES, "LOGISTIC": _PROBABILITIES, "TANH": Quantization((1 / 128,), (0,))}
+_PROBABILITIES = QuantParams.single(1 / 256, -128)
+_FIXED_RESULTS = {"SOFTMAX": _PROBABILITIES, "LOGISTIC": _PROBABILITIES, "TANH": QuantParams.single(1 / 128)}
 _RESCALING = ("MEAN", "RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "HARD_SWISH")
 _MOST_GAIN = 256  # of a kernel's multiplier, from a step of its sum to a step of its result
 _MOST_ERROR = 0.25  # in steps of the result, from rounding a constant
@@ -41,9 +35,9 @@ def _layer(root: Value) -> tuple[Builtin, tuple[Value, ...]]:
     return layer.op, layer.operands
 
 
-def _activation(x: Value) -> tuple[Value, Quantization] | None:
+def _activation(x: Value) -> tuple[Value, QuantParams] | None:
     found = integers_behind(x)
-    return found if found and found[0].dtype == dtypes.INT8 and len(found[1].scales) == 1 else None
+    return found if found and found[0].dtype == dtypes.INT8 and found[1].is_per_tensor else None
 
 
 @rule(_quantized_layer)
@@ -55,13 +49,13 @@ def weighted_layer(b: BuiltinBuilder, root: Value) -> Outcome:
     x, stored, bias = _activation(operands[data]), stored_weights(operands[1]), constant_array(operands[-1])
     if x is None or stored is None or bias is None:
         return decline("an operand is not quantised")
-    weights, grid = stored
-    if any(grid.zero_points) or weights.min() < -127 or (len(grid.scales) > 1 and grid.axis != axis):
+    weights, grid = stored.integers, stored.params
+    if grid.zeros.any() or weights.min() < -127 or stored.scales_along(axis) is None:
         return decline("the weights are not symmetric, with a scale for each output channel")
     others = tuple(each for each in range(weights.ndim) if each != axis)
     reach = 255 * np.abs(weights).sum(others, np.int64)
-    scales = np.array(grid.scales, np.float32)
-    if len(scales) > 1:  # a channel of zeros can have any scale, so it takes one that suits its bias
+    scales = grid.scales
+    if not grid.is_per_tensor:  # a channel of zeros can have any scale, so it takes one that suits its bias
         scales = np.where((reach == 0) & (abs(bias) > 2.0**30 * x[1].scale * scales), scales.max(), scales)
     steps = np.float32(x[1].scale) * scales
     if not ((steps >= np.finfo(np.float32).tiny) & (steps < _MOST_GAIN * result.scale)).all():
@@ -71,9 +65,9 @@ def weighted_layer(b: BuiltinBuilder, root: Value) -> Outcome:
         return decline("the bias or the sum does not fit int32")
     scaled: list[Scaled] = [(operand, None) for operand in operands]
     scaled[data] = x
-    scaled[1] = operands[1].operands[0], Quantization(tuple(scales.tolist()), grid.zero_points, grid.axis)
-    scaled[-1] = b.constant(whole, dtypes.INT32), Quantization(tuple(steps.tolist()), grid.zero_points)
-    return emit_scaled(b, op, scaled, dtypes.INT8, result)
+    scaled[1] = operands[1].operands[0], replace(grid, scales=scales)
+    scaled[-1] = b.constant(whole, dtypes.INT32), QuantParams(np.asarray(steps), grid.zeros.astype(np.int32))
+    return emit_scaled(b, op, scaled, result)
 
 
 @rule(_quantized_layer)
@@ -84,9 +78,9 @@ def arithmetic(b: BuiltinBuilder, root: Value) -> Outcome:
     found = list(map(_activation, operands))
     for place, (operand, other) in enumerate(zip(operands, reversed(found))):
         if other and op.kind != "BATCH_MATMUL" and (array := constant_array(operand)) is not None:
-            gain = other[1].scale * (128 + abs(other[1].zero_point)) if op.kind == "MUL" else 1
+            gain = other[1].scale * (128 + abs(other[1].zero)) if op.kind == "MUL" else 1
             if grid := _fitting_grid(array, _MOST_ERROR * result.scale / gain):
-                found[place] = b.constant(encoded(array, grid)), grid
+                found[place] = b.constant(grid.quantize(array)), grid
     left, right = found
     if left is None or right is None:
         return decline("an operand is not quantised")
@@ -96,10 +90,10 @@ def arithmetic(b: BuiltinBuilder, root: Value) -> Outcome:
         return decline("the scales are too far apart for the kernels")
     if op.kind == "BATCH_MATMUL" and not dims.provably_at_most(operands[0].shape[-1], 2**15):
         return decline("the sum may not fit int32")
-    return emit_scaled(b, op, [left, right], dtypes.INT8, result)
+    return emit_scaled(b, op, [left, right], result)
 
 
-def _fitting_grid(array: Array, most_error: float) -> Quantization | None:
+def _fitting_grid(array: Array, most_error: float) -> QuantParams | None:
     """A constant that was quantised once lies on a grid, which some number of steps across its range finds again."""
     levels = np.unique(np.append(array, np.float32(0)))
     if not np.isfinite(levels).all() or len(levels) == 1:
@@ -107,8 +101,8 @@ def _fitting_grid(array: Array, most_error: float) -> Quantization | None:
     for count in range(255, 0, -1) if len(levels) <= 256 else [255]:
         scale = float(np.float32((float(levels[-1]) - float(levels[0])) / count))
         if scale >= np.finfo(np.float32).tiny:
-            grid = Quantization((scale,), (round(-128 - float(levels[0]) / scale),))
-            if abs(decoded(encoded(levels, grid), grid) - levels).max() <= most_error:
+            grid = QuantParams.single(scale, round(-128 - float(levels[0]) / scale))
+            if abs(grid.dequantize(grid.quantize(levels)) - levels).max() <= most_error:
                 return grid
     return None
 
@@ -126,7 +120,7 @@ def function(b: BuiltinBuilder, root: Value) -> Outcome:
         fits = result == (x[1] if op.kind == "AVERAGE_POOL_2D" else _FIXED_RESULTS.get(op.kind))
     if not fits:
         return decline("there is no kernel for these scales")
-    return emit_scaled(b, op, [x, *((operand, None) for operand in operands[1:])], dtypes.INT8, result)
+    return emit_scaled(b, op, [x, *((operand, None) for operand in operands[1:])], result)
 
 
 @rule(quantizing(Apply(Builtin, label="AVERAGE_POOL_2D")), priority=-1)
@@ -143,7 +137,7 @@ def average_by_convolution(b: BuiltinBuilder, root: Value) -> Outcome:
     ):
         return decline("the windows differ in size, or the operand is not quantised")
     ones = b.constant(np.ones((1, height, width, channels), np.int8))
-    weights = dequantize(b, ones, Quantization((1 / (height * width),), (0,)))
+    weights = dequantize(b, ones, QuantParams.single(1 / (height * width)))
     options = {name: option for name, option in op.options if not name.startswith("filter")}
     operands = [x, weights, no_bias(b, channels)]
     return quantize(

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from netfold import ops
 from netfold.exporters.tflite.builder import BuiltinBuilder
-from netfold.exporters.tflite.builtin import ACTIVATION, Builtin, Quantization, fused
+from netfold.exporters.tflite.builtin import ACTIVATION, Builtin, fused
 from netfold.exporters.tflite.kernels import ONERT, ONERT_INT8
-from netfold.exporters.tflite.scaled import Scaled, Snap, dequantize, emit_scaled, encoded, integers_behind, quantize
+from netfold.exporters.tflite.scaled import FakeQuantize, Scaled, dequantize, emit_scaled, integers_behind, quantize
 from netfold.ir import Value, dtypes
 from netfold.ops.constants import constant_array
+from netfold.ops.quant_params import QuantParams
 from netfold.rewrite import Apply, Outcome, Readers, Where, decline, rule
 
 _FIRST, _ALL = slice(1), slice(None)
@@ -29,7 +30,7 @@ def quantizing(operand: Apply) -> Apply:
     return Apply(Builtin, (operand,), label="QUANTIZE")
 
 
-def grid_of(x: Value) -> Quantization:
+def grid_of(x: Value) -> QuantParams:
     """Of a builtin op's result."""
     assert isinstance(x.op, Builtin) and x.op.quantization[-1]
     return x.op.quantization[-1]
@@ -43,17 +44,17 @@ def _picked(x: Value) -> range:
     return places[PICKED[x.op.kind]] if isinstance(x.op, Builtin) and x.op.kind in PICKED else range(0)
 
 
-def _move(b: BuiltinBuilder, like: Value, parts: list[Value], grid: Quantization | None) -> Value:
+def _move(b: BuiltinBuilder, like: Value, parts: list[Value], grid: QuantParams | None) -> Value:
     if not isinstance(like.op, Builtin):
         return b.assume(parts[0], like.shape)
     operands: list[Scaled] = [(operand, None) for operand in like.operands]
     for place, part in zip(_picked(like), parts):
         operands[place] = (part, grid)
-    return emit_scaled(b, like.op, operands, parts[0].dtype, grid)
+    return emit_scaled(b, like.op, operands, grid)
 
 
-@rule(Apply(Snap).bind("op"), priority=3)
-def spell_snap(b: BuiltinBuilder, root: Value, op: Snap) -> Outcome:
+@rule(Apply(FakeQuantize).bind("op"), priority=3)
+def spell_fake_quantize(b: BuiltinBuilder, root: Value, op: FakeQuantize) -> Outcome:
     return dequantize(b, quantize(b, root.operands[0], op.quantization), op.quantization)
 
 
@@ -61,11 +62,11 @@ def spell_snap(b: BuiltinBuilder, root: Value, op: Snap) -> Outcome:
 def sink_dequantize(b: BuiltinBuilder, root: Value) -> Outcome:
     places = _picked(root)
     parts = [found for place in places if (found := integers_behind(root.operands[place]))]
-    if len(parts) < len(places) or len({(part.dtype, grid) for part, grid in parts}) != 1:
+    if len(parts) < len(places) or len({grid for _, grid in parts}) != 1:
         return decline("it is no move of tensors that are quantised alike")
     first, grid = parts[0]
     is_clipped = isinstance(root.op, Builtin) and root.op.option(ACTIVATION) not in (0, fused("RELU"))
-    if first.dtype != dtypes.INT8 or len(grid.scales) > 1 or is_clipped:
+    if first.dtype != dtypes.INT8 or not grid.is_per_tensor or is_clipped:
         return decline("the result is not on one grid of int8")
     return dequantize(b, _move(b, root, [part for part, _ in parts], grid), grid)
 
@@ -83,15 +84,15 @@ def requantize(b: BuiltinBuilder, root: Value, op: Builtin, readers: Readers) ->
     (x,), grid = root.operands, grid_of(root)
     is_output = not list(readers(root))
     if x.dtype == dtypes.FLOAT32 and not is_output and (array := constant_array(x)) is not None:
-        return b.constant(encoded(array, grid)) if root.dtype == dtypes.INT8 else decline("it is an end")
-    if (found := integers_behind(x)) is None or len(found[1].scales) > 1:
+        return b.constant(grid.quantize(array)) if root.dtype == dtypes.INT8 else decline("it is an end")
+    if (found := integers_behind(x)) is None or not found[1].is_per_tensor:
         return decline("its operand was not quantised as a whole")
     source, own = found
-    if (source.dtype, own) == (root.dtype, grid) and (isinstance(source.op, Builtin) or not is_output):
+    if own == grid and (isinstance(source.op, Builtin) or not is_output):
         return source
     if not 2**-7 <= own.scale / grid.scale <= 2**7:
         return decline("the scales are too far apart for the kernels")
-    return emit_scaled(b, op, [found], root.dtype, grid)
+    return emit_scaled(b, op, [found], grid)
 
 
 @rule(
@@ -127,9 +128,9 @@ def quantize_through_uint8(b: BuiltinBuilder, root: Value, op: Builtin) -> Outco
     (x,), grid = root.operands, grid_of(root)
     if b.runtime is not ONERT or root.dtype != dtypes.INT8 or x.dtype == dtypes.UINT8:
         return decline("the kernel can do it")
-    shifted = Quantization(grid.scales, (grid.zero_point + 128,))
-    unsigned = emit_scaled(b, op, [(x, op.quantization[0])], dtypes.UINT8, shifted)
-    return emit_scaled(b, op, [(unsigned, shifted)], dtypes.INT8, grid)
+    shifted = grid.in_bytes(dtypes.UINT8)
+    unsigned = emit_scaled(b, op, [(x, op.quantization[0])], shifted)
+    return emit_scaled(b, op, [(unsigned, shifted)], grid)
 
 
 def _is_refused(b: BuiltinBuilder, x: Value) -> bool:
@@ -139,5 +140,5 @@ def _is_refused(b: BuiltinBuilder, x: Value) -> bool:
     return PICKED.get(op.kind) == _FIRST and op.kind not in ONERT_INT8
 
 
-RULES = (spell_snap, sink_dequantize, hoist_quantize, requantize, merge_reshapes)
+RULES = (spell_fake_quantize, sink_dequantize, hoist_quantize, requantize, merge_reshapes)
 ONERT_RULES = (move_floats_at_the_start, move_floats_at_the_end)

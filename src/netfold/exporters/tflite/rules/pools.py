@@ -18,7 +18,7 @@ from netfold.exporters.tflite.rules.convolutions import (
     padded,
     with_height,
 )
-from netfold.exporters.tflite.scaled import Snap
+from netfold.exporters.tflite.scaled import FakeQuantize
 from netfold.ir import Shape, Value, dims, dtypes
 from netfold.rewrite import Apply, Outcome, rule
 
@@ -49,8 +49,8 @@ def _maximum(b: BuiltinBuilder, op: ops.Pool, x: Value, shape: Shape) -> Value:
 
 
 def _is_rectified(x: Value) -> bool:
-    while isinstance(x.op, ops.Transpose | ops.Reshape | Snap):
-        if isinstance(x.op, Snap) and x.op.quantization.zero_point == -128:
+    while isinstance(x.op, ops.Transpose | ops.Reshape | FakeQuantize):
+        if isinstance(x.op, FakeQuantize) and x.op.quantization.zero == -128:
             return True
         (x,) = x.operands
     return x.op == ops.Activation("relu") or (isinstance(x.op, Builtin) and x.op.option(ACTIVATION) == fused("RELU"))

@@ -6,7 +6,7 @@ from netfold.errors import UnsupportedError
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, dtypes
-from netfold.ops import Activation, GraphBuilder, PRelu
+from netfold.ops import Activation, GraphBuilder, PRelu, formulas
 from netfold.ops.constants import scalar_constant
 from netfold.ops.formulas import shrunk
 from netfold.ops.operands import one_way, placed, precise
@@ -36,8 +36,7 @@ def gelu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Swish")
 def swish(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    alpha = layer.attribute("alpha")
-    return b.emit(Activation("silu"), x) if alpha == 1 else b.mul(x, b.pointwise("sigmoid", b.mul(x, alpha)))
+    return formulas.swish(b, x, layer.attribute("alpha"))
 
 
 @converts("GeGLU", "SwiGLU")
@@ -56,12 +55,6 @@ def celu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     wide, alpha = precise(b, x), layer.attribute("alpha")
     negative = b.min(b.mul(b.pointwise("expm1", b.div(wide, alpha)), alpha), 0)
     return b.cast(b.add(b.max(wide, 0), negative), x.dtype)
-
-
-@converts("Softsign")
-def softsign(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    wide = precise(b, x)
-    return b.cast(b.div(wide, b.add(b.pointwise("abs", wide), 1)), x.dtype)
 
 
 @converts("ThresholdedRelu")

@@ -11,9 +11,9 @@ from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
 from netfold.ir import Value, dtypes
-from netfold.ops import Assume, BitCast, Broadcast, GraphBuilder, Pointwise, Reshape
+from netfold.ops import Assume, Broadcast, GraphBuilder, Pointwise, Reshape, formulas
 from netfold.ops.constants import scalar_constant
-from netfold.ops.formulas import atan2, is_nan
+from netfold.ops.formulas import atan2
 from netfold.ops.operands import floating, placed, precise
 from netfold.passes.patterns import Add, Div, Select, Sub, pointwise
 from netfold.rewrite import variable
@@ -23,13 +23,14 @@ _SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sigmoid", "Not"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 )
-_UNARY = {name: name.lower() for name in _SAME_NAME} | {"BitwiseNot": "not"}
+_UNARY = {name: name.lower() for name in _SAME_NAME}
+_UNARY |= {"BitwiseNot": "not", "Reciprocal": "reciprocal", "IsNaN": "is_nan", "Softsign": "softsign"}
 _BINARY = {
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less")},
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Equal", "Less", "Greater")},
     **{"Bitwise" + name: name.lower() for name in ("And", "Or", "Xor")},
     "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
 }
-_MIRRORED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
 
 # PyTorch writes atan2 so, having no op for it. Taken literally, that gives -pi for (0, -1) and NaN for (0, 0).
@@ -47,17 +48,12 @@ def _aligned(b: GraphBuilder, layer: Layer, left: Value, right: Value) -> Value:
 
 @converts(*_UNARY)
 def unary(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.pointwise(_UNARY[layer.op_type], x)
+    return formulas.apply(b, _UNARY[layer.op_type], x)
 
 
 @converts(*_BINARY)
 def binary(b: GraphBuilder, layer: Layer, left: Value, right: Value) -> Value:
-    return b.pointwise(_BINARY[layer.op_type], left, _aligned(b, layer, left, right))
-
-
-@converts(*_MIRRORED)
-def greater(b: GraphBuilder, layer: Layer, left: Value, right: Value) -> Value:
-    return b.pointwise(_MIRRORED[layer.op_type], _aligned(b, layer, left, right), left)
+    return formulas.apply(b, _BINARY[layer.op_type], left, _aligned(b, layer, left, right))
 
 
 @converts(*_VARIADIC)
@@ -118,16 +114,6 @@ def _unspread(x: Value) -> Value:
     return x
 
 
-@converts("Reciprocal")
-def reciprocal(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.div(1, x)
-
-
-@converts("IsNaN")
-def find_nan(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return is_nan(b, x)
-
-
 @converts("IsInf")
 def is_infinite(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     positive, negative = layer.attribute("detect_positive"), layer.attribute("detect_negative")
@@ -151,5 +137,4 @@ def cast_like(b: GraphBuilder, layer: Layer, x: Value, like: Value) -> Value:
 
 @converts("BitCast")
 def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    dtype = element_type(layer.attribute("to"), "its result")
-    return x if dtype == x.dtype else b.emit(BitCast(dtype), x)
+    return formulas.bit_cast(b, x, element_type(layer.attribute("to"), "its result"))

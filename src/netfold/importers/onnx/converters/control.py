@@ -3,38 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.capturing import finish
+from netfold.importers import control
+from netfold.importers.control import ENDLESS, Inside, IrregularLoopError
 from netfold.importers.onnx import topology
 from netfold.importers.onnx.inlining import Expansion, Names, inline_graph
-from netfold.importers.onnx.items import Item
-from netfold.importers.onnx.layer import Layer, UnknownStructureError
-from netfold.importers.onnx.nesting import Captures, IrregularLoopError, Repetition
+from netfold.importers.onnx.items import Item, map_tensors, tensors_in
+from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
-from netfold.ir import Graph, Value, dtypes, require
-from netfold.ops import GraphBuilder, If
+from netfold.importers.structure import UnknownStructureError
+from netfold.ir import Value, dtypes, require
+from netfold.ops import GraphBuilder
 from netfold.ops.constants import constant_array, scalar_constant
 
-_ENDLESS = 2**63 - 1
 
-
-def outer_items(layer: Layer) -> dict[str, Item]:
-    """What the layer's subgraphs take from around it."""
+def _outer_items(layer: Layer) -> dict[str, Item]:
     names = set().union(*map(topology.free_names, topology.own_graphs(layer.node)))
     return {name: layer.scope.item(name) for name in sorted(names)}
 
 
-def run_graph(
-    b: GraphBuilder, layer: Layer, graph: GraphProto, inputs: Sequence[Item], outer: dict[str, Item]
-) -> list[Item]:
+def outer_values(layer: Layer) -> list[Value]:
+    """What the layer's subgraphs take from around it."""
+    return [value for item in _outer_items(layer).values() for value in tensors_in(item)]
+
+
+def run_graph(layer: Layer, graph: GraphProto, inputs: Sequence[Item], b: GraphBuilder, inside: Inside) -> list[Value]:
     require(len(inputs) == len(graph.input), f"its graph takes {len(graph.input)} values, but is given {len(inputs)}")
-    return layer.scope.import_nested(b, graph, outer | {info.name: item for info, item in zip(graph.input, inputs)})
+    outer = {name: map_tensors(item, inside) for name, item in _outer_items(layer).items()}
+    given = layer.scope.import_nested(b, graph, outer | {info.name: item for info, item in zip(graph.input, inputs)})
+    results = [item for item in given if isinstance(item, Value)]
+    if len(results) < len(given):
+        raise IrregularLoopError("its graph gives something other than a tensor")
+    return results
 
 
 @converts("If", measured=["cond"])
@@ -45,23 +52,18 @@ def if_(b: GraphBuilder, layer: Layer) -> Sequence[Value] | Expansion:
     branches = layer.attribute("then_branch"), layer.attribute("else_branch")
     if (known := scalar_constant(flag)) is not None:
         return Expansion(inline_graph(branches[not known], [], layer.outputs, layer.scope.names))
-    captures = Captures(outer_items(layer))
-    then, otherwise = (_branch(b, layer, branch, captures) for branch in branches)
-    if [output.value.type for output in then.outputs] != [output.value.type for output in otherwise.outputs]:
-        raise layer.unknown("cond")
-    return b.emit_all(If(then, otherwise), flag, *captures.operands)
 
+    def pairing(
+        first: object, ones: Sequence[Value], second: object, others: Sequence[Value]
+    ) -> list[tuple[Value, Value]]:
+        require([x.type for x in ones] == [x.type for x in others], "its branches differ in type")
+        return list(zip(ones, others))
 
-def _branch(b: GraphBuilder, layer: Layer, graph: GraphProto, captures: Captures) -> Graph:
-    inner = b.nested()
+    then, otherwise = (partial(run_graph, layer, graph, []) for graph in branches)
     try:
-        given = run_graph(inner, layer, graph, [], captures.enter(inner))
+        return control.branch(b, flag, then, otherwise, outer_values(layer), pairing)
     except (ModelError, UnsupportedError):
         raise layer.unknown("cond") from None
-    results = [item for item in given if isinstance(item, Value)]
-    if len(results) < len(given):
-        raise layer.unknown("cond")
-    return finish(inner, results)
 
 
 @converts("Loop", measured=["M", "cond"], containers=True, limits="unrolled if it carries a sequence or changes a rank")
@@ -73,14 +75,14 @@ def loop(b: GraphBuilder, layer: Layer, *carried: Item) -> Sequence[Item] | Expa
     if len(tensors) < len(carried):
         return _unroll(b, layer, body, carried)
 
-    def turn(inner: GraphBuilder, index: Value, values: list[Value], outer: dict[str, Item]) -> list[Item]:
-        going, *rest = run_graph(inner, layer, body, [*_counters(inner, body, index), *values], outer)
+    def iteration(inner: GraphBuilder, index: Value, values: list[Value], inside: Inside) -> list[Value]:
+        going, *rest = run_graph(layer, body, [*_counters(inner, body, index), *values], inner, inside)
         return [inner.constant(True) if count and not flag else going, *rest]  # a counted loop ignores the condition
 
-    most = b.cast(b.reshape(count, ()), dtypes.INT64) if count else b.constant(_ENDLESS, dtypes.INT64)
-    repetition = Repetition(turn, outer_items(layer), rigid=layer.scope.exact)
+    most = b.cast(b.reshape(count, ()), dtypes.INT64) if count else b.constant(ENDLESS, dtypes.INT64)
+    going, outer = b.reshape(flag, ()) if flag else b.constant(True), outer_values(layer)
     try:
-        return repetition.emit(b, most, b.reshape(flag, ()) if flag else b.constant(True), tensors)
+        return control.loop(b, iteration, most, going, tensors, outer, rigid=layer.scope.exact)
     except (IrregularLoopError, ModelError):  # a body that does not fit is an error only if it runs
         return _unroll(b, layer, body, carried)
 
@@ -96,7 +98,7 @@ def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[I
     late = [value for value in (layer.value("M"), layer.value("cond")) if value and constant_array(value) is None]
     if late:
         raise UnknownStructureError("it must be unrolled, but its turns are known only at run time", *late)
-    count, stacked = min(layer.integers("M"), default=_ENDLESS), body.output[1 + len(carried) :]
+    count, stacked = min(layer.integers("M"), default=ENDLESS), body.output[1 + len(carried) :]
     if count <= 0 or not all(layer.numbers("cond")):
         types = [info.type.tensor_type for info in stacked]
         shapes = [(0, *(max(size.dim_value, 0) for size in type.shape.dim)) for type in types]

@@ -6,7 +6,7 @@ from netfold.errors import UnsupportedError
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, dtypes, require
-from netfold.ops import Activation, GraphBuilder, LayerNorm, RmsNorm
+from netfold.ops import Activation, GraphBuilder, LayerNorm, RmsNorm, formulas
 from netfold.ops.builder import positive_axis
 from netfold.ops.operands import one_way, precise
 
@@ -40,10 +40,7 @@ def gelu(b: GraphBuilder, layer: Layer, x: Value, bias: Value | None = None) -> 
 @converts("com.microsoft.QuickGelu")
 def quick_gelu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     accept_attributes(layer, "alpha")
-    wide, alpha = precise(b, x), layer.attribute("alpha", 1.702)
-    if alpha == 1:
-        return b.emit(Activation("silu"), x)
-    return b.cast(b.mul(wide, b.pointwise("sigmoid", b.mul(wide, alpha))), x.dtype)
+    return formulas.swish(b, x, layer.attribute("alpha", 1.702))
 
 
 @converts("SimplifiedLayerNormalization", "com.microsoft.SimplifiedLayerNormalization")

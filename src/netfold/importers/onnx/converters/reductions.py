@@ -53,8 +53,7 @@ def global_pool(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("CumSum", "CumProd", structure=["axis"])
 def cumulative(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    axes = layer.integers("axis")
-    require(len(axes) == 1, f"it needs one axis, not {list(axes)}")
+    axis = positive_axis(layer.integer("axis"), x.rank)
     exclusive, reverse = bool(layer.attribute("exclusive")), bool(layer.attribute("reverse"))
-    op = Cumulative("sum" if layer.op_type == "CumSum" else "prod", positive_axis(axes[0], x.rank), exclusive, reverse)
+    op = Cumulative("sum" if layer.op_type == "CumSum" else "prod", axis, exclusive, reverse)
     return b.emit(op, x)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from netfold.errors import UnsupportedError
-from netfold.importers.onnx.converters.control import outer_items, run_graph
+from netfold.importers import control, idioms
+from netfold.importers.control import Inside, IrregularLoopError
+from netfold.importers.onnx.converters.control import outer_values, run_graph
 from netfold.importers.onnx.items import Item
 from netfold.importers.onnx.layer import Layer
-from netfold.importers.onnx.nesting import IrregularLoopError, Repetition, Turn
 from netfold.importers.onnx.table import converts
 from netfold.ir import Dim, Guard, Value, dtypes, require
 from netfold.ops import GraphBuilder
@@ -27,13 +28,12 @@ def scan(b: GraphBuilder, layer: Layer, *operands: Value | None) -> Sequence[Val
         axes = _setting(layer, "scan_input_axes", count)
         scanned = [_moved(b, x, axis, 0) for x, axis in zip(scanned, axes)]
         backwards = _setting(layer, "scan_input_directions", count)
-        results = _scan(b, layer, outer_items(layer), states, scanned, backwards)
+        results = _scan(b, layer, control.unchanged, states, scanned, backwards)
     except IrregularLoopError as error:
         raise UnsupportedError(str(error)) from None
     stacks = list(results[len(states) :])
     for place, backward in enumerate(_setting(layer, "scan_output_directions", len(stacks))):
-        length = stacks[place].shape[0]
-        stacks[place] = b.slice_axis(stacks[place], 0, length - 1, length, -1) if backward else stacks[place]
+        stacks[place] = idioms.flipped(b, stacks[place], [0] * backward)
     axes = _setting(layer, "scan_output_axes", len(stacks))
     return [*results[: len(states)], *(_moved(b, stack, 0, axis) for stack, axis in zip(stacks, axes))]
 
@@ -63,14 +63,10 @@ def _common_length(b: GraphBuilder, tensors: Sequence[Value]) -> Dim:
     return length
 
 
-def _repeat(b: GraphBuilder, turn: Turn, outer: dict[str, Item], count: Dim, states: list[Value]) -> Sequence[Value]:
-    return Repetition(turn, outer).emit(b, b.sizes(count), b.constant(True), states)
-
-
 def _scan(
     b: GraphBuilder,
     layer: Layer,
-    around: dict[str, Item],
+    around: Inside,
     states: list[Value],
     scanned: Sequence[Value],
     backwards: Sequence[int],
@@ -78,20 +74,21 @@ def _scan(
 ) -> Sequence[Value]:
     """Along the first axis. The turns after the first `used` keep the states and give zeros."""
     length = _common_length(b, scanned)
-    named = {layer.scope.names.fresh("scanned"): x for x in (used or b.sizes(length), *scanned)}
+    sliced = [used or b.sizes(length), *scanned]
 
-    def turn(inner: GraphBuilder, index: Value, values: list[Value], outer: dict[str, Item]) -> list[Value]:
-        end, *inputs = _tensors([outer[name] for name in named])
+    def iteration(inner: GraphBuilder, index: Value, values: list[Value], inside: Inside) -> list[Value]:
+        end, *inputs = map(inside, sliced)
         mirrored = inner.max(inner.sub(inner.sub(end, 1), index), 0)
         slices = [inner.gather(x, mirrored if backward else index, 0) for x, backward in zip(inputs, backwards)]
-        given = _tensors(run_graph(inner, layer, layer.attribute("body"), [*values, *slices], outer))
+        given = run_graph(layer, layer.attribute("body"), [*values, *slices], inner, lambda x: inside(around(x)))
         require(len(given) >= len(values), f"its body must give its {len(values)} states")
         if used:
             kept = [*values, *(inner.scalar(0, x.dtype) for x in given[len(values) :])]
             given = [inner.select(inner.less(index, end), new, old) for new, old in zip(given, kept)]
         return [inner.constant(True), *given]
 
-    return _repeat(b, turn, {**around, **named}, length, states)
+    outer = [*map(around, outer_values(layer)), *sliced]
+    return control.loop(b, iteration, b.sizes(length), b.constant(True), states, outer)
 
 
 def _scan_batch(
@@ -99,13 +96,13 @@ def _scan_batch(
 ) -> Sequence[Value]:
     """In opset 8 every input and output has a batch axis in front, and each sample may have its own length."""
     batched = [*states, *scanned, *([b.cast(lengths, dtypes.INT64)] if lengths else [])]
-    named = {layer.scope.names.fresh("batched"): x for x in batched}
     backwards = _setting(layer, "directions", len(scanned))
 
-    def turn(inner: GraphBuilder, index: Value, values: list[Value], outer: dict[str, Item]) -> list[Value]:
-        sample = [inner.gather(x, index, 0) for x in _tensors([outer.pop(name) for name in named])]
+    def iteration(inner: GraphBuilder, index: Value, values: list[Value], inside: Inside) -> list[Value]:
+        sample = [inner.gather(inside(x), index, 0) for x in batched]
         used = sample.pop() if lengths else None
-        results = _scan(inner, layer, outer, sample[: len(states)], sample[len(states) :], backwards, used)
+        results = _scan(inner, layer, inside, sample[: len(states)], sample[len(states) :], backwards, used)
         return [inner.constant(True), *results]
 
-    return _repeat(b, turn, {**outer_items(layer), **named}, _common_length(b, batched), [])
+    count = b.sizes(_common_length(b, batched))
+    return control.loop(b, iteration, count, b.constant(True), [], [*outer_values(layer), *batched])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from netfold.importers import idioms
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.ir import Value, dtypes, require
-from netfold.ops import GraphBuilder, NonMaxSuppression, Unique
+from netfold.ops import GraphBuilder, Unique
 from netfold.ops.builder import positive_axis
 from netfold.ops.constants import scalar_constant
 from netfold.ops.selection import found_count, non_zero_places
@@ -47,12 +48,6 @@ def non_max_suppression(
     overlap: Value | None = None,
     least_score: Value | None = None,
 ) -> Value:
-    require(boxes.rank == scores.rank == 3, f"its boxes {boxes.type} and scores {scores.type} must have three axes")
-    boxes = b.assume(boxes, (scores.shape[0], scores.shape[2], 4))
-    limits = (
-        b.scalar(0, dtypes.INT64) if most is None else most,
-        b.scalar(0, dtypes.FLOAT32) if overlap is None else overlap,
-        least_score,
-    )
-    op = NonMaxSuppression(found_count(b, scores.type.size), bool(layer.attribute("center_point_box")))
-    return b.emit(op, boxes, scores, *(b.reshape(limit, ()) for limit in limits if limit is not None))
+    limits = overlap or b.scalar(0, dtypes.FLOAT32), *filter(None, [least_score])
+    centred = bool(layer.attribute("center_point_box"))
+    return idioms.survivors(b, boxes, scores, most or b.sizes(0), *limits, centred=centred)

@@ -14,7 +14,6 @@ from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_
 def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """A symbolic entry is guarded not to be 0 or -1, wherever those would mean something else."""
     asked, zero_copies = layer.sizes("shape"), not layer.attribute("allowzero")
-    require(asked.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
     shape = list(asked)
     for axis, size in enumerate(asked):
         if size == 0 and zero_copies:

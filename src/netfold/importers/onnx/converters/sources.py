@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.onnx.layer import Layer, UnknownStructureError
+from netfold.importers import idioms
+from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
 from netfold.importers.onnx.tensors import element_type
-from netfold.ir import Expr, Value, dims, dtypes, require
+from netfold.ir import Expr, Value, dtypes, require
 from netfold.ops import GraphBuilder
-from netfold.ops.builder import positive_axis
 from netfold.ops.lookups import counting
 
 _CONSTANT_FORMS = {
@@ -55,41 +52,8 @@ def size(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Range", measured=["start", "limit", "delta"])
 def range_(b: GraphBuilder, layer: Layer) -> Value:
-    names, dtype = ("start", "limit", "delta"), layer.dtype("start")
-    try:
-        numbers = [number for name in names for number in layer.numbers(name)]
-    except UnknownStructureError:
-        return _late_range(b, layer, names)
-    require(len(numbers) == 3 and numbers[2] != 0, "it needs three scalars, and a delta other than 0")
-    whole = [isinstance(number, int | Expr) or number.is_integer() for number in numbers]
-    if isinstance(numbers[2], Expr) or (not all(whole) and any(isinstance(number, Expr) for number in numbers)):
-        return _late_range(b, layer, names)
-    if all(whole):
-        (start,), (limit,), (delta,) = layer.sizes("start"), layer.sizes("limit"), layer.integers("delta")
-        count = dims.maximum(dims.ceil_divide(limit - start if delta > 0 else start - limit, abs(delta)), 0)
-        steps = b.iota(count) if delta == 1 else b.mul(b.iota(count), delta)
-        return b.cast(steps if start == 0 else b.add(steps, start), dtype)
-    first, last, step = (layer.floats(name)[0] for name in names)
-    numbered = b.cast(b.iota(max(math.ceil((last - first) / step), 0)), dtypes.FLOAT64)
-    return b.cast(b.add(b.mul(numbered, step), first), dtype)
-
-
-def _late_range(b: GraphBuilder, layer: Layer, names: Sequence[str]) -> Value:
-    """The count is computed like any other number, and then read as a size."""
-    given = [value for value in map(layer.value, names) if value]
-    require(len(given) == 3, "it needs three scalars")
-    wide = dtypes.FLOAT64 if dtypes.is_float(given[0].dtype) else dtypes.INT64
-    start, limit, delta = (b.cast(b.reshape(value, ()), wide) for value in given)
-    if wide == dtypes.FLOAT64:
-        steps = b.pointwise("ceil", b.div(b.sub(limit, start), delta))
-    else:
-        steps = b.div(b.add(b.sub(limit, start), b.sub(delta, b.pointwise("sign", delta))), delta)
-    count = b.cast(b.min(b.max(steps, 0), dims.LARGEST_SIZE + 1), dtypes.INT64)
-    count = b.select(b.pointwise("equal", delta, 0), -1, count)  # which is no size, and so is refused
-    sizes = layer.scope.measure(count, signed=False)
-    if sizes is None:
-        raise UnknownStructureError("its length is known only at run time", *given)
-    return b.cast(b.add(b.mul(b.cast(b.iota(sizes[0]), wide), delta), start), given[0].dtype)
+    dtype, bounds = layer.dtype("start"), list(filter(None, map(layer.value, ("start", "limit", "delta"))))
+    return idioms.arange(b, bounds, dtype, dtypes.FLOAT64 if dtypes.is_float(dtype) else dtype, not layer.scope.exact)
 
 
 @converts("EyeLike")
@@ -107,9 +71,8 @@ def one_hot(b: GraphBuilder, layer: Layer, indices: Value, values: Value) -> Val
     depths = layer.measured("depth") if dtypes.is_integer(layer.dtype("depth")) else layer.numbers("depth")
     require(len(depths) == 1, f"it needs one depth, not {list(depths)}")
     depth = depths[0] if isinstance(depths[0], Expr) else int(depths[0])
-    axis, rank = positive_axis(layer.attribute("axis"), indices.rank + 1), indices.rank + 1
-    places = b.unsqueeze(b.cast(indices, dtypes.INT64), [axis])
+    places = b.cast(indices, dtypes.INT64)
     if layer.version >= 11:
         places = b.select(b.less(places, 0), b.add(places, depth), places)
     off, on = (b.slice_axis(b.reshape(values, (2,)), 0, place, 1) for place in range(2))
-    return b.select(b.pointwise("equal", places, counting(b, depth, axis, rank)), on, off)
+    return idioms.one_hot(b, places, depth, layer.attribute("axis"), on, off)

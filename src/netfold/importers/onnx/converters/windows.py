@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from netfold.importers.onnx.layer import Layer, UnknownStructureError
+from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
+from netfold.importers.structure import UnknownStructureError
 from netfold.ir import Dim, Shape, Value, dims, require
 from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool
 from netfold.ops.channels import per_channel, with_channels

@@ -1,37 +1,6 @@
 """A function for each TensorFlow op, and a family in each file. Importing this package fills the table."""
 
-from netfold.importers.tensorflow.converters import (
-    activations,
-    arithmetic,
-    control,
-    lookups,
-    matrices,
-    quantization,
-    reductions,
-    resize,
-    selection,
-    shapes,
-    slices,
-    sources,
-    tensor_lists,
-    windows,
-)
-from netfold.importers.tensorflow.table import CONVERTERS
+from netfold.importers.tensorflow.table import CONVERTERS as CONVERTERS
+from netfold.ir.tables import import_families
 
-__all__ = [
-    "CONVERTERS",
-    "activations",
-    "arithmetic",
-    "control",
-    "lookups",
-    "matrices",
-    "quantization",
-    "reductions",
-    "resize",
-    "selection",
-    "shapes",
-    "slices",
-    "sources",
-    "tensor_lists",
-    "windows",
-]
+import_families(__name__)

@@ -25,7 +25,6 @@ _ACTIVATIONS = {
     "Elu": Activation("elu", (1.0,)),
     "Softplus": Activation("softplus"),
 }
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @converts(*_ACTIVATIONS)
@@ -36,16 +35,6 @@ def activation(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 @converts("LeakyRelu")
 def leaky_relu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.emit(Activation("leaky_relu", (layer.real("alpha", 0.2),)), x)
-
-
-@converts("Selu")
-def selu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.cast(b.mul(b.emit(Activation("elu", (_SELU_ALPHA,)), precise(b, x)), _SELU_SCALE), x.dtype)
-
-
-@converts("Softsign")
-def softsign(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.div(x, b.add(b.pointwise("abs", x), 1))
 
 
 @converts("Softmax", "LogSoftmax")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 
 from netfold import limits
@@ -11,17 +10,19 @@ from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Value, dims, dtypes
 from netfold.ops import (
-    BitCast,
     GraphBuilder,
+    formulas,
 )
 from netfold.ops.builder import broadcast_shapes
 from netfold.ops.constants import size_array
-from netfold.ops.formulas import atan2, floor_divide, is_nan
-from netfold.ops.operands import placed, precise
+from netfold.ops.formulas import floor_divide
+from netfold.ops.operands import placed
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Sigmoid Sign Sin"
 _UNARY = {name: name.lower() for name in (*_SAME_NAME.split(), "Sinh", "Sqrt", "Tan", "Tanh")}
-_UNARY |= {"Invert": "not", "LogicalNot": "not"}
+_UNARY |= {name: name.lower() for name in ("Reciprocal", "Rsqrt", "Square", "Selu", "Softsign")}
+_UNARY |= {"Invert": "not", "LogicalNot": "not", "Inv": "reciprocal"}
+_UNARY |= {"IsNan": "is_nan", "IsInf": "is_inf", "IsFinite": "is_finite"}
 _BINARY = {
     "Add": "add",
     "AddV2": "add",
@@ -43,27 +44,24 @@ _BINARY = {
     "Equal": "equal",
     "Less": "less",
     "LessEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterEqual": "greater_equal",
+    "NotEqual": "not_equal",
+    "SquaredDifference": "squared_difference",
+    "Atan2": "atan2",
+    "LeftShift": "clamped_shift_left",
+    "RightShift": "clamped_shift_right",
 }
 
 
 @converts(*_UNARY)
 def unary(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.pointwise(_UNARY[layer.op_type], x)
+    return formulas.apply(b, _UNARY[layer.op_type], x)
 
 
 @converts(*_BINARY)
 def binary(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return b.pointwise(_BINARY[layer.op_type], x, y)
-
-
-@converts("Greater", "GreaterEqual")
-def greater(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return b.pointwise("less" if layer.op_type == "Greater" else "less_equal", y, x)
-
-
-@converts("NotEqual")
-def not_equal(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return b.pointwise("not", b.pointwise("equal", x, y))
+    return formulas.apply(b, _BINARY[layer.op_type], x, y)
 
 
 @converts("ApproximateEqual")
@@ -81,34 +79,9 @@ def round_(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return x if dtypes.is_integer(x.dtype) else b.pointwise("round", x)
 
 
-@converts("Square")
-def square(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.mul(x, x)
-
-
-@converts("SquaredDifference")
-def squared_difference(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return square(b, layer, b.sub(x, y))
-
-
-@converts("Reciprocal", "Inv")
-def reciprocal(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.div(1, x)
-
-
-@converts("Rsqrt")
-def rsqrt(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.cast(b.div(1, b.pointwise("sqrt", precise(b, x))), x.dtype)
-
-
 @converts("Erfc", limits="as 1 - erf, so float32 results below 1e-7 are 0")
 def erfc(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.cast(b.sub(1, b.pointwise("erf", precise(b, x))), x.dtype)
-
-
-@converts("Atan2")
-def angle(b: GraphBuilder, layer: Layer, y: Value, x: Value) -> Value:
-    return b.cast(atan2(b, precise(b, y), precise(b, x)), x.dtype)
+    return formulas.apply(b, "erfc", x)
 
 
 @converts("FloorDiv")
@@ -144,23 +117,6 @@ def x_log_y(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
     return b.select(b.pointwise("equal", x, 0), 0, b.mul(x, logarithm))
 
 
-@converts("LeftShift", "RightShift")
-def shift(b: GraphBuilder, layer: Layer, x: Value, count: Value) -> Value:
-    """The count is clamped to the width of the type."""
-    clamped = b.min(b.max(count, 0), 8 * x.dtype.itemsize - 1)
-    return b.pointwise("shift_left" if layer.op_type == "LeftShift" else "shift_right", x, clamped)
-
-
-@converts("IsNan")
-def nan(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return is_nan(b, x)
-
-
-@converts("IsInf", "IsFinite")
-def infinite(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.pointwise("equal" if layer.op_type == "IsInf" else "less", b.pointwise("abs", x), math.inf)
-
-
 @converts("CheckNumerics", "CheckNumericsV2", limits="nothing is checked")
 def check_numerics(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return x
@@ -188,7 +144,4 @@ def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Bitcast", limits="types of the same width")
 def bitcast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    dtype = layer.dtype("type")
-    if dtype.itemsize != x.dtype.itemsize:
-        raise UnsupportedError(f"{x.dtype.name} and {dtype.name} differ in width")
-    return x if dtype == x.dtype else b.emit(BitCast(dtype), x)
+    return formulas.bit_cast(b, x, layer.dtype("type"))

@@ -83,7 +83,7 @@ def case(b: GraphBuilder, layer: Layer, index: Item, *arguments: Item) -> Sequen
     return among(0, last)(b, [b.select(b.less(chosen, 0), last, chosen), *arguments])
 
 
-@converts("While", "StatelessWhile", containers=True, limits="a carried value keeps its shape")
+@converts("While", "StatelessWhile", containers=True, limits="a carried value keeps its rank")
 def while_(b: GraphBuilder, layer: Layer, *items: Item) -> Sequence[Item]:
     test, turn = layer.function("cond"), layer.function("body")
     return repeat(b, _body(layer, test), _body(layer, turn), items, _passed_through(layer.scope.definition(turn)))

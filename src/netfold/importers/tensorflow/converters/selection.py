@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 
 from netfold.errors import UnsupportedError
+from netfold.importers import idioms
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import (
     GatherND,
     GraphBuilder,
-    NonMaxSuppression,
     ScatterND,
     TopK,
-    Unique,
 )
 from netfold.ops.operands import placed
-from netfold.ops.selection import found_count, non_zero_places
+from netfold.ops.selection import non_zero_places
 
 
 @converts("Where")
@@ -27,8 +26,7 @@ def where(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Unique", "UniqueWithCounts", outputs=("y", "idx", "count"), limits="NaN equals NaN")
 def unique(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, Value, Value]:
-    require(x.rank == 1, f"{x.type} is no vector")
-    distinct, _, which, counts = b.emit_all(Unique(found_count(b, x.shape[0]), 0, ascending=False), x)
+    distinct, which, counts = idioms.unique(b, x)
     dtype = layer.dtype("out_idx", dtypes.INT32)
     return distinct, b.cast(which, dtype), b.cast(counts, dtype)
 
@@ -41,18 +39,10 @@ def list_difference(b: GraphBuilder, layer: Layer, x: Value, unwanted: Value) ->
     return b.gather(x, places, 0), b.cast(places, layer.dtype("out_idx", dtypes.INT32))
 
 
-def _survivors(b: GraphBuilder, boxes: Value, scores: Value, most: Value, *thresholds: Value) -> Value:
-    """Rows of batch, class and box, for boxes [batch, boxes, 4] and scores [batch, classes, boxes]."""
-    boxes = b.assume(boxes, (scores.shape[0], scores.shape[2], 4))
-    floats = [b.cast(value, dtypes.FLOAT32) for value in (boxes, scores, *(b.reshape(x, ()) for x in thresholds))]
-    op = NonMaxSuppression(found_count(b, scores.type.size))
-    return b.emit(op, *floats[:2], b.cast(b.reshape(most, ()), dtypes.INT64), *floats[2:])
-
-
 def _kept(b: GraphBuilder, layer: Layer, boxes: Value, scores: Value, *thresholds: Value) -> Value:
     require(boxes.rank == 2 and scores.rank == 1, f"{boxes.type} and {scores.type} are no list of boxes and scores")
     boxes, scores = b.unsqueeze(boxes, [0]), b.unsqueeze(scores, [0, 1])
-    rows = _survivors(b, boxes, scores, layer.value("max_output_size"), *thresholds)
+    rows = idioms.survivors(b, boxes, scores, layer.value("max_output_size"), *thresholds)
     return b.cast(b.squeeze(b.slice_axis(rows, 1, 2, 1), [1]), dtypes.INT32)
 
 
@@ -109,7 +99,7 @@ def combined_suppression(
     boxes = b.broadcast(b.transpose(boxes, (0, 2, 1, 3)), (batch, classes, count, 4))
     scores = b.reshape(b.transpose(scores, (0, 2, 1)), (batch * classes, 1, count))
     most = layer.value("max_output_size_per_class")
-    rows = _survivors(b, b.reshape(boxes, (batch * classes, count, 4)), scores, most, overlap, least_score)
+    rows = idioms.survivors(b, b.reshape(boxes, (batch * classes, count, 4)), scores, most, overlap, least_score)
     left = b.emit(ScatterND(), b.full(scores.shape, -math.inf, scores.dtype), rows, b.emit(GatherND(), scores, rows))
     ranked = dims.minimum(total, classes * count)
     best, places = b.emit_all(TopK(1, ranked), b.reshape(left, (batch, classes * count)))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from netfold.importers import idioms
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
-from netfold.ir import Value, dims, dtypes, format_shape, require
+from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import (
-    GatherElements,
     GraphBuilder,
     ScatterND,
 )
-from netfold.ops.builder import positive_axes, positive_axis
-from netfold.ops.lookups import counting
-from netfold.ops.operands import placed
+from netfold.ops.builder import positive_axis
 from netfold.ops.rearranging import reshape_inferring, squeeze_ones, tiled
 from netfold.ops.slicing import split_axis
 
@@ -44,7 +42,6 @@ def ensure_shape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 def reshape(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     """Sizes of 0 take no part in finding the -1, as long as the input is empty too."""
     asked = layer.measured("shape")
-    require(asked.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
     if 0 in asked and -1 in asked:
         held, others = (dims.product(size for size in sizes if size not in (0, -1)) for sizes in (x.shape, asked))
         asked = tuple(held // others if size == -1 else size for size in asked)
@@ -96,17 +93,12 @@ def tile(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("ReverseV2", structure={"axis": 1})
 def reverse(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    for axis in positive_axes(layer.integers("axis"), x.rank):
-        x = b.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-    return x
+    return idioms.flipped(b, x, layer.integers("axis"))
 
 
 @converts("ReverseSequence")
 def reverse_sequence(b: GraphBuilder, layer: Layer, x: Value, lengths: Value) -> Value:
-    time, batch = (positive_axis(axis, x.rank) for axis in (layer.integer("seq_dim"), layer.integer("batch_dim", 0)))
-    places, ends = counting(b, x.shape[time], time, x.rank), placed(b, b.cast(lengths, dtypes.INT64), batch, x)
-    sources = b.select(b.less(places, ends), b.sub(b.sub(ends, 1), places), places)
-    return b.emit(GatherElements(time), x, b.broadcast(sources, x.shape))
+    return idioms.reverse_sequence(b, x, lengths, layer.integer("seq_dim"), layer.integer("batch_dim", 0))
 
 
 @converts("Roll", structure={"shift": 1, "axis": 2})

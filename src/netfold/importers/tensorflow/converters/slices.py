@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from netfold.importers import idioms
 from netfold.importers.strided import Masks, strided_slice
 from netfold.importers.tensorflow.converters.windows import pairs
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
-from netfold.ir import Guard, Value, dims, require
+from netfold.ir import Guard, Value, require
 from netfold.ops import (
     GraphBuilder,
 )
-from netfold.ops.builder import positive_axis
 from netfold.ops.movement import Padding
-from netfold.ops.slicing import pad_with, split_axis
+from netfold.ops.slicing import pad_with
 
 
 @converts("StridedSlice", structure={"begin": 1, "end": 2, "strides": 3})
@@ -26,13 +26,7 @@ def strided(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Slice", structure={"begin": 1, "size": 2})
 def slice_(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    """A size of -1 reaches the end."""
-    starts, sizes = layer.measured("begin"), layer.measured("size", signed=True)
-    require(len(starts) == len(sizes) == x.rank, f"{x.type} needs a begin and a size for each axis")
-    for size in sizes:
-        b.guard(Guard(-1, "<=", size, "the only negative size is -1"))
-    axes = zip(x.shape, starts, sizes)
-    return b.slice(x, starts, (size + dims.maximum(-size, 0) * (whole - start + 1) for whole, start, size in axes))
+    return idioms.slice_to_end(b, x, layer.measured("begin"), layer.measured("size", signed=True))
 
 
 @converts("ConcatV2", structure={"axis": -1})
@@ -49,23 +43,17 @@ def pack(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
 
 @converts("Unpack")
 def unpack(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    axis = positive_axis(layer.integer("axis", 0), x.rank)
-    return [b.squeeze(part, [axis]) for part in split_axis(b, x, axis, [1] * layer.count("num"))]
+    return idioms.unstack(b, x, layer.integer("axis", 0), layer.count("num"))
 
 
 @converts("Split", structure={"axis": 0})
 def split(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    axis, count = positive_axis(layer.integer("axis"), x.rank), layer.count("num_split")
-    require(count > 0, "it needs a part")
-    return split_axis(b, x, axis, [x.shape[axis] // count] * count)
+    return idioms.split(b, x, layer.integer("axis"), layer.count("num_split"))
 
 
 @converts("SplitV", structure={"size_splits": 1, "axis": 2})
 def split_unevenly(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    """A length of -1 is whatever the others leave."""
-    axis, lengths = positive_axis(layer.integer("axis"), x.rank), layer.measured("size_splits")
-    rest = x.shape[axis] - sum(length for length in lengths if length != -1)
-    return split_axis(b, x, axis, [rest if length == -1 else length for length in lengths])
+    return idioms.split(b, x, layer.integer("axis"), layer.measured("size_splits"))
 
 
 def _borders(b: GraphBuilder, layer: Layer, x: Value) -> Padding:

@@ -1,37 +1,6 @@
-"""Importing these modules fills the table."""
+"""A function for each TFLite op, and a family in each file. Importing this package fills the table."""
 
-from netfold.importers.tflite.converters import (
-    activations,
-    arithmetic,
-    control,
-    detection,
-    lookups,
-    matrices,
-    norms,
-    recurrent,
-    reductions,
-    shapes,
-    signals,
-    slices,
-    sources,
-    windows,
-)
-from netfold.importers.tflite.table import CONVERTERS
+from netfold.importers.tflite.table import CONVERTERS as CONVERTERS
+from netfold.ir.tables import import_families
 
-__all__ = [
-    "CONVERTERS",
-    "activations",
-    "arithmetic",
-    "control",
-    "detection",
-    "lookups",
-    "matrices",
-    "norms",
-    "recurrent",
-    "reductions",
-    "shapes",
-    "signals",
-    "slices",
-    "sources",
-    "windows",
-]
+import_families(__name__)

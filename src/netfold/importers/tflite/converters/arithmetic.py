@@ -7,54 +7,29 @@ from functools import reduce
 
 import numpy as np
 
-from netfold.errors import UnsupportedError
 from netfold.importers.tflite.converters.activations import fused
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import FIRST, NONE, converts
 from netfold.ir import Value, dtypes, require
-from netfold.ops import BitCast, GraphBuilder, formulas
+from netfold.ops import GraphBuilder, formulas
 from netfold.ops.operands import placed
 
 _UNARY = {name: name.lower() for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN")}
-_UNARY |= {"SIN": "sin", "SQRT": "sqrt", "LOGICAL_NOT": "not"}
+_UNARY |= {"SIN": "sin", "SQRT": "sqrt", "RSQRT": "rsqrt", "SQUARE": "square", "LOGICAL_NOT": "not"}
 _BINARY = {name: name.lower() for name in ("ADD", "SUB", "MUL", "DIV", "POW", "EQUAL", "LESS", "LESS_EQUAL")}
 _BINARY |= {"MAXIMUM": "max", "MINIMUM": "min", "FLOOR_MOD": "mod", "LOGICAL_AND": "and", "LOGICAL_OR": "or"}
-_BINARY |= {"BITWISE_XOR": "xor"}
+_BINARY |= {name: name.lower() for name in ("GREATER", "GREATER_EQUAL", "NOT_EQUAL", "SQUARED_DIFFERENCE", "ATAN2")}
+_BINARY |= {"BITWISE_XOR": "xor", "RIGHT_SHIFT": "clamped_shift_right"}
 
 
 @converts(*_UNARY)
 def unary(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.pointwise(_UNARY[layer.name], x)
+    return formulas.apply(b, _UNARY[layer.name], x)
 
 
 @converts(*_BINARY)
 def binary(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return fused(b, layer, b.pointwise(_BINARY[layer.name], x, y))
-
-
-@converts("GREATER", "GREATER_EQUAL")
-def greater(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return b.pointwise("less" if layer.name == "GREATER" else "less_equal", y, x)
-
-
-@converts("NOT_EQUAL")
-def not_equal(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return b.pointwise("not", b.pointwise("equal", x, y))
-
-
-@converts("RSQRT")
-def reciprocal_root(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.div(1, b.pointwise("sqrt", x))
-
-
-@converts("SQUARE")
-def square(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.mul(x, x)
-
-
-@converts("SQUARED_DIFFERENCE")
-def squared_difference(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return square(b, layer, b.sub(x, y))
+    return fused(b, layer, formulas.apply(b, _BINARY[layer.name], x, y))
 
 
 @converts("FLOOR_DIV")
@@ -62,16 +37,6 @@ def floor_divide(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
     if dtypes.is_integer(x.dtype):  # a form that stays a size where the operands are sizes
         return b.div(b.sub(x, b.pointwise("mod", x, y)), y)
     return formulas.floor_divide(b, x, y)
-
-
-@converts("ATAN2")
-def angle(b: GraphBuilder, layer: Layer, y: Value, x: Value) -> Value:
-    return formulas.atan2(b, y, x)
-
-
-@converts("RIGHT_SHIFT")
-def right_shift(b: GraphBuilder, layer: Layer, x: Value, count: Value) -> Value:
-    return b.pointwise("shift_right", x, b.min(b.max(count, 0), 8 * x.dtype.itemsize - 1))
 
 
 @converts("ADD_N")
@@ -93,10 +58,7 @@ def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("BITCAST", moves=NONE, limits="types of the same width")
 def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    dtype = layer.outputs[0].dtype
-    if dtype.itemsize != x.dtype.itemsize:
-        raise UnsupportedError(f"{x.dtype.name} and {dtype.name} differ in width")
-    return b.emit(BitCast(dtype), x)
+    return formulas.bit_cast(b, x, layer.outputs[0].dtype)
 
 
 @converts("DENSIFY", moves=NONE)

@@ -8,11 +8,11 @@ from dataclasses import MISSING, dataclass, fields
 import numpy as np
 
 from netfold.errors import ModelError, UnsupportedError
+from netfold.importers import idioms
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import converts
 from netfold.ir import Dim, Guard, Value, dims, dtypes, require
-from netfold.ops import GatherND, GraphBuilder, NonMaxSuppression, TopK
-from netfold.ops.selection import found_count
+from netfold.ops import GatherND, GraphBuilder, TopK
 from netfold.ops.slicing import split_axis
 
 
@@ -23,9 +23,7 @@ def _just_below(b: GraphBuilder, limit: float) -> Value:
 
 def _suppressed(b: GraphBuilder, boxes: Value, scores: Value, most: Dim, overlap: Value, least: Value) -> Value:
     """Rows of class and box, from boxes [boxes, 4] and scores [classes, boxes]."""
-    boxes = b.assume(boxes, (scores.shape[1], 4))
-    op = NonMaxSuppression(found_count(b, scores.type.size))
-    rows = b.emit(op, b.unsqueeze(boxes, [0]), b.unsqueeze(scores, [0]), b.sizes(most), overlap, least)
+    rows = idioms.survivors(b, b.unsqueeze(boxes, [0]), b.unsqueeze(scores, [0]), b.sizes(most), overlap, least)
     return b.slice_axis(rows, 1, 1, 2)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from netfold.importers import idioms
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import FIRST, NONE, converts
-from netfold.ir import Value, dtypes, require
-from netfold.ops import ArgReduce, Cumulative, GraphBuilder, TopK, Unique
+from netfold.ir import Value, dtypes
+from netfold.ops import ArgReduce, Cumulative, GraphBuilder, TopK
 from netfold.ops.builder import positive_axis
 from netfold.ops.reduce import ReduceKind
-from netfold.ops.selection import found_count, non_zero_places
+from netfold.ops.selection import non_zero_places
 
 _KINDS: dict[str, ReduceKind] = {
     "SUM": "sum",
@@ -52,9 +53,7 @@ def where(b: GraphBuilder, layer: Layer, condition: Value) -> Value:
 
 @converts("UNIQUE", moves=FIRST)
 def unique(b: GraphBuilder, layer: Layer, x: Value) -> tuple[Value, ...]:
-    require(x.rank == 1, f"{x.type} must be a vector")
-    distinct, _, which, _ = b.emit_all(Unique(found_count(b, x.shape[0]), 0, ascending=False), x)
-    return distinct, which
+    return idioms.unique(b, x)[:2]
 
 
 @converts("BUCKETIZE")

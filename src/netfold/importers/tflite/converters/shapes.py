@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from netfold.importers import channels_last
+from netfold.importers import channels_last, idioms
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import FIRST, converts
-from netfold.ir import Value, dtypes, format_shape, require
+from netfold.ir import Value, dtypes
 from netfold.ops import GraphBuilder
-from netfold.ops.builder import positive_axes, positive_axis
+from netfold.ops.builder import positive_axis
 from netfold.ops.rearranging import reshape_inferring, squeeze_ones, tiled
 
 
@@ -19,7 +19,6 @@ def reshape(b: GraphBuilder, layer: Layer, x: Value, shape: Value | None = None)
     else:
         asked = tuple(map(int, layer.option("newShape", ())))
         asked = () if asked == (0,) else asked
-    require(asked.count(-1) <= 1, f"the shape {format_shape(asked)} has more than one -1")
     return reshape_inferring(b, x, asked)
 
 
@@ -51,9 +50,7 @@ def tile(b: GraphBuilder, layer: Layer, x: Value, repeats: Value) -> Value:
 
 @converts("REVERSE_V2", moves=FIRST)
 def reverse(b: GraphBuilder, layer: Layer, x: Value, axes: Value) -> Value:
-    for axis in positive_axes(layer.integers(axes, "axes"), x.rank):
-        x = x if x.shape[axis] == 0 else b.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-    return x
+    return idioms.flipped(b, x, layer.integers(axes, "axes"))
 
 
 @converts("SPACE_TO_DEPTH", moves=FIRST)

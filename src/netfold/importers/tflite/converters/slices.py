@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
+from netfold.importers import idioms
 from netfold.importers.strided import Masks, strided_slice
 from netfold.importers.tflite.converters.activations import fused_name
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import EVERY, FIRST, converts
 from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
-from netfold.ops.builder import positive_axis
-from netfold.ops.slicing import pad_with, split_axis
+from netfold.ops.slicing import pad_with
 
 
 @converts("SLICE", moves=FIRST)
 def slice_(b: GraphBuilder, layer: Layer, x: Value, begin: Value, size: Value) -> Value:
-    """A size of -1 reaches the end."""
-    starts, asked = layer.sizes(begin, "begin", x.rank), layer.sizes(size, "size", x.rank, signed=True)
-    to_end = (dims.minimum(dims.maximum(-count, 0), 1) for count in asked)
-    axes = zip(asked, to_end, x.shape, starts)
-    return b.slice(x, starts, (count + rest * (whole - start + 1) for count, rest, whole, start in axes))
+    return idioms.slice_to_end(b, x, layer.sizes(begin, "begin"), layer.sizes(size, "size", signed=True))
 
 
 @converts("STRIDED_SLICE", moves=FIRST)
@@ -36,21 +32,17 @@ def strided(b: GraphBuilder, layer: Layer, x: Value, begin: Value, end: Value, s
 
 @converts("SPLIT", moves=slice(1, 2))
 def split(b: GraphBuilder, layer: Layer, axis: Value, x: Value) -> list[Value]:
-    along, count = positive_axis(layer.integer(axis, "axis"), x.rank), len(layer.outputs)
-    return split_axis(b, x, along, [x.shape[along] // count] * count)
+    return idioms.split(b, x, layer.integer(axis, "axis"), len(layer.outputs))
 
 
 @converts("SPLIT_V", moves=FIRST)
 def split_unequally(b: GraphBuilder, layer: Layer, x: Value, lengths: Value, axis: Value) -> list[Value]:
-    along, asked = positive_axis(layer.integer(axis, "axis"), x.rank), layer.sizes(lengths, "sizes")
-    rest = x.shape[along] - sum(length for length in asked if length != -1)
-    return split_axis(b, x, along, [rest if length == -1 else length for length in asked])
+    return idioms.split(b, x, layer.integer(axis, "axis"), layer.sizes(lengths, "sizes"))
 
 
 @converts("UNPACK", moves=FIRST)
 def unpack(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    axis = positive_axis(layer.option("axis"), x.rank)
-    return [b.squeeze(part, [axis]) for part in split_axis(b, x, axis, [1] * len(layer.outputs))]
+    return idioms.unstack(b, x, layer.option("axis"), len(layer.outputs))
 
 
 @converts("CONCATENATION", moves=EVERY, limits="no fused activation")
@@ -70,7 +62,7 @@ def pad(b: GraphBuilder, layer: Layer, x: Value, amounts: Value, filler: Value |
     pairs = layer.pairs(amounts, "paddings", x.rank)
     if filler is None:
         quantization = layer.input(0).quantization if dtypes.is_integer(x.dtype) else None
-        return b.pad(x, pairs, value=quantization.zero.flat[0] if quantization else 0)
+        return b.pad(x, pairs, value=quantization.zeros.flat[0] if quantization else 0)
     require(filler.dtype == x.dtype, f"it cannot pad {x.type} with {filler.type}")
     return pad_with(b, x, pairs, b.reshape(filler, ()))
 

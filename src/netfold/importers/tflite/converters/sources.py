@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from netfold.importers import idioms
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import NONE, converts
-from netfold.ir import Guard, Value, dims, dtypes, require
+from netfold.ir import Guard, Value, dims, require
 from netfold.ops import GraphBuilder
-from netfold.ops.builder import broadcast_shapes, positive_axis
-from netfold.ops.constants import scalar_constant, size_array
-from netfold.ops.lookups import counting
-from netfold.ops.measuring import measured_size
+from netfold.ops.builder import broadcast_shapes
 
 
 @converts("SHAPE", moves=NONE)
@@ -46,22 +44,10 @@ def fill(b: GraphBuilder, layer: Layer, shape: Value, filler: Value) -> Value:
 
 @converts("RANGE")
 def range_(b: GraphBuilder, layer: Layer, first: Value, limit: Value, step: Value) -> Value:
-    first, limit, step = (b.reshape(x, ()) for x in (first, limit, step))
     require(first.dtype == limit.dtype == step.dtype, "its start, limit and step must have the same type")
-    distance, stride = b.sub(limit, first), scalar_constant(step)
-    require(stride != 0, "its step cannot be 0")
-    if stride is not None and (known := size_array(distance)) is not None:
-        count = dims.ceil_divide(dims.maximum(known.item() * (1 if stride > 0 else -1), 0), abs(int(stride)))
-    else:
-        dtype = step.dtype if dtypes.is_float(step.dtype) else dtypes.FLOAT64
-        steps = b.pointwise("ceil", b.div(b.cast(distance, dtype), b.cast(step, dtype)))
-        count = measured_size(b, b.max(steps, 0), "range")
-    return b.add(b.mul(b.cast(b.iota(count), step.dtype), step), first)
+    return idioms.arange(b, (first, limit, step), step.dtype, step.dtype)
 
 
 @converts("ONE_HOT", moves=slice(2, 4))
 def one_hot(b: GraphBuilder, layer: Layer, indices: Value, depth: Value, on: Value, off: Value) -> Value:
-    axis = positive_axis(layer.option("axis"), indices.rank + 1)
-    places = counting(b, layer.size(depth, "depth"), axis, indices.rank + 1)
-    chosen = b.pointwise("equal", b.unsqueeze(b.cast(indices, dtypes.INT64), [axis]), places)
-    return b.select(chosen, b.reshape(on, ()), b.reshape(off, ()))
+    return idioms.one_hot(b, indices, layer.size(depth, "depth"), layer.option("axis"), on, off)

@@ -1,49 +1,6 @@
 """A function for each PyTorch op, and a family in each file. Importing this package fills the table."""
 
-from netfold.importers.torch.converters import (
-    activations,
-    arithmetic,
-    attention,
-    control,
-    convolutions,
-    indexing,
-    lookups,
-    matrices,
-    norms,
-    pads,
-    pools,
-    recurrent,
-    reductions,
-    resampling,
-    searches,
-    shapes,
-    sizes,
-    slices,
-    sources,
-    strides,
-)
-from netfold.importers.torch.table import CONVERTERS
+from netfold.importers.torch.table import CONVERTERS as CONVERTERS
+from netfold.ir.tables import import_families
 
-__all__ = [
-    "CONVERTERS",
-    "activations",
-    "arithmetic",
-    "attention",
-    "control",
-    "convolutions",
-    "indexing",
-    "lookups",
-    "matrices",
-    "norms",
-    "pads",
-    "pools",
-    "recurrent",
-    "reductions",
-    "resampling",
-    "searches",
-    "shapes",
-    "sizes",
-    "slices",
-    "sources",
-    "strides",
-]
+import_families(__name__)

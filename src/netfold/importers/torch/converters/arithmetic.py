@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
-from netfold.errors import UnsupportedError
 from netfold.importers.torch.converters.operands import (
     aten,
     common_type,
@@ -15,26 +11,19 @@ from netfold.importers.torch.converters.operands import (
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import DType, Value, dtypes
 from netfold.ops import (
-    BitCast,
     GraphBuilder,
+    formulas,
 )
 from netfold.ops.builder import Operand
-from netfold.ops.formulas import atan2, floor_divide, has_sign_bit, is_nan
+from netfold.ops.formulas import floor_divide, has_sign_bit, is_nan
 from netfold.ops.operands import precise
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _SAME_NAME = (
     *("abs", "neg", "exp", "expm1", "log", "log1p", "sqrt", "erf", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("reciprocal", "rsqrt", "log2", "log10", "exp2"),
 )
-_FORMULAS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
-    "reciprocal": lambda b, x: b.div(1, x),
-    "rsqrt": lambda b, x: b.div(1, b.pointwise("sqrt", x)),
-    "log2": lambda b, x: b.mul(b.pointwise("log", x), 1 / math.log(2)),
-    "log10": lambda b, x: b.mul(b.pointwise("log", x), 1 / math.log(10)),
-    "exp2": lambda b, x: b.pointwise("pow", 2, x),
-    "erfc": lambda b, x: b.sub(1, b.pointwise("erf", b.cast(x, dtypes.FLOAT64))),
-}
 _BINARY = {
     "mul": "mul",
     "maximum": "max",
@@ -48,7 +37,8 @@ _BINARY = {
     "bitwise_right_shift": "shift_right",
 }
 _ON_BOOL = {"add": "or", "mul": "and"}
-_COMPARISONS = {"eq": "equal", "ne": "equal", "lt": "less", "le": "less_equal", "gt": "less", "ge": "less_equal"}
+_COMPARISONS = {"eq": "equal", "lt": "less", "le": "less_equal"}
+_COMPARISONS |= {"ne": "not_equal", "gt": "greater", "ge": "greater_equal"}
 
 
 def _combined(b: GraphBuilder, function: str, left: Value, right: Value) -> Value:
@@ -57,12 +47,12 @@ def _combined(b: GraphBuilder, function: str, left: Value, right: Value) -> Valu
 
 @converts(*aten(*_SAME_NAME))
 def unary(b: GraphBuilder, call: Call, x: Value) -> Value:
-    return b.pointwise(call.op, b.cast(x, call.dtype))
+    return formulas.apply(b, call.op, b.cast(x, call.dtype))
 
 
-@converts(*aten(*_FORMULAS))
-def formula(b: GraphBuilder, call: Call, x: Value) -> Value:
-    return b.cast(_FORMULAS[call.op](b, precise(b, b.cast(x, call.dtype))), call.dtype)
+@converts("aten.erfc")
+def erfc(b: GraphBuilder, call: Call, x: Value) -> Value:
+    return b.cast(formulas.apply(b, "erfc", b.cast(x, dtypes.FLOAT64)), call.dtype)
 
 
 @converts(*aten(*_ROUNDINGS))
@@ -86,7 +76,7 @@ def sign(b: GraphBuilder, call: Call, x: Value) -> Value:
 def classify(b: GraphBuilder, call: Call, x: Value) -> Value:
     if not dtypes.is_float(x.dtype):
         return b.full(x.shape, False, dtypes.BOOL)
-    return is_nan(b, x) if call.op == "isnan" else b.pointwise("equal", b.pointwise("abs", x), math.inf)
+    return formulas.apply(b, "is_nan" if call.op == "isnan" else "is_inf", x)
 
 
 @converts("aten.bitwise_not", "aten.logical_not")
@@ -119,7 +109,7 @@ def divide(b: GraphBuilder, call: Call, left: Operand, right: Operand, *, roundi
 
 @converts("aten.atan2")
 def angle(b: GraphBuilder, call: Call, y: Value, x: Value) -> Value:
-    return b.cast(atan2(b, *(precise(b, b.cast(side, call.dtype)) for side in (y, x))), call.dtype)
+    return formulas.apply(b, "atan2", b.cast(y, call.dtype), b.cast(x, call.dtype))
 
 
 @converts("aten.hypot")
@@ -156,12 +146,10 @@ def power(b: GraphBuilder, call: Call, base: Operand, exponent: Operand) -> Valu
 
 @converts(*aten(*_COMPARISONS))
 def compare(b: GraphBuilder, call: Call, left: Operand, right: Operand) -> Value:
-    function, dtype = _COMPARISONS[call.op], common_type(left, right)
-    if dtype == dtypes.BOOL and function != "equal":
+    dtype = common_type(left, right)
+    if dtype == dtypes.BOOL and call.op not in ("eq", "ne"):
         dtype = dtypes.UINT8
-    sides = (right, left) if call.op in ("gt", "ge") else (left, right)
-    result = b.pointwise(function, *(typed(b, side, dtype) for side in sides))
-    return b.pointwise("not", result) if call.op == "ne" else result
+    return formulas.apply(b, _COMPARISONS[call.op], typed(b, left, dtype), typed(b, right, dtype))
 
 
 @converts("aten.where.self")
@@ -176,6 +164,4 @@ def cast(b: GraphBuilder, call: Call, x: Value, *like: object, **settings: objec
 
 @converts("aten.view.dtype")
 def bit_cast(b: GraphBuilder, call: Call, x: Value, dtype: DType) -> Value:
-    if dtype.itemsize != x.dtype.itemsize:
-        raise UnsupportedError(f"netfold cannot view {x.dtype.name} as {dtype.name}, which has another width")
-    return x if dtype == x.dtype else b.emit(BitCast(dtype), x)
+    return formulas.bit_cast(b, x, dtype)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from netfold.errors import UnsupportedError
+from netfold.importers.structure import DeclinedError
 from netfold.importers.torch.converters.activations import TRAINING
-from netfold.importers.torch.table import Call, DeclinedError, converts
+from netfold.importers.torch.table import Call, converts
 from netfold.ir import Value
 from netfold.ops import (
     GraphBuilder,

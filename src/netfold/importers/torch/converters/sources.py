@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
+from netfold.importers import idioms
 from netfold.importers.torch.converters.operands import (
     aten,
     typed,
 )
 from netfold.importers.torch.table import Call, converts
-from netfold.ir import Dim, DType, Expr, Shape, Value, dims, dtypes
+from netfold.ir import Dim, DType, Expr, Shape, Value, dtypes
 from netfold.ops import (
     GraphBuilder,
     Random,
     TopK,
 )
 from netfold.ops.builder import Operand
-from netfold.ops.measuring import measured_size
 from netfold.ops.random import Distribution
 
 
@@ -47,15 +47,9 @@ def empty(b: GraphBuilder, call: Call, shape: Shape, *layout: Shape, dtype: DTyp
 
 @converts("aten.arange")
 def arange(b: GraphBuilder, call: Call, *numbers: Operand, dtype: DType | None) -> Value:
-    given = [int(number) if isinstance(number, float) and number.is_integer() else number for number in numbers]
-    start, end, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
-    if isinstance(start, int | Expr) and isinstance(end, int | Expr) and isinstance(step, int):
-        count = dims.maximum(dims.ceil_divide(end - start if step > 0 else start - end, abs(step)), 0)
-        steps = b.iota(count) if step == 1 else b.mul(b.iota(count), step)
-        return b.cast(steps if start == 0 else b.add(steps, start), call.dtype)
-    first, last, stride = (typed(b, number, dtypes.FLOAT64) for number in (start, end, step))
-    length = measured_size(b, b.max(b.pointwise("ceil", b.div(b.sub(last, first), stride)), 0), "range")
-    return b.cast(b.add(b.mul(b.cast(b.iota(length), dtypes.FLOAT64), stride), first), call.dtype)
+    given = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    bounds = [x if isinstance(x, Value) else b.sizes(x) if isinstance(x, Expr) else b.constant(x) for x in given]
+    return idioms.arange(b, bounds, call.dtype, dtypes.FLOAT64)
 
 
 @converts(*aten("rand", "randn", "rand_like", "randn_like"))

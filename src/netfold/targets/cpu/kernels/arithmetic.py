@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from netfold.codegen import halves, maths
 from netfold.codegen.numbers import Number, built_in, call_by_lane, maximum, minimum, multiply_add, select
@@ -12,78 +13,24 @@ from netfold.lowering.formula import Anchor, Formula, Literal, Load, Term
 from netfold.lowering.narrow import MultiplyAdd, Recentre, Requantize
 from netfold.lowering.operands import compute_type
 from netfold.ops import Activation, Cast, Pointwise
+from netfold.ops.arithmetic import OPERATORS, Arithmetic
+from netfold.system.libraries import LIBRARY_FUNCTIONS
 from netfold.targets.cpu.kernels.kernel import Frame
 
-
-def _safe_divisor(x: Number, y: Number) -> Number:
-    """1 in place of the divisors on which a processor traps: 0, and -1 under the lowest value."""
-    return select(y.equal(0) | y.equal(-1) if x.dtype.kind == "i" else y.equal(0), 1, y)
-
-
-def divide(x: Number, y: Number) -> Number:
-    if x.dtype.kind == "f":
-        return x / y
-    quotient = select(y.equal(0), 0, x / _safe_divisor(x, y))
-    return select(y.equal(-1), -x, quotient) if x.dtype.kind == "i" else quotient
-
-
-def _remainder(x: Number, y: Number) -> Number:
-    return call_by_lane("fmod", x, y) if x.dtype.kind == "f" else x.remainder(_safe_divisor(x, y))
-
-
-def _modulo(x: Number, y: Number) -> Number:
-    rest = _remainder(x, y)
-    zero = built_in("copysign", 0.0, y) if x.dtype.kind == "f" else 0
-    return select(rest.equal(0), zero, select((rest < 0) ^ (y < 0), rest + y, rest))
-
-
-def _shift_left(x: Number, count: Number) -> Number:
-    return select(count.within(8 * x.dtype.itemsize), x << count, 0)
-
-
-def _shift_right(x: Number, count: Number) -> Number:
-    bits = 8 * x.dtype.itemsize
-    return select(count.within(bits), x >> count, x >> (bits - 1) if x.dtype.kind == "i" else 0)
-
-
-def _integer_power(frame: Frame, x: Number, exponent: Number) -> Number:
-    lanes = max(x.lanes, exponent.lanes)
-    result, square = frame.variable(1, x.dtype, lanes), frame.variable(x, lanes=lanes)
-    with frame.loop(0, 8 * x.dtype.itemsize) as bit:
-        odd = ((exponent >> frame.number(bit).to(x.dtype)) & 1).equal(1)
-        result.set(select(odd, result.get() * square.get(), result.get()))
-        square.set(square.get() * square.get())
-    return select((exponent < 0) & abs(x).unequal(1), 0, result.get())
-
-
-def _sign(x: Number) -> Number:
-    return select(x > 0, 1, select(x < 0, -1, select(x.equal(0), 0, x)))
-
-
 _EXACT: dict[str, Callable[..., Number]] = {
+    **OPERATORS,
     "neg": operator.neg,
     "abs": abs,
-    "sign": _sign,
     "not": operator.invert,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": divide,
-    "mod": _modulo,
-    "rem": _remainder,
     "max": maximum,
     "min": minimum,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "shift_left": _shift_left,
-    "shift_right": _shift_right,
     "equal": Number.equal,
-    "less": operator.lt,
-    "less_equal": operator.le,
     "select": select,
+    "raw_div": operator.truediv,
+    "raw_rem": Number.remainder,
 }
-_INSTRUCTIONS = ("sqrt", "floor", "ceil", "trunc", "round")
+_CHEAP = (*_EXACT, "sign", "div", "mod", "rem", "shift_left", "shift_right")
+_INSTRUCTIONS = ("sqrt", "floor", "ceil", "trunc", "round", "copysign")
 _POLYNOMIALS: dict[str, Callable[[Number], Number]] = {
     "exp": maths.exp,
     "log": maths.log,
@@ -103,7 +50,7 @@ def term_cost(term: Term) -> int:
     """About how many vector instructions a term takes."""
     if isinstance(term.what, Literal | Anchor):
         return 0
-    costly = isinstance(term.what, Pointwise | Activation) and term.what.function not in (*_EXACT, *_INSTRUCTIONS)
+    costly = isinstance(term.what, Pointwise | Activation) and term.what.function not in (*_CHEAP, *_INSTRUCTIONS)
     return _POLYNOMIAL_COST if costly else 1
 
 
@@ -111,20 +58,26 @@ def cost(formula: Formula) -> int:
     return sum(map(term_cost, formula))
 
 
-def _function(frame: Frame, name: str, operands: Sequence[Number]) -> Number:
-    x = operands[0]
-    if name in _EXACT:
-        return _EXACT[name](*operands)
-    if name in _INSTRUCTIONS:
-        return built_in(name, x)
-    if has_polynomial(name, x.dtype, frame.fast_math):
-        return _POLYNOMIALS[name](x)
-    if name == "pow" and x.dtype.kind != "f":
-        return _integer_power(frame, *operands)
-    if name == "sigmoid":
-        small = call_by_lane("exp", -abs(x))
-        return select(x < 0, small, 1) / (1 + small)
-    return call_by_lane(name, *operands)
+@dataclass(frozen=True)
+class Vectors(Arithmetic[Number]):
+    frame: Frame
+
+    def constant(self, number: float, dtype: DType) -> Number:
+        return self.frame.number(number, dtype)
+
+    def native(self, function: str, dtype: DType, *operands: Number) -> Number | None:
+        if function in _EXACT:
+            return _EXACT[function](*operands)
+        if dtype.kind != "f":
+            return None
+        if function == "div":
+            return operands[0] / operands[1]
+        if function in _INSTRUCTIONS:
+            return built_in(function, *operands)
+        if has_polynomial(function, dtype, self.frame.fast_math):
+            return _POLYNOMIALS[function](*operands)
+        name = "fmod" if function == "rem" else function
+        return call_by_lane(name, *operands) if name in LIBRARY_FUNCTIONS else None
 
 
 def rounded(x: Number, dtype: DType) -> Number:
@@ -148,7 +101,7 @@ def apply(frame: Frame, op: Op, dtype: DType, operands: Sequence[Number]) -> Num
     if isinstance(op, Recentre):
         return (operands[0].unsigned() ^ 0x80).bits_as(dtype)
     assert isinstance(op, Pointwise | Activation)
-    return rounded(_function(frame, op.function, operands), dtype)
+    return rounded(Vectors(frame).apply(op.function, operands[-1].dtype, *operands), dtype)
 
 
 def compute(

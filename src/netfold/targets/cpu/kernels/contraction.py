@@ -14,16 +14,16 @@ from dataclasses import dataclass, replace
 
 from netfold.codegen.function import Odometer
 from netfold.codegen.memory import Lanes, Pointer, Variable
-from netfold.codegen.numbers import Index, Number, dot, minimum, multiply_add
-from netfold.codegen.products import add_products
-from netfold.ir import Dim, DType, Shape, dims, dtypes
+from netfold.codegen.numbers import Index, Number, dot, minimum
+from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
+from netfold.targets.cpu.kernels.microkernels import Microkernel
 from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import LONGEST_RUN, Tiling
-from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights, Widening
+from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights
 
 _MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
 _MOST_UNROLLED_DEPTH = 4
@@ -38,11 +38,11 @@ class Contraction(Kernel):
     right: [*batch, *taps, depth, column], or if `packed`, [*batch, 1] and then the layout of `packing`.
     tail: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
 
-    Narrow integers on the left are multiplied a word at a time: `left` then holds the first element of each word of
-    the depth, `right` holds words, and the sums begin at `initial`, [*batch, column].
-    Floats on the left may meet narrower weights, which are widened as `widening` says.
+    The depth counts the microkernel's steps. The sums begin at `initial`, [*batch, column]. Each block of the depth
+    may have a row of offsets and then one of scales in `by_block`, packed by panel.
     """
 
+    microkernel: Microkernel
     batch: Shape
     rows: Shape
     columns: Dim
@@ -55,15 +55,7 @@ class Contraction(Kernel):
     zeros: Operand | None  # stands in for a row of `left`, whose depth then has stride 1
     tail: Tail
     initial: Operand | None = None
-    widening: Widening | None = None
-
-    @property
-    def takes_words(self) -> bool:
-        return self.left.dtype.itemsize < self.right.dtype.itemsize
-
-    @property
-    def sum_type(self) -> DType:
-        return self.right.dtype if self.takes_words else self.left.dtype
+    by_block: Operand | None = None
 
     @property
     def label(self) -> str:
@@ -84,7 +76,7 @@ class Contraction(Kernel):
 
     def generate(self, frame: Frame) -> None:
         rows, depth = frame.size(dims.product(self.rows)), frame.size(self.depth)
-        if isinstance(depth, Number) and self.sum_type == dtypes.FLOAT32:
+        if isinstance(depth, Number) and self.microkernel.sum_type == dtypes.FLOAT32:
             with frame.when(depth <= LONGEST_RUN):
                 self._generate(frame)
             with frame.when(depth > LONGEST_RUN):
@@ -100,7 +92,7 @@ class Contraction(Kernel):
             self._generate(frame)
 
     def _generate(self, frame: Frame) -> None:
-        tiling, lanes = self.tiling, frame.machine.lanes(self.sum_type)
+        tiling, lanes = self.tiling, frame.machine.lanes(self.microkernel.sum_type)
         columns, rows = frame.size(self.columns), frame.size(dims.product(self.rows))
         whole_panels = columns // tiling.columns
         offsets = range(0, tiling.columns, lanes)
@@ -137,7 +129,7 @@ class _Task:
 
     def emit(self, vectors: list[tuple[int, Lanes]]) -> None:
         """`vectors` are the panel's, each with its first column."""
-        kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.sum_type
+        kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.microkernel.sum_type
         depth, step = frame.size(kernel.depth), tiling.block_depth
         spilled = step is not None or kernel.tail.cost > _MOST_UNROLLED_TAIL
         blocks = (depth + (step - 1)) // step if step else 1
@@ -209,14 +201,20 @@ class _Task:
         kernel, frame = self.kernel, self.frame
         stride = frame.size(kernel.left.strides[-1])
         with frame.nest([axis.taps for axis in kernel.window]) as taps:
-            pointers = [self._row_pointer(place[:-1], taps, first * weights.rows_in_a_step) for place in places]
+            pointers = [
+                self._row_pointer(place[:-1], taps, first * kernel.microkernel.rows_in_a_step) for place in places
+            ]
             start = weights.start(taps)
 
             def step(index: Index) -> None:
                 rows = weights.load(start, index)
                 for part, right in enumerate(rows):
                     for totals, pointer in zip(tile, pointers):
-                        self._add_products(totals, pointer + (index * len(rows) + part) * stride, right)
+                        left, sums = pointer + (index * len(rows) + part) * stride, [total.get() for total in totals]
+                        for total, new in zip(
+                            totals, kernel.microkernel.multiply_add(frame.machine, left, right, sums)
+                        ):
+                            total.set(new)
 
             if isinstance(count, int) and count <= _MOST_UNROLLED_DEPTH:
                 for unrolled in range(count):
@@ -225,15 +223,6 @@ class _Task:
                 with frame.loop(0, count) as index:
                     step(index)
                     weights.prefetch(start, index)
-
-    def _add_products(self, totals: list[Variable], left: Pointer, right: list[Number]) -> None:
-        takes_words = self.kernel.takes_words
-        factor = (replace(left, dtype=dtypes.INT32) if takes_words else left).load()
-        for total, vector in zip(totals, right):
-            if takes_words:
-                total.set(add_products(self.frame.machine, total.get(), factor, vector, left.dtype))
-            else:
-                total.set(multiply_add(factor, vector, total.get()))
 
     def _row_pointer(self, outputs: list[Index], taps: list[Index], first: Index) -> Pointer:
         kernel, frame = self.kernel, self.frame

@@ -6,38 +6,26 @@ innermost in memory, whether it is reduced or kept.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from netfold.codegen.memory import Lanes
-from netfold.codegen.numbers import Index, Number, across_lanes, maximum, minimum, select
-from netfold.ir import Dim, DType, Shape, dims, dtypes
+from netfold.codegen.numbers import Index, Number, across_lanes, minimum, select
+from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.formula import Load, Term
 from netfold.lowering.operands import Operand, Slots, compute_type
 from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
 from netfold.ops import Reduce
-from netfold.targets.cpu.kernels.arithmetic import compute, divide, rounded, term_cost
+from netfold.targets.cpu.kernels.arithmetic import Vectors, compute, rounded, term_cost
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.tail import Tail
 
 _LONGEST_FLOAT32_SUM = 2048  # additions into one lane; a longer or unknown run adds in float64
 _KEPT_VECTORS = 4  # independent accumulators
-
-_COMBINE: dict[str, Callable[[Number, Number], Number]] = {
-    "sum": operator.add,
-    "mean": operator.add,
-    "prod": operator.mul,
-    "max": maximum,
-    "min": minimum,
-}
-
-
-def _identity(kind: str, dtype: DType) -> float:
-    return {"prod": 1, "max": dtypes.lowest(dtype), "min": dtypes.highest(dtype)}.get(kind, 0)
 
 
 @dataclass(frozen=True)
@@ -146,12 +134,13 @@ class _Row:
         return fits and readers > 1 and term_cost(term) > 1
 
     def _reduce(self, op: Reduce, source: int) -> Number:
-        frame, dtype, combine = self.frame, self.formula[source].dtype, _COMBINE[op.kind]
+        frame, dtype, vectors = self.frame, self.formula[source].dtype, Vectors(self.frame)
         count, carried = dims.product(self.kernel.reduced), compute_type(dtype)
         short = isinstance(count, int) and count <= _LONGEST_FLOAT32_SUM * (self.width if self.along_rows else 1)
         if op.kind in ("sum", "mean") and carried == dtypes.FLOAT32 and not short:
             carried = dtypes.FLOAT64
-        identity, stash = _identity(op.kind, dtype), self._worth_stashing(source)
+        combine = partial(vectors.apply, op.combiner, carried)
+        identity, stash = op.identity(dtype), self._worth_stashing(source)
         accumulator = frame.variable(identity, carried, self.width)
         for coordinates, lanes in self._elements():
             element = self._element(source, coordinates, lanes)
@@ -164,5 +153,5 @@ class _Row:
         total = across_lanes(combine, accumulator.get()) if self.along_rows else accumulator.get()
         if op.kind == "mean":
             wide = carried if carried.kind == "f" else np.dtype(carried.kind + "8")
-            total = divide(total.to(wide), frame.number(frame.size(count)).to(wide))
+            total = vectors.apply("div", wide, total.to(wide), frame.number(frame.size(count)).to(wide))
         return rounded(total.to(compute_type(dtype)), dtype)

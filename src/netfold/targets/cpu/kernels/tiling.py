@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from netfold.codegen.machine import Machine
-from netfold.ir import Dim, DType, dims, dtypes
+from netfold.ir import Dim, dims, dtypes
 from netfold.ir.dims import ceil_divide, estimate
+from netfold.targets.cpu.kernels.microkernels import Microkernel
 
 _MOST_TILE_ROWS = 8  # each row needs a pointer in a general register
 _MOST_BLOCK_ROWS = 256
@@ -35,7 +36,7 @@ def _even_part(count: int, most: int, multiple: int) -> int:
     return ceil_divide(ceil_divide(count, ceil_divide(count, max(most, 1))), multiple) * multiple
 
 
-def _register_tile(rows: Dim, vectors: int, dtype: DType, machine: Machine) -> tuple[int, int]:
+def _register_tile(rows: Dim, vectors: int, microkernel: Microkernel, machine: Machine) -> tuple[int, int]:
     def step_cycles(height: int, width: int) -> float:
         loads = height + 2 * width  # weights come from the second-level cache
         return max(height * width, loads, _LATENCY) + 0.1 * loads + 1 if width else 0
@@ -45,8 +46,7 @@ def _register_tile(rows: Dim, vectors: int, dtype: DType, machine: Machine) -> t
         tiles = ceil_divide(rows, height) if isinstance(rows, int) else 1 / height
         return tiles * (vectors // width * step_cycles(height, width) + step_cycles(height, vectors % width))
 
-    is_fused = machine.fused_multiply_add if dtype.kind == "f" else machine.product_bytes is not None
-    spare = 1 if is_fused else 2
+    spare = 1 if microkernel.is_fused(machine) else 2
     candidates = [
         (height, width)
         for height in range(1, _MOST_TILE_ROWS + 1)
@@ -57,10 +57,11 @@ def _register_tile(rows: Dim, vectors: int, dtype: DType, machine: Machine) -> t
 
 
 def choose_tiling(
-    rows: Dim, columns: Dim, depth: Dim, taps: int, batch: Dim, dtype: DType, machine: Machine, threads: int
+    rows: Dim, columns: Dim, depth: Dim, taps: int, batch: Dim, microkernel: Microkernel, machine: Machine, threads: int
 ) -> Tiling:
+    dtype = microkernel.sum_type
     lanes = machine.lanes(dtype)
-    height, vectors = _register_tile(rows, max(ceil_divide(estimate(columns), lanes), 1), dtype, machine)
+    height, vectors = _register_tile(rows, max(ceil_divide(estimate(columns), lanes), 1), microkernel, machine)
     width, cached = vectors * lanes, machine.level2_bytes // 4 // dtype.itemsize
     block_depth = None
     if isinstance(depth, int) and depth * taps * width > cached and not (isinstance(rows, int) and rows <= height):

@@ -10,25 +10,26 @@ from netfold.codegen.llvm.units import compile_unit
 from netfold.codegen.machine import Machine
 from netfold.errors import OptionError, UnsupportedError
 from netfold.ir import Graph, TensorType, dims
-from netfold.ir.collector import collector_paused
 from netfold.lowering.walk import has_kernel
+from netfold.names import some_of
 from netfold.passes import optimise
 from netfold.passes.specialise import fix_defaults
-from netfold.runtime import progress
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import bind_sizes, list_inputs
+from netfold.system import progress
+from netfold.system.collector import collector_paused
 from netfold.system.memory import ALIGNMENT
 from netfold.targets.cpu.compiler import generate_steps
 from netfold.targets.cpu.kernels.loops import CheckIndices
 from netfold.targets.cpu.library.entries import STEPS, WEIGHTS, entry_functions
-from netfold.targets.cpu.lowering import CpuSteps
+from netfold.targets.cpu.lowering import KERNELS, add_steps
 from netfold.targets.cpu.module import Module
 from netfold.targets.cpu.pipeline import lower
 from netfold.targets.cpu.plans import Planner
 from netfold.targets.cpu.scheduler import scheduler_functions, stop_function
+from netfold.targets.cpu.steps import CpuSteps
 
 _MOST_WEIGHT_BYTES = 2_000_000_000  # x86-64 code reaches its data through signed 32-bit offsets
-_MOST_LAYERS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ def build_library(graph: Graph, name: str, machine: Machine, options: Options) -
     progress.report("Optimising")
     lowered = lower(optimise(fix_defaults(_with_fixed_sizes(graph))), options, machine)
     _refuse_host_steps(lowered)
-    steps = CpuSteps(machine, options)
-    steps.lower(lowered)
+    steps = add_steps(lowered, CpuSteps(KERNELS, machine, options))
     progress.report("Compiling kernels")
     module, kernels = generate_steps(steps, len(lowered.inputs), len(lowered.outputs))
     if len(module.weights) > _MOST_WEIGHT_BYTES:
@@ -98,13 +98,10 @@ def _with_fixed_sizes(graph: Graph) -> Graph:
 def _refuse_host_steps(lowered: Graph) -> None:
     layers: dict[str, list[str]] = {}
     for node in lowered.nodes:
-        if not has_kernel(node):
-            layers.setdefault(node.op.label, []).append(repr(node.origin))
+        if not has_kernel(KERNELS, node):
+            layers.setdefault(node.op.label, []).append(node.origin)
     if layers:
-        named = "; ".join(
-            f"{label} in {', '.join(names[:_MOST_LAYERS_NAMED])}{' and more' * (len(names) > _MOST_LAYERS_NAMED)}"
-            for label, names in layers.items()
-        )
+        named = "; ".join(f"{label} in {some_of(names)}" for label, names in layers.items())
         raise UnsupportedError(
             f"a library cannot hold ops that need Python between its kernels: {named}."
             " Cut the model before them with --tensor, and do the rest in the caller"

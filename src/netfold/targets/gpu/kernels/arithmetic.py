@@ -1,106 +1,94 @@
-"""Every pointwise function with its NumPy meaning, for every element type."""
+"""The pointwise functions that Triton's interpreter and both vendors all have, and those that need a GPU's own care."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from netfold.ir import DType, dtypes
 from netfold.lowering.operands import compute_type
-from netfold.targets.gpu.kernels.code import Block
-from netfold.targets.gpu.kernels.floats import BUILTINS, Floats
-from netfold.targets.gpu.kernels.numbers import constant
+from netfold.ops.arithmetic import OPERATORS, Arithmetic, Element, is_odd
+from netfold.targets.gpu.kernels.code import Block, Code
+from netfold.targets.gpu.kernels.numbers import bits_type, constant
 
+ONLY_FLOAT32 = ("pow", "rem", "mod")  # they owe their accuracy to a wider type
+
+_LOG_TWO_HEAD = 0.693359375  # its product with any exponent is exact
+_DIGIT = 24  # the bits of a float32; the product of two such numbers is exact in float64
+_WIDEST_QUOTIENT = 277  # bits, from the largest float32 over the smallest
 _OPERATORS: dict[str, Callable[..., Block]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "less": operator.lt,
-    "less_equal": operator.le,
+    **OPERATORS,
     "equal": Block.equals,
     "select": Block.choose,
+    "quotient": operator.truediv,
+    "raw_div": operator.floordiv,
+    "raw_rem": operator.mod,
 }
-_ON_BOOLS = {"max": "or", "min": "and"}
+_BUILTINS = ("log", "sin", "cos", "erf", "floor", "ceil", "abs", "exp", "sqrt")
 
 
 def pointwise(function: str, dtype: DType, *operands: Block) -> Block:
     """`dtype` is that of the last operand. A 16-bit float's result is not yet rounded."""
-    function = _ON_BOOLS.get(function, function) if dtype == dtypes.BOOL else function
-    if function in _OPERATORS:
-        return _OPERATORS[function](*operands)
-    if function == "not":
-        return operands[0] ^ constant(operands[0].code, -1 if dtype.kind == "i" else dtypes.highest(dtype), dtype)
-    if dtypes.is_float(dtype) and function in BUILTINS:
-        return operands[0].call(function)
-    family = Floats(compute_type(dtype)) if dtypes.is_float(dtype) else _Integers(dtype)
-    result: Block = getattr(family, function)(*operands)
-    return result
+    return _Blocks(operands[0].code).apply(function, compute_type(dtype), *operands)
 
 
 @dataclass(frozen=True)
-class _Integers:
-    """Each public method is the pointwise function of its name. None reaches a case that LLVM leaves undefined."""
+class _Blocks(Arithmetic[Block]):
+    code: Code
 
-    dtype: DType
+    def constant(self, number: float, dtype: DType) -> Block:
+        return constant(self.code, number, dtype)
 
-    @property
-    def _is_signed(self) -> bool:
-        return self.dtype.kind == "i"
+    def native(self, function: str, dtype: DType, *operands: Block) -> Block | None:
+        x, *others = operands
+        if function in _OPERATORS:
+            return _OPERATORS[function](*operands)
+        if dtype.kind != "f":
+            return None
+        match function, dtype == dtypes.FLOAT32:
+            case "div" | "sqrt", True:  # Triton's own are approximate, which would move the ties of a quantizer
+                return x.call(f"{function}_rn", *others)
+            case "div", _:
+                return x / others[0]
+            case "max" | "min", True:
+                return x.call(f"{function}imum", *others, "propagate_nan=tl.PropagateNan.ALL")
+            case "exp", True:
+                return _exp(x)
+            case "rough_exp", _:
+                return x.call("exp")
+            case "copysign", _:
+                bits = bits_type(dtype)
+                sign = others[0].bits_as(bits) & self.constant(dtypes.lowest(bits), bits)
+                return (x.bits_as(bits) | sign).bits_as(dtype)
+            case "pow" | "rem", _:
+                return self.spell(_pow if function == "pow" else _rem, dtype, *operands)
+        return x.call(function) if function in _BUILTINS else None
 
-    def _number(self, x: Block, number: int) -> Block:
-        return constant(x.code, number, self.dtype)
 
-    def neg(self, x: Block) -> Block:
-        return self._number(x, 0) - x
+def _exp(x: Block) -> Block:
+    """NVIDIA's float32 exp loses digits as its operand grows, so whole powers of two are taken out first."""
+    twos = (x * math.log2(math.e)).call("floor").call("maximum", -126.0).call("minimum", 127.0)
+    rest = x - twos * _LOG_TWO_HEAD - twos * (math.log(2) - _LOG_TWO_HEAD)
+    return rest.call("exp") * twos.call("exp2")
 
-    def abs(self, x: Block) -> Block:
-        return (x < 0).choose(self.neg(x), x) if self._is_signed else x
 
-    def sign(self, x: Block) -> Block:
-        return self.min(self.max(x, self._number(x, -1 if self._is_signed else 0)), self._number(x, 1))
+def _cast(x: Element, dtype: DType = dtypes.FLOAT64) -> Element:
+    return Element(x.arithmetic, x.raw.to(dtype), dtype)
 
-    def max(self, x: Block, y: Block) -> Block:
-        return (x > y).choose(x, y)
 
-    def min(self, x: Block, y: Block) -> Block:
-        return (x < y).choose(x, y)
+def _pow(x: Element, y: Element) -> Element:
+    size = _cast((_cast(abs(x)).call("log") * _cast(y)).call("exp"), x.dtype)
+    size = size.unless(y.equal(0) | x.equal(1) | (abs(x).equal(1) & abs(y).equal(math.inf)), 1)
+    is_complex = (x < 0) & (x > -math.inf) & ~y.call("floor").equal(y)
+    return size.unless(is_odd(y), size.signed_as(x)).unless(is_complex, math.nan)
 
-    def _divisor(self, y: Block) -> Block:
-        return (y.equals(0) | y.equals(-1) if self._is_signed else y.equals(0)).choose(self._number(y, 1), y)
 
-    def div(self, x: Block, y: Block) -> Block:
-        quotient = x // self._divisor(y)
-        quotient = y.equals(-1).choose(self.neg(x), quotient) if self._is_signed else quotient
-        return y.equals(0).choose(self._number(x, 0), quotient)
-
-    def rem(self, x: Block, y: Block) -> Block:
-        return x % self._divisor(y)
-
-    def mod(self, x: Block, y: Block) -> Block:
-        rest = self.rem(x, y)
-        return (rest.differs(0) & ((rest ^ y) < 0)).choose(rest + y, rest) if self._is_signed else rest
-
-    def pow(self, x: Block, y: Block) -> Block:
-        one = self._number(x, 1)
-        power, square, bits = one, x, (y < 0).choose(y & one, y) if self._is_signed else y
-        for _ in range(8 * self.dtype.itemsize - self._is_signed):
-            power, square, bits = (bits & one).equals(one).choose(power * square, power), square * square, bits >> one
-        return ((y < 0) & self.abs(x).differs(1)).choose(self._number(x, 0), power) if self._is_signed else power
-
-    def _shift(self, y: Block) -> tuple[Block, Block]:
-        """Whether the count lies within the width, and one that does."""
-        most = self._number(y, 8 * self.dtype.itemsize - 1)
-        inside = (y >= self._number(y, 0)) & (y <= most)
-        return inside, inside.choose(y, most)
-
-    def shift_left(self, x: Block, y: Block) -> Block:
-        inside, count = self._shift(y)
-        return inside.choose(x << count, self._number(x, 0))
-
-    def shift_right(self, x: Block, y: Block) -> Block:
-        inside, count = self._shift(y)
-        return x >> count if self._is_signed else inside.choose(x >> count, self._number(x, 0))
+def _rem(x: Element, y: Element) -> Element:
+    """Long division, which is exact. The `%` of a GPU is not."""
+    rest, divisor = _cast(abs(x)), _cast(abs(y))
+    for shift in reversed(range(0, _WIDEST_QUOTIENT, _DIGIT)):
+        step = divisor * 2.0**shift
+        rest = (rest - (rest / step).call("floor") * step).unless(rest < step, rest)
+    return _cast(rest, x.dtype).signed_as(x)

@@ -18,7 +18,6 @@ from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
 from netfold.targets.gpu.kernels.numbers import bits_type, cast, constant
 from netfold.targets.gpu.kernels.spans import Span, program_spans
 
-_FUNCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 _LONGEST_HELD = 8192  # elements of a row that stay in registers
 _ELEMENTS = 2048
 _ELEMENTS_BY_WARP = 512
@@ -54,7 +53,7 @@ class Reduction(Kernel):
         known: dict[int, Block] = {}
         for place, term in enumerate(self.tail.formula):
             if isinstance(term.what, Reduce):
-                total = self._total(rows, tile, term.what.kind, term.dtype, term.arguments[0], known)
+                total = self._total(rows, tile, term.what, term.dtype, term.arguments[0], known)
                 mean = term.what.kind == "mean"
                 known[place] = _mean(total, self.groups[1].count, term.dtype) if mean else total
         if not self.groups[1].moves(self.tail.result):
@@ -72,10 +71,8 @@ class Reduction(Kernel):
             with code.loop(group.count, tile.columns) as start:
                 yield Span(group, start, tile.columns, "columns")
 
-    def _total(self, rows: Span, tile: Tile, kind: str, dtype: DType, place: int, known: Mapping[int, Block]) -> Block:
-        code, function = rows.start.code, _FUNCTIONS[kind]
-        neutral = {"add": 0, "mul": 1, "max": dtypes.lowest(dtype), "min": dtypes.highest(dtype)}[function]
-        identity = constant(code, neutral, dtype)
+    def _total(self, rows: Span, tile: Tile, op: Reduce, dtype: DType, place: int, known: Mapping[int, Block]) -> Block:
+        code, function, identity = rows.start.code, op.combiner, constant(rows.start.code, op.identity(dtype), dtype)
         if self.groups[1].count == 0:
             return identity
         partial = code.variable(identity.spread((tile.rows, tile.columns)))

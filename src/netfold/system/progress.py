@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from netfold.ir.forks import ForkSafeLock
+from netfold.system.forks import ForkSafeLock
 
 QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1

@@ -1,7 +1,8 @@
-"""How many threads are worth starting."""
+"""What the operating system tells of the processor: the cores that are worth a thread, and its cache."""
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -21,6 +22,12 @@ def count_cores(processors: Iterable[int], root: Path) -> int:
     topology = root / "sys/devices/system/cpu"
     cores = {_read(topology / f"cpu{number}/topology/thread_siblings_list") or number for number in processors}
     return max(1, int(min([len(cores), *_quotas(root)])))
+
+
+@functools.cache
+def level2_bytes() -> int:
+    kilobytes = _read(Path("/sys/devices/system/cpu/cpu0/cache/index2/size")).rstrip("K")
+    return 1024 * (int(kilobytes) if kilobytes.isdecimal() else 512)
 
 
 def _quotas(root: Path) -> Iterator[float]:

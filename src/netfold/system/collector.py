@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from netfold.system.forks import after_fork
 
 _pauses: list[None] = []  # those that turned the collector off, and have yet to turn it on
 
@@ -30,4 +31,4 @@ def _resume() -> None:
         del _pauses[-1:]
 
 
-os.register_at_fork(after_in_child=_resume)  # the thread that paused it may be one that the child lacks
+after_fork(_resume)  # the thread that paused it may be one that the child lacks

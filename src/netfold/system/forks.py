@@ -11,6 +11,22 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_FIRST_PROCESS = os.getpid()
+
+
+def after_fork(action: Callable[[], object]) -> None:
+    """Runs it in each forked child."""
+    os.register_at_fork(after_in_child=action)
+
+
+def hold_across_forks(lock: Any) -> None:
+    """A fork waits for the lock, so the child gets what it protects whole and unlocked."""
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def is_forked() -> bool:
+    """Whether this process was forked from one that had imported netfold."""
+    return os.getpid() != _FIRST_PROCESS
 
 
 class cached_property(functools.cached_property[T]):
@@ -41,4 +57,4 @@ def _renew_locks() -> None:
         lock._lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+after_fork(_renew_locks)

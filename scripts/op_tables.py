@@ -1,0 +1,145 @@
+"""Rewrites the manual's tables of supported ops from the code's own: `python -m scripts.op_tables`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+Table = tuple[Sequence[str], Iterable[Sequence[str]]]  # the headings and the rows
+
+_COMPLEX = "netfold has no complex element type"
+_STORAGE = "it depends on how a tensor lies in memory, which a graph does not say"
+
+# The ops of Core ATen that have no converter, apart from the backward ones.
+REFUSED = {
+    "aten._fft_c2r": _COMPLEX,
+    "aten._fft_r2c": _COMPLEX,
+    "aten.resize_": "it may expose memory that was never written; one that shrinks is imported as as_strided",
+    "aten.sym_is_contiguous": _STORAGE,
+    "aten.sym_storage_offset": _STORAGE,
+    "aten.sym_stride": _STORAGE,
+}
+
+# By the name of the converter, so that a note reaches all of its ops.
+NOTES = {
+    "adaptive_average_pool": "fixed output sizes",
+    "adaptive_max_pool": "fixed output sizes",
+    "as_strided": "inside an operand that has no gaps or repeats in memory",
+    "attention": "no dropout",
+    "average_pool": "floats only",
+    "bit_cast": "types of the same width",
+    "copy_sign": "NaN counts as positive",
+    "distances_within": "a fixed number of rows",
+    "draw": "fresh numbers in each run, whatever PyTorch's seed",
+    "embedding_bag": "the first result only",
+    "empty": "gives zeros",
+    "interpolate": "floats only; no antialias with align_corners",
+    "layers": "an LSTM with proj_size is unrolled; no packed sequences",
+    "nearest": "nearest-exact on a free axis breaks ties in its first cells as PyTorch does in small pictures",
+    "permutation": "a fresh order in each run, whatever PyTorch's seed",
+    "slice_": "a fixed step",
+}
+
+
+def core_overloads() -> list[str]:
+    """Such as "aten.add.Tensor", for every op of Core ATen that serves inference."""
+    import torch
+
+    found = []
+    for name in torch._C._dispatch_get_all_op_names():
+        space, _, rest = name.partition("::")
+        op, _, overload = rest.partition(".")
+        if space == "aten" and not op.endswith("_backward"):
+            target = getattr(getattr(torch.ops.aten, op), overload or "default")
+            found += [str(target)] * (torch.Tag.core in target.tags)
+    return sorted(found)
+
+
+def _onnx() -> list[Table]:
+    from netfold.importers.onnx.converters import CONVERTERS
+
+    rows = [
+        (name, ", ".join(f"`{role}`{'*' * (role in row.measured)}" for role in row.structure), row.limits)
+        for name, row in CONVERTERS.items()
+    ]
+    return [(("Op", "Structural inputs", "Limits"), sorted(rows))]
+
+
+def _tensorflow() -> list[Table]:
+    from netfold.importers.tensorflow.converters import CONVERTERS
+
+    rows = [(name, ", ".join(f"`{role}`" for role in row.structure), row.limits) for name, row in CONVERTERS.items()]
+    return [(("Op", "Structural inputs", "Limits"), sorted(rows))]
+
+
+def _tflite() -> list[Table]:
+    from netfold.importers.tflite.converters import CONVERTERS
+
+    rows = [(name, "yes" if row.moves else "", row.limits) for name, row in CONVERTERS.items()]
+    return [(("Op", "Stays on quantised integers", "Limits"), sorted(rows))]
+
+
+def _pytorch() -> list[Table]:
+    from netfold.importers.torch.converters import CONVERTERS
+
+    core = {name for overload in core_overloads() for name in (overload, overload.rpartition(".")[0])}
+    rows = [
+        (f"`{name}`", "yes" * (name in core), NOTES.get(convert.__name__, ""))
+        for name, convert in CONVERTERS.items()
+        if not name.startswith("python.")
+    ]
+    refused = [(f"`{name}`", reason) for name, reason in REFUSED.items()]
+    return [(("Op", "Reason"), sorted(refused)), (("Op", "Core ATen", "Limits"), sorted(rows))]
+
+
+def _ncnn() -> list[Table]:
+    from netfold.exporters.ncnn.rules import activations, pads, pointwise, pools, resizes
+
+    own = pointwise.OWN_LAYERS | {name: layer for name, (layer, _) in activations.LAYERS.items()}
+    rows: dict[str, Iterable[str]] = {
+        "UnaryOp": pointwise.UNARY,
+        "BinaryOp": pointwise.BINARY,
+        "A layer of its own": (f"{name} ({layer})" for name, layer in own.items()),
+        "Inside a convolution or InnerProduct": activations.FUSED,
+        "Reduction": pools.REDUCTIONS,
+        "Padding": pads.MODES,
+        "Interp": resizes.MODES,
+    }
+    return [(("In ncnn", "Functions and modes"), [(where, ", ".join(sorted(names))) for where, names in rows.items()])]
+
+
+def _tflite_export() -> list[Table]:
+    from netfold.exporters.tflite.kernels import KERNELS
+
+    groups: dict[tuple[tuple[str, ...], ...], list[str]] = {}
+    for kind, kernel in sorted(KERNELS.items()):
+        groups.setdefault((kernel.litert, kernel.onert), []).append(kind)
+    rows = [[", ".join(names) or "none" for names in (kinds, *types)] for types, kinds in groups.items()]
+    return [(("Builtin ops", "Types in TFLite", "Types in circle"), rows)]
+
+
+PAGES: dict[str, Callable[[], list[Table]]] = {
+    "onnx-ops.md": _onnx,
+    "tensorflow-ops.md": _tensorflow,
+    "tflite-ops.md": _tflite,
+    "pytorch-ops.md": _pytorch,
+    "ncnn.md": _ncnn,
+    "tflite-export.md": _tflite_export,
+}
+
+
+def updated(page: str) -> str:
+    """The page's text with fresh rows in each table that has these headings, and a fresh count of ops."""
+    text = (DOCS / page).read_text(encoding="utf-8")
+    for headings, rows in PAGES[page]():
+        head, *lines = (f"| {' | '.join(cells)} |\n" for cells in (headings, *rows))
+        before, after = re.split(re.escape(head) + r"(?:\|.*\n)+", text)
+        text = before + head + "|---" * len(headings) + "|\n" + "".join(lines) + after
+    return re.sub(r"\d+(?= ops)", str(len(lines)), text, count=1) if page.endswith("-ops.md") else text
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (DOCS / name).write_text(updated(name), encoding="utf-8")

@@ -1,0 +1,45 @@
+"""Shared libraries, and the functions of the C library that generated code may call."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+
+_MATHS = (
+    *("exp", "expm1", "log", "log1p", "erf", "pow", "fmod"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+_THREADS = (
+    *("create", "detach", "join", "attr_init", "attr_setstacksize", "attr_destroy"),
+    *("mutex_init", "mutex_lock", "mutex_unlock", "mutex_destroy"),
+    *("cond_init", "cond_wait", "cond_broadcast", "cond_destroy"),
+)
+
+# All that generated code may call. LLVM adds calls of its own for what a processor lacks, and those may not resolve.
+LIBRARY_FUNCTIONS = (
+    *_MATHS,
+    *(name + "f" for name in _MATHS),
+    *("pthread_" + name for name in _THREADS),
+    *("memcpy", "memmove", "memset", "sched_yield"),
+)
+
+
+def find_library(name: str) -> str | None:
+    return ctypes.util.find_library(name)
+
+
+def load_library(path: str | None) -> ctypes.CDLL:
+    """None is the process itself. Raises OSError."""
+    return ctypes.CDLL(path)
+
+
+def address_of(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def library_addresses() -> dict[str, int]:
+    process = load_library(None)
+    maths = process if hasattr(process, "erff") else load_library(find_library("m"))
+    return {name: address_of(process if hasattr(process, name) else maths, name) for name in LIBRARY_FUNCTIONS}
