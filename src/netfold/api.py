@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,6 @@ from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Program
 from netfold.system import progress
-from netfold.system.processor import usable_cores
 from netfold.verification.report import ExportReport, Report
 
 if TYPE_CHECKING:
@@ -219,7 +217,7 @@ class _Model:
 
 def _options(target: str, threads: int | None, fast_math: bool) -> Options:
     targets.require_known(target)
-    return Options(_thread_count(threads), fast_math, automatic_threads=threads is None)
+    return Options.given(threads, fast_math)
 
 
 def _mapping(shapes: Shapes | None) -> Shapes | None:
@@ -232,11 +230,3 @@ def _mapping(shapes: Shapes | None) -> Shapes | None:
 
 def _names(outputs: Sequence[str] | None) -> Sequence[str] | None:
     return [outputs] if isinstance(outputs, str) else outputs
-
-
-def _thread_count(threads: int | None) -> int:
-    if threads is None:
-        return usable_cores()
-    if not hasattr(threads, "__index__") or threads < 1:
-        raise OptionError(f"threads must be a whole number of at least 1, not {threads!r}")
-    return operator.index(threads)

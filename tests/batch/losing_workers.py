@@ -15,8 +15,8 @@ from netfold.batch.instance import ray_instance
 from netfold.batch.job import Job
 from netfold.batch.ray_data import RayEngine
 from netfold.batch.runner import run_batch
+from netfold.data.preparation import Preparation
 from netfold.runtime.executable import Options
-from netfold.runtime.pictures import Preparation
 
 EVENTS = Path("events").absolute()
 FATAL_ONCE, ALWAYS_FATAL = sys.argv[1:]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import netfold as nf
-from netfold.cli.labels import top_classes
+from netfold.data.classes import top_classes
 from netfold.data.labels import read_labels
 from netfold.data.labels.readings import ClassZero
 

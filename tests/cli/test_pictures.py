@@ -3,10 +3,10 @@ import pytest
 from PIL import ExifTags, Image
 
 import netfold as nf
-from netfold.cli.pictures import PictureOptions, read_picture
+from netfold.cli.pictures import PictureOptions
+from netfold.data.preparation import Fit, Layout, picture_as_input
 from netfold.data.scaling import IMAGENET_DEVIATION, IMAGENET_MEAN
 from netfold.ir import TensorType, Value, symbol
-from netfold.runtime.pictures import Fit, Layout
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
 GREY = COLOUR[..., 0]
@@ -18,7 +18,7 @@ def feed(tmp_path):
     def read(picture, shape=FREE, dtype=np.uint8, exif=b"", **options):
         picture.save(tmp_path / "picture", "PNG", exif=exif)
         value = Value(TensorType(np.dtype(dtype), shape), name="x")
-        return read_picture(tmp_path / "picture", value, PictureOptions(**options))[0]
+        return picture_as_input(tmp_path / "picture", value, PictureOptions(**options).preparation)[0]
 
     return read
 
@@ -48,7 +48,7 @@ def test_a_turned_picture_stands_upright_in_every_format(tmp_path, kind, mode):
     picture = Image.fromarray(stored.astype(np.uint16) * 257 if deep else stored)
     picture.convert("RGB" if mode == "RGB" else None).save(tmp_path / "PHOTO é", kind, exif=exif, lossless=True)
     value = Value(TensorType(np.dtype(np.uint8), FREE), name="x")
-    array, _ = read_picture(tmp_path / "PHOTO é", value, PictureOptions())
+    array, _ = picture_as_input(tmp_path / "PHOTO é", value, PictureOptions().preparation)
     np.testing.assert_array_equal(array[0], np.dstack([upright] * 3))
 
 

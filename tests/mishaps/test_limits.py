@@ -13,9 +13,9 @@ from onnx import TensorProto, helper
 import netfold as nf
 from netfold import limits
 from netfold.cli import main
+from netfold.data.arrays import read_arrays
 from netfold.ir.text import format_graph, parse_graph
 from netfold.ops import Constant
-from netfold.runtime.arrays import read_arrays
 from tests.api.models import parse
 
 VAST = 25 * 10**12  # float32 elements, or 100 TB

@@ -39,7 +39,7 @@ def test_the_defaults_are_frigates_endpoint_and_no_remote_clients(monkeypatch, t
     assert main(["serve", "frigate", "--models", str(tmp_path), "--threads", "3"]) == 0
     (settings,) = serve.call_args.args
     assert settings.endpoint == "ipc:///tmp/cache/zmq_detector" and not settings.allow_remote
-    assert settings.handshake_seconds < 30 and settings.compilation.threads == 3
+    assert settings.handshake_seconds < 30 and settings.compilation["threads"] == 3
 
 
 def test_the_extra_is_named_and_other_commands_do_without_it(monkeypatch, capsys, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from netfold.batch.job import Outcome
 from netfold.batch.results import LOCK_NAME
-from netfold.runtime.pictures import picture_suffixes
+from netfold.data.preparation import picture_suffixes
 
 
 @dataclass

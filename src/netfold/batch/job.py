@@ -10,12 +10,12 @@ from pathlib import Path
 
 from netfold.batch.results import Origin, pack_result
 from netfold.compilation import compile_here, graph_digest
+from netfold.data.arrays import given_names, read_arrays
+from netfold.data.preparation import Preparation, picture_as_input
 from netfold.errors import InputError, NetfoldError, OptionError
 from netfold.ir import Array, Graph
-from netfold.runtime.arrays import read_arrays
 from netfold.runtime.executable import Options
-from netfold.runtime.feeds import list_inputs
-from netfold.runtime.pictures import Preparation, picture_as_input
+from netfold.runtime.feeds import assign_inputs, list_inputs, only_input
 from netfold.runtime.program import Program
 
 
@@ -64,14 +64,9 @@ class Job:
     def _feeds(self, path: Path, data: bytes) -> tuple[dict[str, Array], str]:
         inputs, arrays = self.graph.inputs, read_arrays(io.BytesIO(data), path)
         if arrays is None:
-            if len(inputs) != 1:
-                mend = "give .npz files with an array named after each"
-                raise InputError(f"a picture fills one input, but the model takes {list_inputs(inputs)}; {mend}")
-            array, story = picture_as_input(path, inputs[0], self.preparation, data, self.graph)
+            array, story = picture_as_input(path, only_input(inputs, "a picture"), self.preparation, data, self.graph)
             return {inputs[0].name: array}, story
-        nameless = [key for index in range(len(arrays)) if (key := f"arr_{index}") in arrays]
-        remaining = [value.name for value in inputs if value.name not in arrays.keys() - nameless]
-        if len(nameless) > len(remaining):
+        names = [name for name in assign_inputs(given_names(arrays), inputs) if name is not None]
+        if len(names) < len(arrays):
             raise InputError(f"it holds {len(arrays)} arrays, but the model takes {list_inputs(inputs)}")
-        names = dict(zip(nameless, remaining))
-        return {names.get(key, key): array for key, array in arrays.items()}, ""
+        return dict(zip(names, arrays.values())), ""

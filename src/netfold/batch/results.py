@@ -17,9 +17,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
+from netfold.data.arrays import write_arrays
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array
-from netfold.runtime.arrays import write_arrays
 from netfold.system.files import try_lock
 
 LOCK_NAME = ".netfold-batch.lock"

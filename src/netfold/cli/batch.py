@@ -15,10 +15,9 @@ from typer.core import TyperCommand
 
 from netfold.cli import console
 from netfold.cli.options import CompileOptions, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions, preparation_of
+from netfold.cli.pictures import PictureOptions
 from netfold.errors import OptionError
 from netfold.names import printable
-from netfold.runtime.executable import Options
 from netfold.system import progress
 
 if TYPE_CHECKING:
@@ -65,8 +64,7 @@ def batch(
     if workers and ray is None:
         raise OptionError("--workers is for --ray; without it, one process uses all of --threads")
     engine: Engine = run_here if ray is None else RayEngine(ray, workers)
-    options = Options(compilation.threads or 1, compilation.fast_math, automatic_threads=compilation.threads is None)
-    job = Job(source.load(), compilation.target, options, preparation_of(pictures))
+    job = Job(source.graph, compilation.target, compilation.options, pictures.preparation)
     with _reporting() as observe:
         summary = run_batch(job, inputs.expanduser(), output.expanduser(), engine, overwrite=overwrite, observe=observe)
     if as_json:

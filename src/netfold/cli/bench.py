@@ -18,7 +18,6 @@ from netfold.cli.pictures import PictureOptions
 from netfold.errors import CompileError
 from netfold.importers.sources import checked_source
 from netfold.ir import Array, format_shape
-from netfold.runtime.feeds import check_feeds
 from netfold.runtime.program import Program
 from netfold.verification.agreement import compare_results
 from netfold.verification.peers import Peer, open_onnxruntime
@@ -48,13 +47,13 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure a model's latency."""
-    graph = source.load()
-    feeds = complete_feeds(graph, inputs.read(graph, pictures), inputs.seed)
-    check_feeds(graph, feeds)
     start = time.perf_counter()
-    program = compilation.compile(graph)
+    program = compilation.compile(source)
+    compiling = time.perf_counter() - start
+    feeds = complete_feeds(program.graph, inputs.read(program, pictures), inputs.seed)
+    start = time.perf_counter()
     results = program.run(feeds)
-    ready = time.perf_counter() - start
+    ready = compiling + time.perf_counter() - start
     engines = [Peer("netfold", program.run)]
     if against:
         engines.append(_agreeing_rival(source, program, feeds, results))
@@ -115,7 +114,9 @@ def _show(report: dict[str, Any]) -> None:
     shapes = "".join(f", {name!r} {format_shape(shape)}" for name, shape in report["inputs"].items())
     where = report.get("device") or console.counted(report["threads"], "thread")
     console.show(f"{report['target']}, {where}{shapes}")
-    console.show(f"Compiling and the first run took {console.duration(report['first_result_seconds'])}.\n")
+    console.show(
+        f"Compiling, or reading the cache, and the first run took {console.duration(report['first_result_seconds'])}.\n"
+    )
     console.show_table(
         ["engine", ">runs", *(f">p{rank}" for rank in _PERCENTILES), ">GFLOP/s"],
         [

@@ -15,7 +15,6 @@ from netfold.ir import Array
 from netfold.runtime.program import Program
 from netfold.verification.bisection import search
 from netfold.verification.bisection.finding import Finding
-from netfold.verification.oracles import Oracle
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,11 @@ class Bisection:
 
 
 def bisect_mismatch(
-    source: ModelOptions,
-    program: Program,
-    oracle: Oracle,
-    feeds: Mapping[str, Array],
-    tolerance: float | None,
-    folder: Path | None,
+    source: ModelOptions, program: Program, feeds: Mapping[str, Array], tolerance: float | None, folder: Path | None
 ) -> Bisection:
-    finding = search.bisect(program, oracle, feeds, tolerance, checked_source(source.model), source.shapes)
+    finding = search.bisect(
+        program, source.oracle(program.graph), feeds, tolerance, checked_source(source.model), source.shapes
+    )
     if finding.sample is None and finding.tensor is None:
         return Bisection(finding)
     folder = search.unused_folder(folder or Path(f"{source.model.stem}-bisect"))

@@ -13,20 +13,18 @@ import netfold as nf
 from netfold import targets
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions
-from netfold.cli.options import Force, Json, ModelOptions
+from netfold.cli.options import FastMath, Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields
 from netfold.codegen import presets
 from netfold.destinations import Destination, is_sealed, seal
 from netfold.errors import CompileError, OptionError
-from netfold.importers.sources import checked_source
 from netfold.runtime.executable import Options
 from netfold.runtime.feeds import Feeds
 from netfold.runtime.program import Interface, Variant
 from netfold.system import progress
 from netfold.system.processor import usable_cores
 from netfold.verification.checking import Check, verify_program
-from netfold.verification.oracles import choose_oracle
 
 if TYPE_CHECKING:
     from netfold.targets.cpu.library.building import CLibrary
@@ -51,7 +49,7 @@ def build(
         int | None,
         typer.Option(min=1, metavar="N", help="The threads to tune for. By default this machine's, or 4 for a preset."),
     ] = None,
-    fast_math: Annotated[bool, typer.Option(help="Allow algorithms that trade a little accuracy for speed.")] = True,
+    fast_math: FastMath = True,
     check: Annotated[bool, typer.Option(help="Run the object against the source, if this machine can.")] = True,
     force: Force = False,
     as_json: Json = False,
@@ -73,7 +71,7 @@ def build(
         destination()
     options = Options(threads or (usable_cores() if cpu == presets.NATIVE else _USUAL_CORES), fast_math)
     with progress.shown_if_slow():
-        graph = source.load()
+        graph = source.graph
         feeds = inputs.read(graph, pictures)
         library = build_library(graph, name, machine, options)
     report = _checked(library, graph, source, feeds, inputs.seed) if check and runs_here(machine) else None
@@ -101,8 +99,7 @@ def _checked(library: CLibrary, graph: nf.Graph, source: ModelOptions, feeds: Fe
     program = nf.Program(
         Interface.of(graph), variant, lambda: graph, "cpu", options, partial(targets.build, "cpu", options)
     )
-    oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
-    report = verify_program(program, oracle, Check(feeds, seed))
+    report = verify_program(program, source.oracle(graph), Check(feeds, seed))
     if report.verdict == "failed":
         raise CompileError(f"the library differs from its source, so it was not written\n{report}")
     return report

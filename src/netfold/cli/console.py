@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netfold.names import printable
@@ -42,6 +42,14 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in (headings, *cells):
         padded = (cell.rjust(width) if flush else cell.ljust(width) for cell, width, flush in zip(row, widths, right))
         print("  ".join(padded).rstrip())
+
+
+def show_counts(**columns: Mapping[str, int]) -> None:
+    """How many of each op there are in each column, and in all."""
+    labels = dict.fromkeys(label for counts in columns.values() for label in counts)
+    rows = [(label, *(counts.get(label, 0) for counts in columns.values())) for label in labels]
+    totals = ("total", *(sum(counts.values()) for counts in columns.values()))
+    show_table(["op", *(f">{heading}" for heading in columns)], [*rows, totals])
 
 
 def quantity(number: float, unit: str = "") -> str:

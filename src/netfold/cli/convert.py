@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,19 +10,16 @@ import typer
 import netfold as nf
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions
-from netfold.cli.options import Force, Json, ModelOptions
+from netfold.cli.options import Force, Json, ModelFile, ModelOptions, Tolerance
 from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields, verdict_fields
-from netfold.exporters import FORMATS
 from netfold.importers.sources import checked_source
 
 
 def convert(
     source: ModelOptions,
     inputs: InputOptions,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help=f"The file to write: {', '.join(FORMATS)}.")
-    ],
+    output: ModelFile,
     pictures: PictureOptions,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The ONNX opset. By default, the source's.")] = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Store large weights as float16.")] = False,
@@ -34,9 +30,7 @@ def convert(
         bool, typer.Option("--external-data", help="Keep ONNX weights in a file of their own, even if they are small.")
     ] = False,
     check: Annotated[bool, typer.Option(help="Run the new file against the source before it is put in place.")] = True,
-    tolerance: Annotated[
-        float | None, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each channel's largest value.")
-    ] = None,
+    tolerance: Tolerance = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -56,18 +50,15 @@ def convert(
         external_data=external_data or None,
         check=check,
         force=force,
-        feeds=inputs.read(source.load(), pictures) if inputs.files else None,
+        feeds=inputs.read(source.graph, pictures) if inputs.files else None,
         seed=inputs.seed,
         tolerance=tolerance,
-        shapes=source.shapes,
-        outputs=source.tensor or None,
+        **source.keywords,
     )
     if as_json:
         fields = None if report.check is None else report_fields(report.check)
         console.show_json({**verdict_fields(report), **asdict(report), "error": report.error, "check": fields})
         return
-    before, after = report.ops_before, report.ops_after
-    rows = [(label, before.get(label, 0), after.get(label, 0)) for label in {**before, **after}]
-    console.show_table(["op", ">before", ">after"], [*rows, ("total", sum(before.values()), sum(after.values()))])
+    console.show_counts(before=report.ops_before, after=report.ops_after)
     console.show()
     console.show(str(report))

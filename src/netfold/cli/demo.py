@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import asdict
 from functools import partial
 from importlib import resources
 from typing import Any
@@ -14,13 +15,11 @@ import netfold as nf
 from netfold.cli import console
 from netfold.cli.bench import latency
 from netfold.cli.inspect import count_parameters
-from netfold.cli.labels import probabilities
 from netfold.cli.options import CompileOptions, Json
 from netfold.cli.verify import report_fields
+from netfold.data.classes import probabilities
 from netfold.exporters.preparation import count_ops
 from netfold.ir import Array
-from netfold.verification.checking import Check, verify_program
-from netfold.verification.oracles import choose_oracle
 from netfold.verification.timing import time_in_turns
 
 ASSETS = resources.files("netfold.cli") / "assets"
@@ -47,7 +46,7 @@ def demo(compilation: CompileOptions, as_json: Json = False) -> None:
     say("   It was trained on the UCI handwritten digits of E. Alpaydin and C. Kaynak (CC BY 4.0).")
 
     start = time.perf_counter()
-    program = compilation.compile(graph)
+    program = nf.compile(model, **asdict(compilation))
     shares = [probabilities(scores) for scores in program(pixels)]
     ready = time.perf_counter() - start
     single = {"pixels": pixels[:1]}
@@ -59,7 +58,7 @@ def demo(compilation: CompileOptions, as_json: Json = False) -> None:
     say(f"3. Classified {len(digits)} digits that it never saw in training, {right} of them correctly:\n")
     say(_gallery(pixels[:, 0], [f"{guess} {share.max():.0%}" for guess, share in zip(guesses, shares)]) + "\n")
 
-    report = verify_program(program, choose_oracle(graph, model), Check({"pixels": pixels}))
+    report = nf.verify(model, feeds={"pixels": pixels}, **asdict(compilation))
     say("4. " + str(report).replace("\n", "\n "))
 
     timing = time_in_turns({"netfold": partial(program.run, single)}, burst_seconds=0.02)["netfold"]

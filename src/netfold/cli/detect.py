@@ -13,13 +13,14 @@ from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, ModelOptions
 from netfold.cli.pictures import PictureOptions
 from netfold.data.labels import read_labels
+from netfold.data.preparation import Fit, picture_as_input
 from netfold.detection.decoders import Family, family_named
 from netfold.detection.detector import Detector, split_inputs
 from netfold.errors import OptionError
 from netfold.importers.sources import checked_source
-from netfold.ir import Array, Graph, Value, dtypes
+from netfold.ir import Array, Value, dtypes
 from netfold.names import printable
-from netfold.runtime.pictures import Fit
+from netfold.runtime.program import Program
 
 
 def run_detector(
@@ -41,9 +42,9 @@ def run_detector(
         raise OptionError(f"--detect takes a picture to draw on, not the arrays in {picture.name}")
     drawing = drawing_destination(output, picture, [*source.files, *filter(None, [labels])], force)
     label_file = read_labels(labels) if labels else None
-    graph = source.load()
-    frame = _frame(graph, inputs, pictures, family)
-    candidates = Detector(compilation.compile(graph), checked_source(source.model)).candidates(frame, family)
+    program = compilation.compile(source)
+    frame = _frame(program, picture, pictures, family)
+    candidates = Detector(program, checked_source(source.model)).candidates(frame, family)
     detections = candidates.best()
     classes = {found.category for found in detections}
     names = label_file.for_detections(classes, candidates.class_count, candidates.class_zero) if label_file else {}
@@ -68,14 +69,15 @@ def run_detector(
         )
 
 
-def _frame(graph: Graph, inputs: InputOptions, pictures: PictureOptions, family: Family) -> Array:
+def _frame(program: Program, picture: Path, pictures: PictureOptions, family: Family) -> Array:
     """As Frigate would send it, unless the options say otherwise: all of the picture, with no mean or deviation."""
-    value, _ = split_inputs(graph.inputs)
+    value, _ = split_inputs(program.inputs)
     scaled = (pictures.white, pictures.mean, pictures.std) != (None, None, None)
     dtype = dtypes.FLOAT32 if scaled or dtypes.is_float(value.dtype) else dtypes.UINT8
     if not scaled and dtype == dtypes.FLOAT32:
         pictures = replace(pictures, white=family.white)
     pictures = replace(pictures, fit=Fit.STRETCH, bgr=pictures.bgr or family.bgr)
-    alone = replace(graph, inputs=(Value(replace(value.type, dtype=dtype), name=value.name),), outputs=(), nodes=())
-    (frame,) = inputs.read(alone, pictures).values()
+    fed = Value(replace(value.type, dtype=dtype), name=value.name)
+    frame, story = picture_as_input(picture, fed, pictures.preparation)
+    console.note(story)
     return np.asarray(frame, dtype)

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from netfold.data.preparation import Layout, Preparation, picture_as_input
 from netfold.destinations import Destination, seal
 from netfold.detection.boxes import Detection
 from netfold.errors import OptionError
 from netfold.ir import TensorType, Value, dtypes, symbol
-from netfold.runtime.pictures import Layout, Preparation, picture_as_input
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
 _SEAL_KEY = "Software"

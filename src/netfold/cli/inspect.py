@@ -21,8 +21,7 @@ from netfold.ir.interpreter import ControlFlow
 from netfold.ir.text import format_graph
 from netfold.names import printable
 from netfold.ops import Constant
-from netfold.runtime.executable import Options
-from netfold.system.processor import usable_cores
+from netfold.runtime.executable import StepInfo
 from netfold.verification.samples import choose_sizes, complete_feeds
 
 
@@ -47,12 +46,12 @@ def inspect(
         _write_page(html.expanduser(), source, compilation, force, as_json)
         return
     if stage is None:
-        report = _report(source.load(), compilation)
+        report = _report(source, compilation)
         (console.show_json if as_json else _show)(report)
         return
     if stage not in _stages():
         raise OptionError(f"there is no stage {stage!r}; in order, they are {', '.join(_stages())}")
-    text = format_graph(_after(stage, source.load(), compilation))
+    text = format_graph(_after(stage, source.graph, compilation))
     if as_json:
         console.show_json({"stage": stage, "graph": text})
     else:
@@ -71,8 +70,7 @@ def _write_page(path: Path, source: ModelOptions, compilation: CompileOptions, f
     from netfold.page.survey import survey
 
     with Destination(path, source.files, force=force).staged() as draft:
-        graph = source.load()
-        contents = survey(graph, source.model.name, compilation.target, _options(compilation))
+        contents = survey(source.graph, source.model.name, compilation.target, compilation.options)
         draft.write_text(render(contents), encoding="utf-8", newline="\n")
     if as_json:
         console.show_json({"html": str(path), "notes": contents.notes})
@@ -80,10 +78,6 @@ def _write_page(path: Path, source: ModelOptions, compilation: CompileOptions, f
     for note in contents.notes:
         console.note(note)
     console.show(f"Wrote {path}")
-
-
-def _options(compilation: CompileOptions) -> Options:
-    return Options(compilation.threads or usable_cores(), compilation.fast_math)
 
 
 def _stages() -> list[str]:
@@ -100,12 +94,12 @@ def _after(stage: str, graph: Graph, compilation: CompileOptions) -> Graph:
         return graph
     if stage != "lowered":
         return optimise(fix_defaults(graph), stop_after_stage=stage)
-    return targets.lower(optimise(fix_defaults(graph)), compilation.target, _options(compilation))
+    return targets.lower(optimise(fix_defaults(graph)), compilation.target, compilation.options)
 
 
-def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
+def _report(source: ModelOptions, compilation: CompileOptions) -> dict[str, Any]:
     """What cannot be found out is None, with a note: a model that does not compile is worth inspecting too."""
-    stages = _stages()
+    graph, stages = source.graph, _stages()
     elements, size = count_parameters(graph)
     report: dict[str, Any] = {
         "inputs": _interface(graph.inputs),
@@ -124,7 +118,7 @@ def _report(graph: Graph, compilation: CompileOptions) -> dict[str, Any]:
         flops: Dim = sum(dims.substitute(node.flops, sizes) for node in graph.nodes)
         nested = any(isinstance(node.op, ControlFlow) for node in graph.nodes)  # only a run tells what those compute
         report["flops"] = flops if isinstance(flops, int) and not nested else None
-        program = compilation.compile(graph)
+        program = compilation.compile(source)
         plan = program.describe(complete_feeds(graph))
     except (InputError, UnsupportedError) as error:
         console.note(f"there is no plan to describe: {error}")
@@ -166,9 +160,7 @@ def _show(report: dict[str, Any]) -> None:
         ],
     )
     console.show()
-    before, after = report["ops"], report["optimised_ops"]
-    rows = [(label, before.get(label, 0), after.get(label, 0)) for label in before | after]
-    console.show_table(["op", ">imported", ">optimised"], [*rows, ("total", sum(before.values()), sum(after.values()))])
+    console.show_counts(imported=report["ops"], optimised=report["optimised_ops"])
     console.show()
     console.show(f"parameters  {report['parameters']:,} ({console.quantity(report['parameter_bytes'], 'B')})")
     if report["sizes"]:
@@ -186,14 +178,5 @@ def _show(report: dict[str, Any]) -> None:
     console.show(f"stages      {', '.join(report['stages'])}; print one with --stage")
     if plan and plan["target"] == "onednn":
         console.show()
-        console.show_table(["step", "runs as", ">count"], _by_implementation(plan["steps"]))
-
-
-def _by_implementation(steps: Iterable[dict[str, Any]]) -> list[tuple[str, str, int]]:
-    def runs_as(step: dict[str, Any]) -> str:
-        if step["primitive"]:
-            return f"primitive {step['primitive']}"
-        return "generated kernel" if step["native"] else "NumPy"
-
-    counts = Counter((step["kernel"], runs_as(step)) for step in steps)
-    return [(kernel, how, count) for (kernel, how), count in counts.most_common()]
+        counts = Counter((step["kernel"], StepInfo(**step).runs_as) for step in plan["steps"])
+        console.show_table(["step", "runs as", ">count"], [(*step, count) for step, count in counts.most_common()])

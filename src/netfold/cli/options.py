@@ -17,13 +17,23 @@ import typer
 import netfold as nf
 from netfold import targets
 from netfold.errors import OptionError
+from netfold.exporters import FORMATS
 from netfold.importers.signature import TypedShape, parse_shape
 from netfold.importers.sources import checked_source, input_names, source_files
+from netfold.runtime.executable import Options
+from netfold.verification.oracles import Oracle, choose_oracle
 
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Force: TypeAlias = Annotated[
     bool, typer.Option("--force", help="Replace files beside the output that netfold did not write.")
 ]
+ModelFile: TypeAlias = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help=f"The file to write: {', '.join(FORMATS)}.")
+]
+Tolerance: TypeAlias = Annotated[
+    float | None, typer.Option(min=0, metavar="SHARE", help="The error allowed, over each channel's largest value.")
+]
+FastMath: TypeAlias = Annotated[bool, typer.Option(help="Allow algorithms that trade a little accuracy for speed.")]
 
 _BRACKETED = r"\s*(\[[^][]*\])(\w*)"
 _ELEMENT_TYPES = {
@@ -71,8 +81,17 @@ class ModelOptions:
     def files(self) -> list[Path]:
         return source_files(checked_source(self.model))
 
-    def load(self) -> nf.Graph:
-        return nf.load(self.model, shapes=self.shapes, outputs=self.tensor or None)
+    def oracle(self, graph: nf.Graph) -> Oracle:
+        return choose_oracle(graph, checked_source(self.model), edited=bool(self.shape or self.tensor))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that the public functions take with the model."""
+        return {"shapes": self.shapes, "outputs": self.tensor or None}
+
+    @functools.cached_property
+    def graph(self) -> nf.Graph:
+        return nf.load(self.model, **self.keywords)
 
 
 @dataclass(frozen=True)
@@ -81,13 +100,17 @@ class CompileOptions:
     threads: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="By default, the physical cores that may be used.")
     ] = None
-    fast_math: Annotated[bool, typer.Option(help="Allow algorithms that trade a little accuracy for speed.")] = True
+    fast_math: FastMath = True
 
     def __post_init__(self) -> None:
         targets.require_known(self.target)
 
-    def compile(self, graph: nf.Graph) -> nf.Program:
-        return nf.compile(graph, self.target, threads=self.threads, fast_math=self.fast_math)
+    @property
+    def options(self) -> Options:
+        return Options.given(self.threads, self.fast_math)
+
+    def compile(self, source: ModelOptions) -> nf.Program:
+        return nf.compile(source.model, **dataclasses.asdict(self), **source.keywords)
 
 
 def parse_shapes(text: str) -> list[tuple[int | str, ...]]:

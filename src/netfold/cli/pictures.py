@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from netfold.data.preparation import Fit, Layout, Preparation
 from netfold.errors import OptionError
 from netfold.importers.signature import parse_shape
-from netfold.ir import Array, Graph, Value
-from netfold.runtime.pictures import Fit, Layout, Preparation, picture_as_input
 
 
 @dataclass(frozen=True)
@@ -42,19 +40,11 @@ class PictureOptions:
         False
     )
 
-
-def read_picture(path: Path, value: Value, options: PictureOptions, graph: Graph | None = None) -> tuple[Array, str]:
-    """The array for the input `value` of `graph`, and in words how it was made."""
-    return picture_as_input(path, value, preparation_of(options), graph=graph)
-
-
-def preparation_of(options: PictureOptions) -> Preparation:
-    size = None if options.resize is None else _height_and_width(options.resize)
-    return Preparation(size, options.fit, options.layout, options.white, options.mean, options.std, options.bgr)
-
-
-def _height_and_width(resize: str) -> tuple[int, int]:
-    sizes = parse_shape(resize, "--resize")
-    if len(sizes) not in (1, 2) or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise OptionError(f"--resize takes a height and a width, as in 224x224, not {resize!r}")
-    return int(sizes[0]), int(sizes[-1])
+    @property
+    def preparation(self) -> Preparation:
+        sizes = () if self.resize is None else parse_shape(self.resize, "--resize")
+        is_size = len(sizes) in (1, 2) and all(isinstance(size, int) and size > 0 for size in sizes)
+        if self.resize is not None and not is_size:
+            raise OptionError(f"--resize takes a height and a width, as in 224x224, not {self.resize!r}")
+        size = (int(sizes[0]), int(sizes[-1])) if sizes else None
+        return Preparation(size, self.fit, self.layout, self.white, self.mean, self.std, self.bgr)

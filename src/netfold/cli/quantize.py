@@ -10,10 +10,11 @@ import typer
 
 import netfold as nf
 from netfold.cli import console
-from netfold.cli.options import Force, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions, read_picture
+from netfold.cli.options import Force, Json, ModelFile, ModelOptions
+from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import verdict_fields
-from netfold.exporters import FORMATS, ExportOptions, format_of
+from netfold.data.preparation import picture_as_input
+from netfold.exporters import ExportOptions, format_of
 from netfold.ir import Array, Value
 from netfold.quantization.files import calibration_files, open_path
 from netfold.quantization.samples import Stream
@@ -22,9 +23,7 @@ from netfold.quantization.settings import METHODS, MODES, Settings
 
 def quantize(
     source: ModelOptions,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help=f"The file to write: {', '.join(FORMATS)}.")
-    ],
+    output: ModelFile,
     pictures: PictureOptions,
     calibration: Annotated[
         Path | None,
@@ -53,11 +52,11 @@ def quantize(
 
     data = [] if calibration is None else calibration_files(calibration.expanduser())
     destination_of(output.expanduser(), None, [*source.files, *data], force)
-    graph = source.load()
+    graph = source.graph
     stories: list[str] = []
 
     def picture(path: Path, value: Value) -> Array:
-        array, story = read_picture(path, value, pictures, graph)
+        array, story = picture_as_input(path, value, pictures.preparation, graph=graph)
         stories[:] = stories or [story]
         return array
 

@@ -10,14 +10,15 @@ import numpy as np
 import typer
 
 from netfold.cli import console
-from netfold.cli.inputs import InputOptions, check_destination, save_outputs
-from netfold.cli.labels import Guess, top_classes
+from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Force, Json, ModelOptions
 from netfold.cli.pictures import PictureOptions
+from netfold.data.arrays import save_arrays
+from netfold.data.classes import Guess, top_classes
 from netfold.data.labels import read_labels
 from netfold.destinations import Destination
+from netfold.errors import OptionError
 from netfold.ir import Array, dtypes, format_shape
-from netfold.runtime.feeds import check_feeds
 from netfold.verification.samples import complete_feeds
 
 _VALUES_SHOWN = 4
@@ -57,23 +58,25 @@ def run(
         return
     reads = [*source.files, *inputs.paths, *filter(None, [labels])]
     destination = Destination(output, reads, force=force) if output else None
-    graph = source.load()
-    names = read_labels(labels) if labels else None
-    if output:
-        check_destination(output, graph)
-    feeds = inputs.read(graph, pictures)
-    if not inputs.files and graph.inputs:
-        feeds = complete_feeds(graph, seed=inputs.seed)
+    if output and output.suffix.lower() not in (".npy", ".npz"):
+        raise OptionError(f"outputs are saved as .npy or .npz, not as {output.name}")
+    names, contents = read_labels(labels) if labels else None, inputs.contents  # a bad file need not wait for a compile
+    program = compilation.compile(source)
+    if output and output.suffix.lower() == ".npy" and (count := len(program.outputs)) != 1:
+        raise OptionError(f"the model has {count} outputs, and a .npy file holds one; save to a .npz file")
+    feeds = inputs.read(program, pictures)
+    if not contents and program.inputs:
+        feeds = complete_feeds(program.graph, seed=inputs.seed)
         drawn = ", ".join(f"{name!r} {format_shape(array.shape)}" for name, array in feeds.items())
         console.note(f"no input files were given, so the inputs are random (seed {inputs.seed}): {drawn}")
-    check_feeds(graph, feeds)
-    results = compilation.compile(graph).run(feeds)
+    results = program.run(feeds)
     if destination:
-        save_outputs(destination, results)
+        with destination.staged() as draft:
+            save_arrays(draft, results)
         console.note(f"saved {console.counted(len(results), 'output')} to {output}")
     report: dict[str, Any] = {"outputs": [_summary(name, array) for name, array in results.items()]}
     if names:
-        scored, samples = top_classes(results, names, top, graph.outputs)
+        scored, samples = top_classes(results, names, top, program.graph.outputs)
         report["classes"] = {"output": scored, "samples": [list(map(asdict, guesses)) for guesses in samples]}
     if as_json:
         console.show_json(report)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,7 @@ import typer
 from netfold.cli.options import CompileOptions
 from netfold.extras import require_extra
 from netfold.names import printable
-from netfold.serve.settings import DEFAULT_ENDPOINT, Compilation, Settings
+from netfold.serve.settings import DEFAULT_ENDPOINT, Settings
 
 _LONGEST_LINE = 1000
 
@@ -57,7 +58,7 @@ def serve(
     settings = Settings(
         endpoint=endpoint,
         folder=models.expanduser().absolute(),
-        compilation=Compilation(compilation.target, compilation.threads, compilation.fast_math),
+        compilation=asdict(compilation),
         allow_remote=allow_remote,
         uploads=upload,
         upload_bytes=max_upload_mb << 20,

@@ -8,15 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
+import netfold as nf
 from netfold.cli import console
 from netfold.cli.inputs import InputOptions
-from netfold.cli.options import CompileOptions, Json, ModelOptions
+from netfold.cli.options import CompileOptions, Json, ModelOptions, Tolerance
 from netfold.cli.pictures import PictureOptions
 from netfold.errors import OptionError
-from netfold.importers.sources import checked_source
-from netfold.verification.checking import Check, verify_program
-from netfold.verification.comparison import TOLERANCE
-from netfold.verification.oracles import choose_oracle
 from netfold.verification.report import ExportReport, Report
 
 
@@ -25,15 +22,7 @@ def verify(
     inputs: InputOptions,
     compilation: CompileOptions,
     pictures: PictureOptions,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            metavar="SHARE",
-            help="The error allowed, over each channel's largest value.",
-            show_default=f"{TOLERANCE:g}, or what a quantised model's rounding explains",
-        ),
-    ] = None,
+    tolerance: Tolerance = None,
     bisect: Annotated[
         bool, typer.Option("--bisect", help="On a mismatch, find the first wrong layer and save a model that shows it.")
     ] = False,
@@ -45,22 +34,22 @@ def verify(
 ) -> None:
     """Check a compiled model against the source's own runtime.
 
-    Where that is not installed, the unoptimised graph on ref takes its place. Exits with 1 unless it passes.
+    Where that is not installed, the unoptimised graph on ref takes its place. The usual tolerance is 1e-4, or what
+    a quantised model's rounding explains. Exits with 1 unless it passes.
     """
     if output and not bisect:
         raise OptionError("--output is the folder for what --bisect finds; add --bisect")
-    graph = source.load()
-    feeds = inputs.read(graph, pictures)
-    oracle = choose_oracle(graph, checked_source(source.model), edited=bool(source.shape or source.tensor))
-    program = compilation.compile(graph)
-    report = verify_program(program, oracle, Check(feeds, inputs.seed, tolerance))
+    feeds = inputs.read(source.graph, pictures) if inputs.files else None
+    report = nf.verify(
+        source.model, feeds=feeds, seed=inputs.seed, tolerance=tolerance, **asdict(compilation), **source.keywords
+    )
     fields = report_fields(report) | ({"bisection": None} if bisect else {})
     if not as_json:
         console.show(str(report))
     if bisect and report.failing_feeds is not None:
         from netfold.cli.bisection import bisect_mismatch
 
-        found = bisect_mismatch(source, program, oracle, report.failing_feeds, tolerance, output)
+        found = bisect_mismatch(source, compilation.compile(source), report.failing_feeds, tolerance, output)
         fields["bisection"] = found.fields()
         if not as_json:
             console.show(f"\n{found}")

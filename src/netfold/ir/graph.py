@@ -140,6 +140,14 @@ class Graph:
             found.update((value, []) for value in node.outputs)
         return found
 
+    def dependents(self, values: Iterable[Value]) -> set[Value]:
+        """`values`, and all that are computed from them."""
+        found = set(values)
+        for node in self.nodes:
+            if not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return found
+
     def map_sizes(self, change: Callable[[Expr], dims.Dim]) -> Graph:
         """A copy with `change` applied to every symbolic size."""
         copies = {value: Value(map_sizes(value.type, change), name=value.name) for value in self.parameters}

@@ -25,7 +25,7 @@ def measure(program: Program, feeds: Mapping[str, Array], boxes: Sequence[Box]) 
         served = finder.boxes_of(step)
         unrated = _why_unrated(step, [boxes[index] for index in served], program.target)
         share = flops / seconds / peak if peak and seconds and not unrated else None
-        kernels.append(Kernel(step.kernel, step.origin, served, _runs_as(step), count, seconds, flops, share, unrated))
+        kernels.append(Kernel(step.kernel, step.origin, served, step.runs_as, count, seconds, flops, share, unrated))
     numbers = {step: number for number, step in enumerate(calls)}
     inputs = [f"{name} {format_shape(array.shape)}" for name, array in feeds.items()]
     return Run(kernels, [numbers[step] for step in plan.steps], plan.arena_bytes, plan.buffers, peak or None, inputs)
@@ -45,12 +45,6 @@ def _peak(program: Program) -> float:
     from netfold.targets.cpu.peak import fma_peak
 
     return fma_peak() * 1e9 * min(program.options.threads, usable_cores())
-
-
-def _runs_as(step: StepInfo) -> str:
-    if step.primitive:
-        return f"primitive {step.primitive}"
-    return "generated kernel" if step.native else "NumPy"
 
 
 def _why_unrated(step: StepInfo, boxes: Sequence[Box], target: str) -> str:

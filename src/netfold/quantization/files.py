@@ -12,12 +12,12 @@ from typing import IO, TypeAlias
 
 import numpy as np
 
+from netfold.data.arrays import array_name
+from netfold.data.preparation import Preparation, picture_as_input, picture_suffixes
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Value, format_shape
 from netfold.quantization.samples import Stream
-from netfold.runtime.arrays import array_name
-from netfold.runtime.feeds import Feeds, list_inputs, refuse_missing, refuse_unknown
-from netfold.runtime.pictures import Preparation, picture_as_input, picture_suffixes
+from netfold.runtime.feeds import Feeds, only_input, refuse_missing, refuse_unknown
 
 PictureReader: TypeAlias = Callable[[Path, Value], Array]
 
@@ -45,18 +45,11 @@ def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = Non
             if file.suffix.lower() in _ARRAY_SUFFIXES:
                 yield from _array_samples(file, graph)
             else:
-                value = _only_input(graph, file)
+                value = only_input(graph.inputs, file)
                 yield f"picture {file}", {value.name: (read_picture or usual_picture)(file, value)}
 
     counted = all(file.suffix.lower() not in _ARRAY_SUFFIXES for file in files)
     return Stream(items(), len(files) if counted else None, f"the calibration data {path}")
-
-
-def _only_input(graph: Graph, file: Path) -> Value:
-    if len(graph.inputs) != 1:
-        mend = "give a .npz file with an array named after each"
-        raise InputError(f"{file} fills one input, but the model takes {list_inputs(graph.inputs)}; {mend}")
-    return graph.inputs[0]
 
 
 class _Rows:
@@ -108,7 +101,7 @@ def _array_samples(path: Path, graph: Graph) -> Iterator[tuple[str, Feeds]]:
 
 def _members(path: Path, graph: Graph, stack: ExitStack) -> dict[str, IO[bytes]]:
     if path.suffix.lower() == ".npy":
-        return {_only_input(graph, path).name: stack.enter_context(path.open("rb"))}
+        return {only_input(graph.inputs, path).name: stack.enter_context(path.open("rb"))}
     archive = stack.enter_context(zipfile.ZipFile(path))
     names = {array_name(member.removesuffix(".npy")): member for member in archive.namelist()}
     if list(names) == [f"arr_{index}" for index in range(len(graph.inputs))]:  # np.savez's names for unnamed arrays

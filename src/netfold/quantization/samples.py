@@ -15,7 +15,7 @@ import numpy as np
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, dtypes, format_shape
 from netfold.runtime.conversion import as_array
-from netfold.runtime.feeds import Feeds, check_feeds, list_inputs
+from netfold.runtime.feeds import Feeds, bind_sizes, list_inputs, refuse_missing, refuse_unknown
 
 Calibration: TypeAlias = Iterable[Feeds] | Feeds | str | os.PathLike[str]
 
@@ -68,8 +68,10 @@ def open_stream(calibration: Calibration | Stream, graph: Graph) -> Stream:
 def _arrays(graph: Graph, feeds: Feeds) -> dict[str, Array]:
     if not isinstance(feeds, Mapping):
         raise InputError(f"it must be a dict of {list_inputs(graph.inputs)}, not a {type(feeds).__name__}")
-    check_feeds(graph, feeds)
+    refuse_unknown(feeds, graph.inputs, graph.defaults)
+    refuse_missing(feeds, graph.inputs)
     arrays = {value.name: as_array(feeds[value.name], value) for value in graph.inputs}
+    bind_sizes(graph.inputs, [array.shape for array in arrays.values()], graph.guards)
     for name, array in arrays.items():
         if dtypes.is_float(array.dtype) and not np.isfinite(array).all():
             place = tuple(map(int, np.argwhere(~np.isfinite(array))[0]))

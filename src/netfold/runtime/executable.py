@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from netfold.errors import OptionError
 from netfold.ir import Array
+from netfold.system.processor import usable_cores
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,12 @@ class Options:
     threads: int = 1
     fast_math: bool = True
     automatic_threads: bool = field(default=False, repr=False, compare=False)
+
+    @staticmethod
+    def given(threads: int | None, fast_math: bool) -> Options:
+        if threads is not None and (not hasattr(threads, "__index__") or threads < 1):
+            raise OptionError(f"threads must be a whole number of at least 1, not {threads!r}")
+        return Options(usable_cores() if threads is None else operator.index(threads), fast_math, threads is None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,10 @@ class StepInfo:
     flops: int
     native: bool
     primitive: str = ""  # the name of a library's implementation, where no generated kernel does the work
+
+    @property
+    def runs_as(self) -> str:
+        return f"primitive {self.primitive}" if self.primitive else "generated kernel" if self.native else "NumPy"
 
 
 @dataclass(frozen=True)

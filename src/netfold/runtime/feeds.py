@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from netfold.errors import GuardError, InputError
-from netfold.ir import Expr, Graph, Guard, Shape, Value, dims, format_shape
-from netfold.runtime.conversion import as_array
+from netfold.ir import Expr, Guard, Shape, Value, dims, format_shape
 
 Feeds: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
@@ -16,12 +15,17 @@ Sizes: TypeAlias = tuple[int, ...]
 _FARTHEST_SUGGESTION = 64
 
 
-def check_feeds(graph: Graph, feeds: Feeds) -> None:
-    """Refuses what a program for `graph` would refuse, without the wait for a compile."""
-    refuse_unknown(feeds, graph.inputs, graph.defaults)
-    refuse_missing(feeds, graph.inputs)
-    fed = [value for value in graph.parameters if value.name in feeds]
-    bind_sizes(fed, [as_array(feeds[value.name], value).shape for value in fed], graph.guards)
+def assign_inputs(given: Sequence[str | None], inputs: Sequence[Value]) -> list[str | None]:
+    """Each None becomes the next input that is not named, as long as there is one."""
+    remaining = (value.name for value in inputs if value.name not in given)
+    return [next(remaining, None) if name is None else name for name in given]
+
+
+def only_input(inputs: Sequence[Value], filler: object) -> Value:
+    if len(inputs) != 1:
+        mend = "give a .npz file with an array named after each"
+        raise InputError(f"{filler} fills one input, but the model takes {list_inputs(inputs)}; {mend}")
+    return inputs[0]
 
 
 def list_inputs(inputs: Iterable[Value]) -> str:

@@ -105,6 +105,11 @@ class Program:
         return self._interface.inputs
 
     @property
+    def defaults(self) -> tuple[Value, ...]:
+        """The inputs that may be left out."""
+        return self._interface.defaults
+
+    @property
     def outputs(self) -> tuple[Output, ...]:
         return self._interface.outputs
 
@@ -167,7 +172,7 @@ class Program:
                 f"run takes a dict of arrays by name ({list_inputs(self.inputs)}), not a {type(feeds).__name__};"
                 " to pass arrays in order, call the program itself"
             )
-        refuse_unknown(feeds, self.inputs, self._interface.defaults)
+        refuse_unknown(feeds, self.inputs, self.defaults)
         refuse_missing(feeds, self.inputs)
-        fed = tuple(value.name for value in self._interface.defaults if value.name in feeds)
+        fed = tuple(value.name for value in self.defaults if value.name in feeds)
         return self._special(fed) if fed else self._usual

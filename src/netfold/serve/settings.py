@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
+
+Compilation: TypeAlias = Mapping[str, Any]  # the keywords of `netfold.compile`
 
 DEFAULT_ENDPOINT = "ipc:///tmp/cache/zmq_detector"
-
-
-@dataclass(frozen=True)
-class Compilation:
-    target: str = "cpu"
-    threads: int | None = None
-    fast_math: bool = True
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,7 @@ def _load(job: Job) -> Detector:
 
         if summarise(content).data_files:
             raise ModelError("it keeps weights in another file; make it one file with `netfold convert`")
-    options = job.compilation
-    detector = Detector(
-        nf.compile(content, options.target, threads=options.threads, fast_math=options.fast_math), content
-    )
+    detector = Detector(nf.compile(content, **job.compilation), content)
     detector.warm_up()
     return detector
 

@@ -48,6 +48,10 @@ def compile_graph(graph: Graph, target: str, options: Options) -> Program:
     return Program(Interface.of(graph), Variant.of(graph, builder), lambda: graph, target, options, builder)
 
 
+def reference(graph: Graph) -> Program:
+    return compile_graph(graph, "ref", Options())
+
+
 def compile_cached(
     cache: Cache,
     identity: object,

@@ -10,7 +10,6 @@ from netfold.ir import Array, Graph, dtypes
 from netfold.ir.verifier import all_nodes
 from netfold.ops import Broadcast, Constant
 from netfold.passes.long_sums import has_long_sums
-from netfold.runtime.executable import Options
 from netfold.verification.channels import wrong_channels
 from netfold.verification.comparison import TOLERANCE, Comparison, compare, compare_outputs
 from netfold.verification.rounding import compare_quantised, quantises_activations
@@ -71,7 +70,7 @@ def compare_results(
             if all(each.ok for each in again.values()):
                 found |= {name: replace(again[name], rounding=how, proves_little=proves_little) for name in wrong}
     if (wrong := [name for name in alike if not found[name].ok]) and has_long_sums(graph):
-        exact = targets.compile_graph(graph, "ref", Options()).run(feeds)
+        exact = targets.reference(graph).run(feeds)
         for name in wrong:
             ours, drift = compare(alike[name], exact[name], share, name), compare(expected[name], exact[name], 1)
             if ours.ok and 4 * ours.error < drift.error <= _MOST_DRIFT:

@@ -14,7 +14,6 @@ from netfold.ir.interpreter import evaluate_op
 from netfold.ir.rebuilding import Change, rebuild
 from netfold.ops.constants import constant_array
 from netfold.ops.windows import Windowed
-from netfold.runtime.executable import Options
 from netfold.runtime.magnitudes import channel_peaks, magnitudes
 
 _TRIALS = 16
@@ -104,8 +103,8 @@ def jittering(share: float) -> Change:
 
 def trials(graph: Graph, feeds: Mapping[str, Array], disturb: Change) -> Iterator[dict[str, Array]]:
     """The outputs on `ref`: first as the graph rounds, and then disturbed."""
-    yield targets.compile_graph(graph, "ref", Options()).run(feeds)
-    program = targets.compile_graph(rebuild(graph, disturb, nested=True), "ref", Options())
+    yield targets.reference(graph).run(feeds)
+    program = targets.reference(rebuild(graph, disturb, nested=True))
     for _ in range(_TRIALS):
         try:
             yield program.run(feeds)

@@ -11,10 +11,9 @@ from netfold import targets
 from netfold.errors import CompileError, InputError, NetfoldError, UnsupportedError
 from netfold.exporters import ExportOptions, Written
 from netfold.importers.sources import CheckedSource, import_source, kind_of
-from netfold.ir import Array, Graph, Value
+from netfold.ir import Array, Graph
 from netfold.ir.verifier import all_nodes
 from netfold.ops import Dequantize
-from netfold.runtime.executable import Options
 from netfold.verification.agreement import HALF_TOLERANCE
 from netfold.verification.checking import Check, Sample, answered_samples, judge
 from netfold.verification.child import run_in_child
@@ -108,7 +107,7 @@ class FileCheck:
                 notes.append(f"the new file was checked by importing it again: {error}")
             else:
                 return report if report.verdict == "failed" else self._as_deployed(path, report, judged_in, from_onnx)
-        program = targets.compile_graph(import_source(path), "ref", Options())
+        program = targets.reference(import_source(path))
         return judged_in(Peer("ref", program.run), f"{path.name}, loaded again and run on ref,")
 
     def _as_deployed(
@@ -142,8 +141,5 @@ def _has_only_narrow_weights(graph: Graph) -> bool:
 
 def _drawn_outputs(graph: Graph) -> list[str]:
     """Those that follow from a random op, whose numbers differ between runtimes."""
-    drawn: set[Value] = set()
-    for node in graph.nodes:
-        if node.op.has_effects or not drawn.isdisjoint(node.inputs):
-            drawn.update(node.outputs)
+    drawn = graph.dependents(value for node in graph.nodes if node.op.has_effects for value in node.outputs)
     return [output.name for output in graph.outputs if output.value in drawn]

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from netfold.ir import Array, Graph
 from netfold.verification.child import run_in_child
 from netfold.verification.peers import Peer
 from netfold.verification.runners import RUNNERS, onert
+from netfold.verification.runners.litert import invoker
 
 
 def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference: bool = False) -> Peer:
@@ -40,23 +40,12 @@ def open_litert(source: CheckedSource, graph: Graph, threads: int = 1, reference
         interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
     except (ValueError, RuntimeError) as error:
         raise UnsupportedError(f"{name} cannot load this model: {error}") from error
-    stateful = any(tensor.is_variable for tensor in file.subgraphs[interface.subgraph].tensors)
-    allocated: list[tuple[int, ...]] | None = None
+    invoke = invoker(interpreter, strict=False)
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
-        nonlocal allocated
-        arrays = {index: np.asarray(feeds[input_name]) for input_name, index in interface.inputs.items()}
         try:
-            if allocated != (shapes := [array.shape for array in arrays.values()]):
-                allocated = None
-                _allocate(interpreter, arrays)
-                allocated = shapes
-            if stateful:
-                interpreter.reset_all_variables()
-            for index, array in arrays.items():
-                interpreter.set_tensor(index, array)
-            interpreter.invoke()
-            return {output: np.asarray(interpreter.get_tensor(index)) for output, index in interface.outputs.items()}
+            results = invoke({index: np.asarray(feeds[given]) for given, index in interface.inputs.items()})
+            return {output: results[index] for output, index in interface.outputs.items()}
         except (ValueError, RuntimeError) as error:
             raise UnsupportedError(f"{name} cannot run this model on these inputs: {error}") from error
 
@@ -87,13 +76,6 @@ def _open_onert(file: File, interface: Signature, threads: int) -> Peer:
 
     weakref.finalize(run, folder.cleanup)
     return Peer(runner.name, run)
-
-
-def _allocate(interpreter: Any, arrays: Mapping[int, Array]) -> None:
-    for details in interpreter.get_input_details():
-        if tuple(details["shape"]) != (shape := arrays[details["index"]].shape):
-            interpreter.resize_tensor_input(details["index"], np.array(shape, np.int32))
-    interpreter.allocate_tensors()
 
 
 def _with_interface(file: File, interface: Signature) -> bytes:

@@ -11,7 +11,6 @@ from netfold.importers.sources import CheckedSource, kind_of
 from netfold.ir import Array, Graph, dtypes
 from netfold.ir.verifier import all_nodes
 from netfold.ops import Dequantize
-from netfold.runtime.executable import Options
 from netfold.verification.peers import Peer, has_onnxruntime, open_onnxruntime
 
 
@@ -32,7 +31,7 @@ def choose_oracle(graph: Graph, source: CheckedSource | None, edited: bool = Fal
         return Oracle(own_runtime(graph, source, edited))
     except UnsupportedError as error:
         reason = str(error)
-    peer = Peer("the unoptimised graph on ref", targets.compile_graph(graph, "ref", Options()).run)
+    peer = Peer("the unoptimised graph on ref", targets.reference(graph).run)
     return Oracle(peer, (f"the import itself was not checked: {reason}",))
 
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from netfold import ops, targets
 from netfold.ir import Array, Graph, Node, Output, Value, dtypes
-from netfold.runtime.executable import Options
 from netfold.runtime.magnitudes import channel_peaks, magnitudes
 
 _SELECTIONS = (ops.TopK, ops.ArgReduce, ops.NonMaxSuppression)
@@ -63,33 +62,24 @@ def in_expected_order(
     result = Reordered({name: np.array(array, order="C") for name, array in actual.items()})
     nodes = [node for node in graph.nodes if isinstance(node.op, _SELECTIONS)]
     selections = dict(zip(nodes, _selections(graph, feeds, nodes)))
+    reached = {node: graph.dependents(node.outputs) for node in nodes}
     for node in reversed(nodes):
-        selection, reached = selections[node], _reached(graph, node)
+        selection = selections[node]
         if not selection.chosen.size:
             continue
         pairs = [
             (ours, theirs)
-            for name in actual
-            if name in reached
+            for name in (output.name for output in graph.outputs if output.value in reached[node])
+            if name in actual
             and (ours := selection.rows_of(result.actual[name])) is not None
             and (theirs := selection.rows_of(np.ascontiguousarray(expected[name]))) is not None
         ]
         # A candidate that an earlier selection dropped might have won this one.
-        earlier = [selections[other] for other in nodes if other is node or node in _reached(graph, other)]
+        earlier = [selections[other] for other in nodes if node.output in reached[other]]
         rivals = np.hstack([each.passed_over for each in earlier if len(each.chosen) == len(selection.chosen)])
         if pairs and (left_out := _reorder(pairs, selection.chosen, rivals, tolerance)):
             result = replace(result, left_out=left_out, rows=selection.chosen.size)
     return result
-
-
-def _reached(graph: Graph, start: Node) -> set[Node | str]:
-    """The nodes, and the names of the outputs, that follow from `start`."""
-    values, nodes = set(start.outputs), set[Node | str]()
-    for node in graph.nodes:
-        if not values.isdisjoint(node.inputs):
-            nodes.add(node)
-            values.update(node.outputs)
-    return nodes | {output.name for output in graph.outputs if output.value in values}
 
 
 def _selections(graph: Graph, feeds: Mapping[str, Array], nodes: Sequence[Node]) -> Iterator[_Selection]:
@@ -98,7 +88,7 @@ def _selections(graph: Graph, feeds: Mapping[str, Array], nodes: Sequence[Node])
 
     values = [value for node in nodes for value in (scores_of(node), node.outputs[-1])]
     probed = replace(graph, outputs=tuple(Output(str(at), value) for at, value in enumerate(values)), source=None)
-    arrays = iter(targets.compile_graph(probed, "ref", Options()).run(feeds).values() if nodes else ())
+    arrays = iter(targets.reference(probed).run(feeds).values() if nodes else ())
     for node, scores, places in zip(nodes, arrays, arrays):
         op, scores = node.op, scores.astype(np.float64)
         if isinstance(op, ops.TopK | ops.ArgReduce):

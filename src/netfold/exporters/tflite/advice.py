@@ -32,14 +32,9 @@ def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
 
 def float_notes(source: Graph, lowered: Graph) -> Iterator[str]:
     """Counts the arithmetic that a graph with quantised activations still does in float."""
-    varying = set(lowered.inputs)
-    kinds: Counter[str] = Counter()
-    for node in lowered.nodes:
-        if not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-            is_float = any(value.dtype == dtypes.FLOAT32 for value in node.outputs)
-            if is_float and node.op.label not in ("DEQUANTIZE", "RESHAPE", "TRANSPOSE"):
-                kinds[node.op.label] += 1
+    varying = lowered.dependents(lowered.inputs)
+    floats = (node for node in lowered.nodes if node.output in varying and node.output.dtype == dtypes.FLOAT32)
+    kinds = Counter(node.op.label for node in floats if node.op.label not in ("DEQUANTIZE", "RESHAPE", "TRANSPOSE"))
     if kinds and any(isinstance(node.op, Quantize) for node in source.nodes):
         listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         yield f"these layers stay in float, since no int8 kernel gives their answers: {listed}"

@@ -41,12 +41,8 @@ class Case:
     @cached_property
     def steps(self) -> list[Node]:
         """The nodes that depend on an input. The rest are weights, and what is made of weights alone."""
-        varying, steps = set(self.graph.inputs), []
-        for node in self.graph.nodes:
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-                steps.append(node)
-        return steps
+        varying = self.graph.dependents(self.graph.inputs)
+        return [node for node in self.graph.nodes if node.output in varying]
 
     def with_fixed_sizes(self) -> Case:
         return replace(self, graph=self.graph.map_sizes(lambda size: dims.substitute(size, self.sizes)))

@@ -14,7 +14,6 @@ from netfold.errors import NetfoldError, UnsupportedError
 from netfold.importers.signature import Shapes
 from netfold.importers.sources import CheckedSource, import_source, kind_of
 from netfold.ir import Array, Graph
-from netfold.runtime.executable import Options
 from netfold.verification.agreement import compare_results
 from netfold.verification.bisection.finding import Finding, Sample
 from netfold.verification.comparison import Comparison
@@ -86,7 +85,7 @@ class Importer:
         if not all(value.name in feeds for value in graph.inputs):
             raise UnsupportedError("this part of the model needs other inputs")
         fed = {value.name: feeds[value.name] for value in graph.parameters if value.name in feeds}
-        actual = targets.compile_graph(graph, "ref", Options()).run(fed)
+        actual = targets.reference(graph).run(fed)
         expected = own_runtime(graph, source, edited=True).run(fed)
         return compare_results(graph, fed, actual, expected, self.tolerance), expected
 

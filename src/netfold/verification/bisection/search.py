@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from netfold import targets
+from netfold.data.arrays import save_arrays
 from netfold.importers.signature import Shapes
 from netfold.importers.sources import CheckedSource
 from netfold.ir import Array
 from netfold.passes.specialise import fix_defaults
-from netfold.runtime.arrays import write_arrays
-from netfold.runtime.executable import Options
 from netfold.runtime.program import Program
 from netfold.verification.agreement import compare_results
 from netfold.verification.bisection.cases import Case
@@ -34,7 +32,7 @@ def bisect(
     shapes: Shapes | None = None,
 ) -> Finding:
     """For a program that differs from the oracle on `feeds`, which are complete. It was loaded from `source`."""
-    graph, reference = program.graph, targets.compile_graph(program.graph, "ref", Options())
+    graph, reference = program.graph, targets.reference(program.graph)
     meant = reference.run(feeds)
     if not all(each.ok for each in compare_results(graph, feeds, reference.run(feeds), meant, tolerance)):
         return Finding("unknown", None, "the model draws random numbers, so no two runs agree")
@@ -65,6 +63,5 @@ def save(finding: Finding, feeds: Mapping[str, Array], folder: Path) -> Path | N
     """Writes the sample and gives its model's path. Without one, the source's own `feeds` are written."""
     sample = finding.sample
     for name, arrays in ({INPUTS: sample.feeds, EXPECTED: sample.expected} if sample else {INPUTS: feeds}).items():
-        with zipfile.ZipFile(folder / name, "w") as archive:
-            write_arrays(archive, arrays)
+        save_arrays(folder / name, arrays)
     return sample.write(folder) if sample else None

@@ -18,25 +18,35 @@ def load(path: Path, ports: Sequence[Port], threads: int = 1) -> Callable[[Mappi
     """With the default delegate, XNNPACK, as most users run it."""
     module = importlib.import_module("ai_edge_litert.interpreter")
     interpreter = module.Interpreter(model_content=path.read_bytes(), num_threads=threads)
-    inputs = [details["index"] for details in interpreter.get_input_details()]
-    allocated: list[list[tuple[int, ...]]] = []
+    invoke, inputs = invoker(interpreter), [details["index"] for details in interpreter.get_input_details()]
+    outputs = [details["index"] for details in interpreter.get_output_details()]
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
-        arrays = stored_inputs(path, ports, feeds)
-        shapes = [array.shape for array in arrays]
-        if allocated != [shapes]:
-            allocated.clear()
-            for index, shape in zip(inputs, shapes):
-                if shape:
-                    interpreter.resize_tensor_input(index, shape, strict=True)
-            interpreter.allocate_tensors()
-            allocated.append(shapes)
-        for index, array in zip(inputs, arrays):
-            interpreter.set_tensor(index, array)
-        interpreter.invoke()
-        return source_outputs(ports, [_output(interpreter, each) for each in interpreter.get_output_details()])
+        results = invoke(dict(zip(inputs, stored_inputs(path, ports, feeds))))
+        return source_outputs(ports, [results[index] for index in outputs])
 
     return run
+
+
+def invoker(interpreter: Any, strict: bool = True) -> Callable[[Mapping[int, Array]], dict[int, Array]]:
+    """From inputs to outputs, by the indices of their tensors. Unless `strict`, fixed sizes may change too."""
+    allocated: list[list[tuple[int, ...]]] = []
+
+    def invoke(arrays: Mapping[int, Array]) -> dict[int, Array]:
+        if allocated != [shapes := [array.shape for array in arrays.values()]]:
+            allocated.clear()
+            for details in interpreter.get_input_details():
+                if (shape := arrays[details["index"]].shape) != tuple(details["shape"]):
+                    interpreter.resize_tensor_input(details["index"], np.array(shape, np.int32), strict=strict)
+            interpreter.allocate_tensors()
+            allocated.append(shapes)
+        interpreter.reset_all_variables()
+        for index, array in arrays.items():
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return {details["index"]: _output(interpreter, details) for details in interpreter.get_output_details()}
+
+    return invoke
 
 
 def _output(interpreter: Any, details: Mapping[str, Any]) -> Array:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -47,3 +48,19 @@ def write_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
     for name, array in arrays.items():
         with archive.open(name.replace("\0", _NUL_SYMBOL) + ".npy", "w", force_zip64=True) as member:
             np.save(member, array)
+
+
+def given_names(keys: Iterable[str]) -> list[str | None]:
+    """None for an array that np.savez has numbered, since it had no name."""
+    numbers = itertools.count()
+    return [None if key.startswith("arr_") and key == f"arr_{next(numbers)}" else key for key in keys]
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """A .npy file takes the only one."""
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, next(iter(arrays.values())))
+        else:
+            with zipfile.ZipFile(file, "w") as archive:
+                write_arrays(archive, arrays)
