@@ -90,7 +90,7 @@ def test_a_weight_beyond_float16_stays(tmp_path):
     exact = exported(graph, tmp_path)[1](feeds_for(graph))
     written, run = exported(graph, tmp_path, fp16=True)
     np.testing.assert_equal(run(feeds_for(graph)), exact)
-    assert "exceed float16" in written.notes[-1]
+    assert "leave the range of float16" in written.notes[-1]
 
 
 def test_a_float16_model_runs_in_float32(tmp_path):
@@ -120,7 +120,7 @@ def test_one_refusal_names_every_layer_and_leaves_the_old_files(tmp_path):
     for name in ("m.param", "m.bin"):
         (tmp_path / name).write_text("old")
     with pytest.raises(nf.UnsupportedError) as refusal:
-        nf.export(b.finish(results), tmp_path / "m.param")
+        nf.export(b.finish(results), tmp_path / "m.param", force=True)
     assert sorted(str(refusal.value).splitlines()[1:]) == [
         "  add at 'counter': ncnn computes in float32 only, and not in int64",
         "  determinant at 'first/det', 'second/det': ncnn has no such layer",

@@ -37,7 +37,8 @@ def test_a_model_converts(name, tmp_path):
 def test_one_file_detects_text_at_any_size(tmp_path):
     path, draw = zoo.SUITE["ocr-det"].path(), np.random.default_rng(0)
     (written, run), source = exported(nf.load(path), tmp_path), open_onnxruntime(path)
-    assert other_layers(written.ops) <= OTHER_LAYERS["ocr-det"]
+    checks, second_stages_of_means = len(written.guards), written.ops["Reduction"]
+    assert other_layers(written.ops) - checks - second_stages_of_means <= OTHER_LAYERS["ocr-det"]
     for pages in ([(96, 224)], [(160, 64)] * 2):
         feeds = {"x": np.concatenate([zoo.scanned_page(draw, *size) for size in pages])}
         assert [str(each) for each in compare_outputs(run(feeds), source.run(feeds), TOLERANCE) if not each.ok] == []

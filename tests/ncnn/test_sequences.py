@@ -84,7 +84,7 @@ def test_a_product_absorbs_a_transpose(tmp_path):
         (ops.LayerNorm((2, 3), 1e-3), (1, 16, 3, 5), (3, 5), "LayerNorm"),
         (ops.LayerNorm((1, 2, 3), 1e-3), (2, 4, 3, 5), (4, 3, 5), "LayerNorm"),
         (ops.LayerNorm((1,), 1e-3), (1, 8, 3, 5), (8, 1, 1), "LayerNorm"),
-        (ops.LayerNorm((2, 3), 1e-3), (2, 16, "n", "m"), (16, 1, 1), "InstanceNorm"),
+        (ops.LayerNorm((2, 3), 1e-3), (2, 16, "n", 5), (16, 1, 1), "InstanceNorm"),
         (ops.LayerNorm((2,), 1e-3), (1, 8, "m"), (8, 1), "GroupNorm"),
         (ops.LayerNorm((1, 2, 3), 1e-3), (2, 6, 3, 5), (6, 1, 1), "GroupNorm"),
         (ops.LayerNorm((2, 3, 4), 1e-3), (1, 4, 4, "n", 5), (4, 4, 1, 1), "GroupNorm"),
@@ -226,18 +226,23 @@ def test_fed_indices_into_computed_data_are_refused(tmp_path):
         check_on(lambda b, x, ids: b.gather(x, ids, 1), tmp_path, random(1, 4), np.array([1, 0]))
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda b, x: b.cast(x, np.float32),
-        lambda b, x: b.mul(b.sub(1, b.cast(b.unsqueeze(x, [1]), np.float32)), -1e4),
-        lambda b, x: b.select(b.pointwise("equal", x, 0), b.scalar(-np.inf, np.float32), 0),
-        lambda b, x: b.cast(b.pointwise("mod", b.mul(x, 3), 4), np.float32),
-    ],
-)
-def test_a_function_of_one_integer_input_is_a_table(tmp_path, function):
-    layers = check_on(function, tmp_path, np.array([[1, 0, 2047], [0, 7, 1]]), free=(2, 3))
-    assert layers["Embed"] == 1 and set(layers) <= {"Embed", "Reshape"}
+MASKS = [
+    lambda b, x: b.cast(x, np.float32),
+    lambda b, x: b.mul(b.sub(1, b.cast(b.unsqueeze(x, [1]), np.float32)), -1e4),
+    lambda b, x: b.select(b.pointwise("equal", x, 0), b.scalar(-np.inf, np.float32), 0),
+]
+
+
+@pytest.mark.parametrize("function", [*MASKS, lambda b, x: b.cast(b.pointwise("mod", b.mul(x, 3), 4), np.float32)])
+def test_a_function_of_one_byte_is_right_for_every_byte(tmp_path, function):
+    layers = check_on(function, tmp_path, np.arange(256, dtype=np.uint8).reshape(2, 128), free=(2, 128))
+    assert layers.get("Embed", 0) <= 1
+
+
+@pytest.mark.parametrize("function", MASKS)
+def test_a_function_of_a_wide_integer_is_right_beyond_any_table(tmp_path, function):
+    layers = check_on(function, tmp_path, np.array([[1, 0, 300_000], [0, -7, 1]]), free=(2, 3))
+    assert "Embed" not in layers
 
 
 def test_a_comparison_with_a_large_token_is_right_for_every_id(tmp_path):
@@ -250,7 +255,7 @@ def test_notes_give_the_values_that_inputs_may_hold(tmp_path):
         return b.add(b.gather(weights(b, 9), ids, 0), b.cast(counts, np.float32))
 
     notes = " ".join(exported(graph_of(build, (1, 4), (1, 4), dtype=np.int64), tmp_path)[0].notes)
-    assert "'x0' may hold 0 to 8:" in notes and "'x1' may hold 0 to 2047:" in notes
+    assert "'x0' may hold 0 to 8:" in notes and "'x1' is float32 in ncnn" in notes
 
 
 @pytest.mark.parametrize("free", [(), (2, 5)])

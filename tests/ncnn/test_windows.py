@@ -135,7 +135,8 @@ def test_a_zoom_of_free_sizes_is_one_layer(mode, transform, rounding, tmp_path):
         shape = (*x.shape[:2], 2 * x.shape[2], 3 * x.shape[3])
         return b.emit(ops.Resize(shape, ((1, 1), (1, 1), (2, 1), (3, 1)), mode, transform, rounding), x)
 
-    assert check(graph_of(build, ("n", 4, "h", "w")), tmp_path, n=2, h=5, w=7) == {"Interp": 1}
+    checks = {} if mode == "nearest" else {"Crop": 2}  # that each axis has the cells which ncnn reads
+    assert check(graph_of(build, ("n", 4, "h", "w")), tmp_path, n=2, h=5, w=7) == {"Interp": 1, **checks}
 
 
 @pytest.mark.parametrize("shape", [(1, 4, "h", "w"), (1, 4, 9, "w"), (1, 4, "h", 11)])

@@ -111,7 +111,7 @@ def test_strings_are_refused():
 
 
 def test_a_fed_axis_is_refused():
-    with pytest.raises(UnsupportedError, match="axes must be known before the run"):
+    with pytest.raises(UnsupportedError, match="'axis' decides the shape of the result"):
         nf.load(single("SUM", floats(2, 3), fed([1]), options="Reducer").bytes())
 
 

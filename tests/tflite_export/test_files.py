@@ -14,7 +14,7 @@ from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.flatbuffer import ModelTables
 from netfold.exporters.tflite.kernels import LITERT
 from netfold.formats.tflite import TFLITE
-from netfold.ir import TensorType, dtypes, symbol
+from netfold.ir import TensorType, dims, dtypes, symbol
 from netfold.ops.quant_params import QuantParams
 from tests.ncnn.running import feeds_for, graph_of, random
 from tests.tflite_export.running import SUFFIXES, check
@@ -57,9 +57,15 @@ def tables(path):
     return TFLITE.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 7, 6), ("n", 3, "h", "w")])
-def test_a_network_is_fused_and_transposed_only_at_its_ends(shape, path):
-    assert check(graph_of(network, shape), path, sizes={"n": 2, "h": 7, "w": 6}).ops == {**NETWORK, "TRANSPOSE": 2}
+def test_a_network_is_fused_and_transposed_only_at_its_ends(path):
+    assert check(graph_of(network, (2, 3, 7, 6)), path).ops == {**NETWORK, "TRANSPOSE": 2}
+
+
+def test_dynamic_sizes_add_only_a_second_stage_of_the_mean(path):
+    b = ops.GraphBuilder()
+    x = b.input("x", np.float32, (dims.symbol("n"), 3, dims.symbol("h"), dims.symbol("w")))
+    written = check(b.finish({"y": network(b, x)}), path, sizes={"n": 2, "h": 7, "w": 6})
+    assert written.ops == {**NETWORK, "MEAN": 2, "TRANSPOSE": 2}
 
 
 def test_one_spatial_axis_is_transposed_only_at_the_ends(path):

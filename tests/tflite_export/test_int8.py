@@ -203,12 +203,7 @@ def test_integers_with_two_meanings(suffix, tmp_path):
         integers = q(b, x, GRID)
         return b.add(dq(b, integers, GRID), dq(b, integers, OTHER))
 
-    graph, path = graph_of(build, PICTURE), tmp_path / f"m{suffix}"
-    if suffix == ".tflite":
-        check(graph, path)
-    else:
-        with pytest.raises(nf.UnsupportedError, match="onert has no CAST for int8"):
-            check(graph, path)
+    check(graph_of(build, PICTURE), tmp_path / f"m{suffix}")
 
 
 def test_layers_with_equal_biases_keep_their_own_scales(suffix, tmp_path):

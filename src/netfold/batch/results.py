@@ -13,7 +13,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +21,7 @@ from netfold.data.arrays import write_arrays
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array
 from netfold.system.files import try_lock
+from netfold.system.staging import PartialFile
 
 LOCK_NAME = ".netfold-batch.lock"
 _PARTIAL_NAME = ".netfold-batch.partial"
@@ -61,10 +62,8 @@ class ResultFolder:
         with (self.path / LOCK_NAME).open("ab") as lock:
             if not try_lock(lock):
                 raise OptionError(f"another batch is writing to {self.path}; wait, or choose another folder")
-            try:
-                yield
-            finally:
-                (self.path / _PARTIAL_NAME).unlink(missing_ok=True)
+            (self.path / _PARTIAL_NAME).unlink(missing_ok=True)  # of a batch that was killed
+            yield
 
     def place_of(self, name: str) -> Path:
         """No two inputs share one: a result ends in .npz, and a folder that would is given another underscore."""
@@ -84,13 +83,10 @@ class ResultFolder:
     def write(self, name: str, result: bytes) -> None:
         place, partial = self.place_of(name), self.path / _PARTIAL_NAME
         place.parent.mkdir(parents=True, exist_ok=True)
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
-            file.write(result)
-            file.flush()
-            os.fsync(file.fileno())
-        self.origin_of(name)  # a file of the user's may have come since the run began
-        partial.replace(place)
+        with closing(PartialFile(partial)) as file:
+            file.write(memoryview(result))
+            self.origin_of(name)  # a file of the user's may have come since the run began
+            file.publish(place, durable=True)
 
 
 def _recorded_origin(path: Path) -> Origin | None:

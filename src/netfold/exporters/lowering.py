@@ -13,7 +13,7 @@ from netfold.errors import InputError
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Graph, Node, Op, Value, dims
 from netfold.ir.op import as_tuple
-from netfold.ops import Broadcast, Constant, GraphBuilder
+from netfold.ops import Broadcast, Composite, Constant, GraphBuilder
 from netfold.ops.constants import constant_array
 from netfold.rewrite import Apply, Outcome, Rule, decline, rewrite, rule
 
@@ -78,3 +78,11 @@ def compute_constant(b: GraphBuilder, root: Value, op: Op) -> Outcome:
             return tuple(map(b.constant, as_tuple(op.evaluate(*arrays))))
     except InputError as error:
         raise Inexpressible(str(error)) from None
+
+
+def expansion(kinds: type[Composite] | tuple[type[Composite], ...], priority: int = 0) -> Rule:
+    @rule(Apply(kinds).bind("op"), priority)
+    def expand_composite(b: GraphBuilder, root: Value, op: Composite) -> Outcome:
+        return op.expand(b, *root.operands)
+
+    return expand_composite

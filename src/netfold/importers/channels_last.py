@@ -18,7 +18,7 @@ from netfold.ops import Conv, ConvTranspose, GraphBuilder, Pool, Resize, channel
 from netfold.ops.constants import constant_array
 from netfold.ops.movement import Padding
 from netfold.ops.resize import size_ratio
-from netfold.ops.windows import extent
+from netfold.ops.windows import extent, same_padding
 
 __all__ = [
     "Window",
@@ -60,11 +60,7 @@ class Window:
             return self.padding
         if self.padding == "VALID":
             return ((0, 0),) * len(spatial)
-        totals = (
-            dims.maximum((dims.ceil_divide(size, stride) - 1) * stride + span - size, 0)
-            for size, stride, span in zip(spatial, self.strides, map(extent, taps, self.dilations))
-        )
-        return tuple((total // 2, total - total // 2) for total in totals)
+        return same_padding(spatial, self.strides, map(extent, taps, self.dilations))
 
     def operand(self, b: GraphBuilder, x: Value) -> Value:
         require(x.rank == len(self.strides) + 2, f"{x.type} does not have {len(self.strides)} spatial axes")

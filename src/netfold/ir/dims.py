@@ -15,10 +15,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache, reduce
 from numbers import Integral
-from typing import Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, TypeVar, overload
 
 from netfold import limits
 from netfold.system.forks import cached_property
+
+T = TypeVar("T")
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_CASE_SPLITS = 3
@@ -129,9 +131,12 @@ class Expr:
 
     @cached_property
     def _text(self) -> str:
+        return self.spelt(lambda atom: atom.text)
+
+    def spelt(self, spell: Callable[[Atom], str]) -> str:
         text = ""
         for monomial, factor in self.terms.items():
-            parts = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [atom.text for atom in monomial]
+            parts = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + list(map(spell, monomial))
             text += (" - " if factor < 0 else " + ") + "*".join(parts)
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
@@ -230,20 +235,35 @@ def static(shape: Iterable[Dim]) -> tuple[int, ...] | None:
     return known if len(known) == len(sizes) else None
 
 
+def compute(
+    size: Dim,
+    number: Callable[[int], T],
+    atom: Callable[[Atom], T],
+    add: Callable[[T, T], T] = operator.add,
+    multiply: Callable[[T, T], T] = operator.mul,
+) -> T:
+    """The sum of products that `size` is, in any arithmetic."""
+    terms = (
+        [*map(atom, monomial), *([number(factor)] if factor != 1 or not monomial else [])]
+        for monomial, factor in terms_of(size).items()
+    )
+    return reduce(add, (reduce(multiply, factors) for factors in terms))
+
+
 def substitute(size: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replaces the symbols that `values` names, and keeps the others."""
-    if not isinstance(size, Expr):
-        return size
-    total: Dim = 0
-    for monomial, factor in size.terms.items():
-        term: Dim = factor
-        for atom in monomial:
-            if isinstance(atom, Symbol):
-                term = term * (values[atom.name] if atom.name in values else _from_atom(atom))
-            else:
-                term = term * CALLS[atom.function](substitute(atom.left, values), substitute(atom.right, values))
-        total = total + term
-    return total
+
+    def replaced(atom: Atom) -> Dim:
+        if isinstance(atom, Symbol):
+            return values[atom.name] if atom.name in values else _from_atom(atom)
+        return CALLS[atom.function](substitute(atom.left, values), substitute(atom.right, values))
+
+    return compute(size, int, replaced) if isinstance(size, Expr) else size
+
+
+def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """`shape` with these sizes in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def evaluate(size: Dim, values: Mapping[str, int]) -> int:

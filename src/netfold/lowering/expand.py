@@ -7,6 +7,10 @@ from collections.abc import Callable
 from netfold.ir import Dim, Op, Value, dims, dtypes
 from netfold.ops import Composite, ConvTranspose, GraphBuilder, Pad, Pool
 from netfold.ops.movement import PadMode
+from netfold.ops.slicing import cropped
+from netfold.ops.window_forms import (
+    conv_with_explicit_padding,
+)
 from netfold.ops.windows import Windowed
 from netfold.rewrite import Apply, Outcome, Rule, decline, rule
 
@@ -25,21 +29,21 @@ def expansions(is_native: Callable[[Op, Value], bool]) -> list[Rule]:
 
 @rule(Apply(Pad).bind("pad"))
 def expand_pad(b: GraphBuilder, pad: Pad, root: Value) -> Outcome:
+    return b.assume(pad_by_parts(b, pad, root.operands[0]), root.shape)
+
+
+def pad_by_parts(b: GraphBuilder, pad: Pad, x: Value) -> Value:
     """A constant border is a concat, whose middle its producer writes in place. Any other is a gather."""
-    (x,) = root.operands
-    kept = (size - before - after for size, (before, after) in zip(x.shape, pad.crops))
-    x = b.slice(x, (before for before, _ in pad.crops), kept)
+    x = cropped(b, x, pad)
     for axis, (before, after) in reversed(list(enumerate(pad.borders))):
         if (before, after) == (0, 0):
             continue
         if pad.mode == "constant":
-            sides = [
-                b.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), pad.value, x.dtype) for size in (before, after)
-            ]
+            sides = [b.full(dims.with_size(x.shape, axis, size), pad.value, x.dtype) for size in (before, after)]
             x = b.concat([part for part in (sides[0], x, sides[1]) if part is x or part.shape[axis] != 0], axis)
         else:
             x = b.gather(x, _source_indices(b, pad.mode, x.shape[axis], before, after), axis)
-    return b.assume(x, root.shape)
+    return x
 
 
 def _source_indices(b: GraphBuilder, mode: PadMode, size: Dim, before: Dim, after: Dim) -> Value:
@@ -73,9 +77,4 @@ def crop_after_conv_transpose(b: GraphBuilder, conv: ConvTranspose, root: Value)
     """Which taps reach an output depends on the leading padding, so a kernel needs that as a constant."""
     if dims.static(before for before, _ in conv.padding) is not None:
         return decline("the leading padding is fixed")
-    signed = Pad(((0, 0), (0, 0), *((-before, -after) for before, after in conv.padding)))
-    full = b.emit(
-        ConvTranspose(conv.strides, conv.dilations, ((0, 0),) * len(conv.strides), conv.groups), *root.operands
-    )
-    cropped = b.pad(b.pad(full, signed.borders), ((-before, -after) for before, after in signed.crops))
-    return b.assume(cropped, root.shape)
+    return conv_with_explicit_padding(b, conv, *root.operands)

@@ -126,7 +126,7 @@ class View:
         return self.slice(tuple(starts), tuple(shape), steps)
 
     def split_axis(self, axis: int, outer: int, inner: Dim) -> View:
-        shape = (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :])
+        shape = dims.with_size(self.shape, axis, outer, inner)
         return self.rearranged(shape, lambda old: (*old[:axis], old[axis] * inner, *old[axis:]))
 
     def reshape(self, shape: Shape) -> View | None:

@@ -25,6 +25,10 @@ def are_last(axes: tuple[int, ...], rank: int) -> bool:
     return axes == tuple(range(rank - len(axes), rank))
 
 
+def negated(amounts: Padding) -> Padding:
+    return tuple((-before, -after) for before, after in amounts)
+
+
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     """Of a permutation."""
     return tuple(map(order.index, range(len(order))))
@@ -187,7 +191,7 @@ class Concat(Movement):
         others = {(part.dtype, part.shape[:axis], part.shape[axis + 1 :]) for part in operands}
         require(len(others) == 1, f"the operands may differ only along axis {axis}")
         length: Dim = sum(part.shape[axis] for part in operands)
-        return first.with_shape((*first.shape[:axis], length, *first.shape[axis + 1 :]))
+        return first.with_shape(dims.with_size(first.shape, axis, length))
 
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis)
@@ -210,6 +214,10 @@ class Pad(Movement):
     @property
     def borders(self) -> Padding:
         return tuple((dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in self.amounts)
+
+    def kept(self, shape: Shape) -> Shape:
+        """What is left of `shape` after the crops."""
+        return tuple(size - before - after for size, (before, after) in zip(shape, self.crops))
 
     def grows_only(self, axes: Sequence[int]) -> bool:
         """Whether this provably crops nothing and touches no axis outside `axes`."""

@@ -8,7 +8,7 @@ from itertools import accumulate
 from netfold.ir import Dim, Expr, Guard, Value, dims, dtypes, require
 from netfold.ops.builder import GraphBuilder
 from netfold.ops.constants import scalar_constant
-from netfold.ops.movement import Pad, Padding
+from netfold.ops.movement import Pad, Padding, negated
 
 _FAR = 2**29  # exporters spell "to the end" as 10**9, or as the largest int32 or int64
 
@@ -46,13 +46,22 @@ def split_axis(b: GraphBuilder, x: Value, axis: int, lengths: Sequence[Dim]) -> 
     return [b.slice_axis(x, axis, start, length) for start, length in zip(starts, lengths)]
 
 
+def cropped(b: GraphBuilder, x: Value, pad: Pad) -> Value:
+    """What `pad` keeps of `x`."""
+    return b.slice(x, (before for before, _ in pad.crops), pad.kept(x.shape))
+
+
+def grown_then_cropped(b: GraphBuilder, x: Value, pad: Pad) -> Value:
+    return b.pad(b.pad(x, pad.borders, pad.mode, pad.value), negated(pad.crops))
+
+
 def pad_then_crop(b: GraphBuilder, x: Value, amounts: Padding, number: float) -> Value:
     """A constant pad whose crop may reach into the border on the other side, which is then added first."""
     whole = Pad(amounts)
     axes = zip(x.shape, whole.crops, whole.borders)
     if all(border == (0, 0) or dims.provably_at_most(sum(crop), size) for size, crop, border in axes):
         return b.pad(x, amounts, value=number)
-    return b.pad(b.pad(x, whole.borders, value=number), ((-before, -after) for before, after in whole.crops))
+    return grown_then_cropped(b, x, Pad(amounts, value=number))
 
 
 def pad_with(b: GraphBuilder, x: Value, amounts: Padding, value: Value) -> Value:

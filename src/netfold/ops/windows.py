@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from netfold import limits
 from netfold.errors import GraphError
 from netfold.ir import Array, Dim, Guard, Op, Shape, TensorType, dims, dtypes, require
 from netfold.ir.op import T
-from netfold.ops.movement import Pad, Padding, subscript
+from netfold.ops.movement import Pad, Padding, negated, subscript
 from netfold.ops.pointwise import widened
 
 _BATCH_AND_CHANNELS: Padding = ((0, 0), (0, 0))
@@ -23,6 +23,14 @@ _BATCH_AND_CHANNELS: Padding = ((0, 0), (0, 0))
 def extent(taps: int, dilation: int) -> int:
     """How many cells a dilated window spans."""
     return (taps - 1) * dilation + 1
+
+
+def same_padding(spatial: Shape, strides: Sequence[int], extents: Iterable[int], odd_first: bool = False) -> Padding:
+    """What gives `ceil(size / stride)` positions. An odd cell goes last, unless `odd_first`."""
+    axes = zip(spatial, strides, extents)
+    totals = (dims.maximum((dims.ceil_divide(size, step) - 1) * step + span - size, 0) for size, step, span in axes)
+    pairs = ((total // 2, total - total // 2) for total in totals)
+    return tuple((after, before) if odd_first else (before, after) for before, after in pairs)
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,22 @@ class Windowed(Op):
     @property
     def spatial_axes(self) -> tuple[int, ...]:
         return tuple(range(2, 2 + len(self.strides)))
+
+    @property
+    def no_padding(self) -> Padding:
+        return ((0, 0),) * len(self.padding)
+
+    def with_height(self) -> Self:
+        """The op with one more spatial axis in front, of a single cell."""
+        return replace(
+            self, strides=(1, *self.strides), dilations=(1, *self.dilations), padding=((0, 0), *self.padding)
+        )
+
+    def same_side(self, spatial: Shape, window: Sequence[int]) -> str | None:
+        """Where the odd cell goes, "upper" or "lower", if the padding is `same_padding`."""
+        extents = list(map(extent, window, self.dilations))
+        sides = {same_padding(spatial, self.strides, extents, side == "lower"): side for side in ("lower", "upper")}
+        return sides.get(self.padding)
 
     def _check(self, x: TensorType, window: tuple[int, ...]) -> None:
         lengths = {len(self.strides), len(self.dilations), len(self.padding), len(window), x.rank - 2}
@@ -163,9 +187,9 @@ class ConvTranspose(Windowed):
         full = np.zeros((len(x), weights.shape[1] * self.groups, *spatial), x.dtype)
         for cells, tap in self._under_taps(full, window, x.shape[2:]):
             cells += _mix_channels(x, subscript(grouped, ..., *tap))
-        signed = Pad(_BATCH_AND_CHANNELS + tuple((-before, -after) for before, after in self.padding))
-        crop = Pad(tuple((-before, -after) for before, after in signed.crops))
-        return crop.evaluate(Pad(signed.borders).evaluate(full)).astype(operands[0].dtype, copy=False)
+        signed = Pad(_BATCH_AND_CHANNELS + negated(self.padding))
+        cropped = Pad(negated(signed.crops)).evaluate(Pad(signed.borders).evaluate(full))
+        return cropped.astype(operands[0].dtype, copy=False)
 
     def flops(self, operands: Sequence[TensorType], result: TensorType) -> Dim:
         return 2 * operands[0].size * dims.product(operands[1].shape[1:])
@@ -187,6 +211,13 @@ class Pool(Windowed):
     @property
     def label(self) -> str:
         return f"{self.kind}_pool"
+
+    @property
+    def uncounted(self) -> Padding:
+        return tuple((whole[0] - part[0], whole[1] - part[1]) for whole, part in zip(self.padding, self.counted))
+
+    def with_height(self) -> Self:
+        return replace(super().with_height(), window=(1, *self.window), counted=((0, 0), *self.counted))
 
     def folds(self, *operands: TensorType) -> bool:
         return math.prod(self.window) <= limits.PARTS.most and super().folds(*operands)
@@ -224,7 +255,6 @@ class Pool(Windowed):
         if self.kind == "max":
             padded = Pad(_BATCH_AND_CHANNELS + self.padding, value=dtypes.lowest(x.dtype)).evaluate(x)
             return combine(np.maximum, padded).astype(operands[0].dtype, copy=False)
-        uncounted = tuple((whole[0] - part[0], whole[1] - part[1]) for whole, part in zip(self.padding, self.counted))
-        counts = Pad(uncounted).evaluate(Pad(self.counted, value=1).evaluate(np.ones(x.shape[2:], x.dtype)))
+        counts = Pad(self.uncounted).evaluate(Pad(self.counted, value=1).evaluate(np.ones(x.shape[2:], x.dtype)))
         sums = combine(np.add, Pad(_BATCH_AND_CHANNELS + self.padding).evaluate(x))
         return np.asarray(sums / combine(np.add, counts)).astype(operands[0].dtype, copy=False)

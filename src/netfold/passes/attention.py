@@ -51,8 +51,18 @@ def _has_finite_floor(value: Value) -> bool:
     return any(array is not None and np.isfinite(array).all() for array in arrays)
 
 
+def _is_scaled_mask(value: Value) -> bool:
+    """Integers times, plus or less finite constants, as in (1 - mask) * lowest. A mask of 0 and 1 cannot overflow."""
+    while isinstance(value.op, ops.Rearrangement) or (value.op and value.op.label in ("add", "sub", "mul", "neg")):
+        others = [x for x in value.operands if (array := compact_constant(x)) is None or not np.isfinite(array).all()]
+        if len(others) != 1:
+            return False
+        (value,) = others
+    return isinstance(value.op, ops.Cast) and not dtypes.is_float(value.operands[0].dtype)
+
+
 def _may_be_minus_infinity(value: Value) -> bool:
-    """False only where every element is chosen from, or bounded by, constants that are not."""
+    """False only where every element is chosen from, or bounded by, constants that are not, or is a scaled mask."""
     pending = [value]
     while pending:
         value = pending.pop()
@@ -60,7 +70,7 @@ def _may_be_minus_infinity(value: Value) -> bool:
             pending.append(value.operands[0])
         elif value.op == ops.Pointwise("select"):
             pending += value.operands[1:]
-        elif _has_finite_floor(value):
+        elif _has_finite_floor(value) or _is_scaled_mask(value):
             continue
         elif not isinstance(value.op, ops.Constant) or np.isneginf(value.op.tensor.array).any():
             return True

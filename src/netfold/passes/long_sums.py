@@ -43,7 +43,7 @@ def _in_blocks(b: GraphBuilder, x: Value, axis: int, block: int) -> Value:
     count = x.shape[axis]
     blocks = dims.ceil_divide(count if isinstance(count, int) else count + 1, block)
     padded = b.pad(x, ((0, blocks * block - size if at == axis else 0) for at, size in enumerate(x.shape)))
-    return b.reshape(padded, (*x.shape[:axis], blocks, block, *x.shape[axis + 1 :]))
+    return b.reshape(padded, dims.with_size(x.shape, axis, blocks, block))
 
 
 def _sum_of_blocks(b: GraphBuilder, op: ops.Reduce, x: Value, axis: int) -> Value:
@@ -115,7 +115,7 @@ def running_sum(b: GraphBuilder, op: ops.Cumulative, x: Value, levels: int = 2) 
     totals = b.reduce("sum", blocks, [axis + 1], keep_axes=False)
     before = running_sum(b, earlier, totals, levels - 1) or b.emit(earlier, totals)
     sums = b.add(b.emit(replace(op, axis=axis + 1), blocks), b.unsqueeze(before, [axis + 1]))
-    whole = b.reshape(sums, (*x.shape[:axis], totals.shape[axis] * _RUNNING_BLOCK, *x.shape[axis + 1 :]))
+    whole = b.reshape(sums, dims.with_size(x.shape, axis, totals.shape[axis] * _RUNNING_BLOCK))
     return b.slice_axis(whole, axis, 0, count)
 
 

@@ -9,6 +9,7 @@ from netfold import ops
 from netfold.ir import Dim, Value, dims, dtypes
 from netfold.ops import GraphBuilder
 from netfold.ops.movement import Padding
+from netfold.ops.slicing import cropped
 from netfold.ops.windows import Windowed
 from netfold.passes.algebra import clip_limits
 from netfold.passes.borders import every_window, misses_border, never_only_border, reads_nothing_new
@@ -33,11 +34,6 @@ def _crops(amount: Dim) -> bool:
     return dims.provably_at_most(amount, 0)
 
 
-def _cropped(b: GraphBuilder, x: Value, pad: ops.Pad) -> Value:
-    shape = (size - before - after for size, (before, after) in zip(x.shape, pad.crops))
-    return b.slice(x, (before for before, _ in pad.crops), shape)
-
-
 def _spatial_border(pad: ops.Pad, op: Windowed) -> ops.Pad | None:
     """What `pad` does after it has cropped, if that is confined to the spatial axes."""
     border = replace(pad, amounts=pad.borders)
@@ -59,7 +55,7 @@ _padded = Pad(x).bind("pad").shared()
 @rule(Conv(_padded, w).bind("conv"))
 def fold_pad_into_conv(b: GraphBuilder, x: Value, w: Value, pad: ops.Pad, conv: ops.Conv) -> Outcome:
     """A zero border on the spatial axes is what the convolution's own padding reads. A crop stays, as a slice."""
-    border, kept = _spatial_border(pad, conv), _cropped(b, x, pad)
+    border, kept = _spatial_border(pad, conv), cropped(b, x, pad)
     if border is None:
         return _NOT_SPATIAL
     if not (_fills_with(border, 0) or every_window(misses_border, kept.shape, border, conv, w.shape[2:])):
@@ -70,7 +66,7 @@ def fold_pad_into_conv(b: GraphBuilder, x: Value, w: Value, pad: ops.Pad, conv: 
 @rule(AveragePool(_padded).bind("pool"))
 def fold_pad_into_average_pool(b: GraphBuilder, x: Value, pad: ops.Pad, pool: ops.Pool) -> Outcome:
     """Explicit zeros count in the divisor, whether or not the pool's own padding around them does."""
-    border, kept = _spatial_border(pad, pool), _cropped(b, x, pad)
+    border, kept = _spatial_border(pad, pool), cropped(b, x, pad)
     if border is None:
         return _NOT_SPATIAL
     if not (_fills_with(border, 0) or every_window(misses_border, kept.shape, border, pool, pool.window)):
@@ -95,7 +91,7 @@ def fold_pad_into_max_pool(b: GraphBuilder, x: Value, pad: ops.Pad, pool: ops.Po
     It cannot if it is the lowest value, if it repeats what the window holds anyway (an edge pad, usually), or if it is
     no greater than any element and shares each window with one (zeros after a relu).
     """
-    border, kept = _spatial_border(pad, pool), _cropped(b, x, pad)
+    border, kept = _spatial_border(pad, pool), cropped(b, x, pad)
     if border is None:
         return _NOT_SPATIAL
     loses = never_only_border if border.mode == "constant" and border.value <= _lower_bound(x) else reads_nothing_new
@@ -108,7 +104,7 @@ def fold_pad_into_max_pool(b: GraphBuilder, x: Value, pad: ops.Pad, pool: ops.Po
 def crop_as_slice(b: GraphBuilder, x: Value, pad: ops.Pad) -> Outcome:
     if not all(_crops(amount) for pair in pad.amounts for amount in pair):
         return decline("the pad may add a border")
-    return _cropped(b, x, pad)
+    return cropped(b, x, pad)
 
 
 def _amounts_add_up(size: Dim, first: tuple[Dim, Dim], second: tuple[Dim, Dim], mode: str) -> bool:

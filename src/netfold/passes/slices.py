@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from netfold import ops
-from netfold.ir import Dim, Value, dims
+from netfold.ir import Value, dims
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import constant_array
+from netfold.ops.progressions import progression
 from netfold.passes.patterns import Concat, Gather, Slice, constant, x
 from netfold.rewrite import Outcome, Readers, decline, rule
 
@@ -37,7 +38,7 @@ def slice_one_concat_operand(b: GraphBuilder, joined: Value, concat: ops.Concat,
             dims.provably_at_most(0, at) and dims.provably_at_most(at + 1, part.shape[axis])
             for at in (start, start + span)
         ):
-            return b.slice(part, (*cut.starts[:axis], start, *cut.starts[axis + 1 :]), cut.shape, cut.steps)
+            return b.slice(part, dims.with_size(cut.starts, axis, start), cut.shape, cut.steps)
         start = start - part.shape[axis]
     return decline("the slice is not provably inside one operand")
 
@@ -71,16 +72,10 @@ def gather_as_slice(b: GraphBuilder, root: Value, x: Value, indices: Value, gath
     low, high, (_, largest) = int(array.min()), int(array.max()), dims.bounds(size)
     if low < -largest or high >= largest:
         return decline("an index is out of range")
-    places = array.astype(np.int64).ravel()
-    if isinstance(size, int):
-        places %= size
-    elif low < 0 <= high:
-        return decline("the indices count from both ends of a symbolic axis")
-    first, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
-    if step == 0 or (np.diff(places) != step).any():
-        return decline("the indices are not evenly spaced")
-    start: Dim = first if first >= 0 else size + first
-    return b.reshape(b.slice_axis(x, gather.axis, start, len(places), step), root.shape)
+    found = progression(b.constant(array.astype(np.int64) % size) if isinstance(size, int) else indices, size)
+    if found is None:
+        return decline("the indices are not evenly spaced, or count from both ends of a symbolic axis")
+    return b.reshape(b.slice_axis(x, gather.axis, *found), root.shape)
 
 
 RULES = (

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -16,7 +17,7 @@ from netfold.data.arrays import array_name
 from netfold.data.preparation import Preparation, picture_as_input, picture_suffixes
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Value, format_shape
-from netfold.quantization.samples import Stream
+from netfold.quantization.samples import Calibration, Stream
 from netfold.runtime.feeds import Feeds, only_input, refuse_missing, refuse_unknown
 
 PictureReader: TypeAlias = Callable[[Path, Value], Array]
@@ -32,6 +33,19 @@ def calibration_files(path: Path) -> list[Path]:
     suffixes = (*picture_suffixes(), *_ARRAY_SUFFIXES)
     visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
     return sorted(file for file in visible if file.suffix.lower() in suffixes)
+
+
+def open_stream(calibration: Calibration | Stream, graph: Graph) -> Stream:
+    if isinstance(calibration, Stream):
+        return calibration
+    if isinstance(calibration, str | os.PathLike):
+        return open_path(Path(calibration).expanduser(), graph)
+    samples = [calibration] if isinstance(calibration, Mapping) else calibration
+    if not isinstance(samples, Iterable):
+        kinds = "an iterable of feed dicts, a .npz file or a folder"
+        raise InputError(f"calibration must be {kinds}, not a {type(calibration).__name__}")
+    count = len(samples) if isinstance(samples, Sized) else None
+    return Stream(((f"sample {index}", feeds) for index, feeds in enumerate(samples)), count)
 
 
 def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = None) -> Stream:

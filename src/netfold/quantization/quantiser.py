@@ -17,10 +17,11 @@ from netfold.passes import optimise
 from netfold.passes.specialise import fix_defaults
 from netfold.quantization.biases import corrected_bias
 from netfold.quantization.calibration import Observations, calibrate
+from netfold.quantization.files import open_stream
 from netfold.quantization.layers import Layer, Tails, find_layers
 from netfold.quantization.recipe import Recipe
 from netfold.quantization.report import LayerReport, QuantizeReport
-from netfold.quantization.samples import Calibration, Reservoir, Stream, open_stream
+from netfold.quantization.samples import Calibration, Reservoir, Stream
 from netfold.quantization.settings import Settings
 from netfold.quantization.trials import Trials
 from netfold.quantization.weights import Narrowed, Narrower, rounding_error

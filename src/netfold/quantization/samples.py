@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import os
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -48,21 +47,6 @@ class Stream:
             yield Sample(name, arrays)
         if empty:
             raise InputError(f"{self.name} is empty: it needs at least one sample of {list_inputs(graph.inputs)}")
-
-
-def open_stream(calibration: Calibration | Stream, graph: Graph) -> Stream:
-    if isinstance(calibration, Stream):
-        return calibration
-    if isinstance(calibration, str | os.PathLike):
-        from netfold.quantization.files import open_path
-
-        return open_path(Path(calibration).expanduser(), graph)
-    samples = [calibration] if isinstance(calibration, Mapping) else calibration
-    if not isinstance(samples, Iterable):
-        kinds = "an iterable of feed dicts, a .npz file or a folder"
-        raise InputError(f"calibration must be {kinds}, not a {type(calibration).__name__}")
-    count = len(samples) if isinstance(samples, Sized) else None
-    return Stream(((f"sample {index}", feeds) for index, feeds in enumerate(samples)), count)
 
 
 def _arrays(graph: Graph, feeds: Feeds) -> dict[str, Array]:

@@ -6,7 +6,9 @@ import fcntl
 import mmap
 import os
 import stat
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 from netfold.system.memory import aligned_bytes
 
 HUGE_PAGE = 1 << 21
+_STDERR = 2
 Mapped: TypeAlias = mmap.mmap
 
 
@@ -58,3 +61,22 @@ def try_lock(file: IO[bytes]) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
+
+
+@contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Drops what is written to the descriptor of standard error, as TensorFlow's C++ does whatever its log level."""
+    try:
+        kept = os.dup(_STDERR)
+    except OSError:  # it is closed
+        yield
+        return
+    try:
+        with suppress(AttributeError, OSError, ValueError):
+            sys.stderr.flush()
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
+        yield
+    finally:
+        os.dup2(kept, _STDERR)
+        os.close(kept)

@@ -1,4 +1,4 @@
-"""Writing a model and its data files so that an earlier one stays whole until the new one is complete."""
+"""Writing files so that the earlier ones stay whole until the new ones are complete."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from netfold.errors import OptionError
@@ -103,3 +103,26 @@ def _replace_without_links(work: Path, names: Sequence[str]) -> None:
         kept.rmdir()
         raise
     shutil.rmtree(kept)
+
+
+class PartialFile:
+    """A new file under the name `partial`, which goes unless it is published. Its methods raise OSError."""
+
+    def __init__(self, partial: Path, mode: int = 0o666) -> None:
+        self._partial, self.descriptor = partial, os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+
+    def write(self, data: memoryview) -> None:
+        while data:
+            data = data[os.write(self.descriptor, data) :]
+
+    def publish(self, path: Path, durable: bool = False) -> None:
+        """`durable` keeps a power cut from leaving the name without its content."""
+        if durable:
+            os.fsync(self.descriptor)
+        os.replace(self._partial, path)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.close(self.descriptor)
+        with suppress(OSError):
+            self._partial.unlink()

@@ -13,10 +13,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from netfold.exporters.axes import Grouping
 from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Layer, Parameter, Weight
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, DType, Shape, Tensor, TensorType, Value, dims, dtypes
@@ -26,18 +26,12 @@ from netfold.ops.constants import constant_array
 FIX_THE_SIZES = "fixed input sizes (--shape) would mend that"
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(Grouping):
     """How a tensor becomes a blob: the run of its axes that makes the batch, and one for each axis of the blob."""
-
-    groups: tuple[tuple[int, ...], ...]
-
-    def of(self, shape: Shape) -> Shape:
-        return tuple(dims.product(shape[axis] for axis in group) for group in self.groups)
 
     def axis(self, axis: int) -> int:
         """As ncnn counts, without the batch."""
-        return next(place for place, group in enumerate(self.groups[1:]) if axis in group)
+        return self.place(axis) - 1
 
 
 class LayerBuilder(GraphBuilder):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from netfold import names
 from netfold.exporters import Port
 from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
 from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Layer
@@ -15,25 +16,13 @@ from netfold.ir.rebuilding import rebuild
 _LONGEST_NAME = 240  # bytes; ncnn reads 255, and a suffix may follow
 
 
-class Names:
-    """Gives out names that a .param file can hold, each once."""
+class Names(names.Names):
+    """Those that a .param file can hold."""
 
-    def __init__(self, taken: Sequence[str] = ()) -> None:
-        self.taken = set(taken)
-
-    def fresh(self, wanted: str) -> str:
-        visible = "".join(letter if letter.isprintable() else "_" for letter in re.sub(r"\s", "_", wanted))
-        stem = visible if len(visible.encode()) <= 255 and visible not in self.taken else _shortened(visible)
-        name, count = stem, 0
-        while name in self.taken:
-            count += 1
-            name = f"{stem}_{count}"
-        self.taken.add(name)
-        return name
-
-
-def _shortened(name: str) -> str:
-    return name.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    def fresh(self, hint: str) -> str:
+        visible = "".join(letter if letter.isprintable() else "_" for letter in re.sub(r"\s", "_", hint))
+        fits = len(visible.encode()) <= 255 and visible not in self.taken
+        return super().fresh(visible if fits else visible.encode()[:_LONGEST_NAME].decode(errors="ignore"))
 
 
 def model_batch(graph: Graph) -> Dim:
@@ -93,13 +82,13 @@ def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tupl
 
 def _ports(ends: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> tuple[Port, ...]:
     """A name that the file can hold is kept, whatever the others must be changed to."""
-    names, inputs = Names(), sum(is_input for _, _, is_input in ends)
+    blobs, inputs = Names(), sum(is_input for _, _, is_input in ends)
     stored = {}
     for place, (name, _, _) in enumerate(ends):
-        if name and name not in names.taken and Names().fresh(name) == name:
-            stored[place] = names.fresh(name)
+        if name and name not in blobs.taken and Names().fresh(name) == name:
+            stored[place] = blobs.fresh(name)
     ports = []
     for place, ((name, value, is_input), layout) in enumerate(zip(ends, layouts)):
-        blob = stored.get(place) or names.fresh(name or (f"in{place}" if is_input else f"out{place - inputs}"))
+        blob = stored.get(place) or blobs.fresh(name or (f"in{place}" if is_input else f"out{place - inputs}"))
         ports.append(Port(name, blob, stored_type(value.dtype), is_input, layout))
     return tuple(ports)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
 from netfold.exporters.ncnn.builder import FIX_THE_SIZES
 from netfold.exporters.ncnn.layer import AXIS_LETTERS, BATCH_PARAMETERS, Formula, Layer, Parameter
@@ -83,15 +82,8 @@ class Speller:
             # ncnn's // rounds toward zero.
             exact = min(dims.bounds(atom.left)[0], dims.bounds(atom.right)[0]) >= 0
             return f"//({operands})" if exact else f"floor(/({operands}))"
-        terms = []
-        for monomial, factor in size.terms.items():
-            factors = [self._size(Expr({(part,): 1})) for part in monomial]
-            terms.append(_joined("*", factors + [str(factor)] * (factor != 1 or not factors)))
-        return _joined("+", terms)
-
-
-def _joined(operator: str, parts: Sequence[str]) -> str:
-    return reduce(lambda left, right: f"{operator}({left},{right})", parts)
+        add, multiply = "+({},{})".format, "*({},{})".format
+        return dims.compute(size, str, lambda part: self._size(Expr({(part,): 1})), add, multiply)
 
 
 def _relation(size: Expr, axis: Expr) -> str | None:

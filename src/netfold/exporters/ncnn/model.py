@@ -19,12 +19,12 @@ from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
 from netfold.exporters.ncnn.quantized.floats import Floats
-from netfold.exporters.ncnn.rules import STAGES, lookups, masks
+from netfold.exporters.ncnn.rules import STAGES, attention, lookups, masks
 from netfold.exporters.ncnn.weights import write_weights
 from netfold.exporters.refusal import refuse
 from netfold.ir import Graph, Guard, dtypes
 from netfold.ops import Broadcast, Constant, Dequantize, Reshape
-from netfold.passes import optimise
+from netfold.passes import apply_rules, optimise
 from netfold.passes.long_sums import in_stages
 
 
@@ -46,7 +46,7 @@ def lower(graph: Graph) -> Lowered:
     source = never_empty(graph)
     batch = model_batch(source)
     floats = Floats(in_stages(optimise(adapted(source, float_pictures=True))))
-    fed = floats.run()
+    fed = apply_rules(floats.run(), attention.PATTERNS)  # while a mask is still known to be made of integers
     tables = lookups.table_lengths(fed)
     while True:
         lowering = Lowering(Layer, lambda: LayerBuilder(batch, tables))

@@ -3,28 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from netfold.ir import Array, TensorType
-
-
-class Names:
-    """Gives out each name once."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = {"", *taken}
-        self._uses: Counter[str] = Counter()
-
-    def fresh(self, hint: str) -> str:
-        name = hint
-        while name in self._taken:
-            self._uses[hint] += 1
-            name = f"{hint}_{self._uses[hint]}"
-        self._taken.add(name)
-        return name
 
 
 @dataclass

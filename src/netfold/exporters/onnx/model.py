@@ -15,7 +15,6 @@ from netfold.exporters import ExportOptions, Written
 from netfold.exporters.assumptions import InputChecks, guard_notes, necessary_guards
 from netfold.exporters.onnx import rules  # noqa: F401  (it fills the table)
 from netfold.exporters.onnx.assumptions import write_checked
-from netfold.exporters.onnx.draft import Names
 from netfold.exporters.onnx.fusing import fusable, has_integer_layers
 from netfold.exporters.onnx.protobuf import Serialiser
 from netfold.exporters.onnx.rules.quantized import FIRST_BLOCKS_AND_OTHER_WIDTHS, has_blocks_or_nibbles
@@ -24,6 +23,7 @@ from netfold.exporters.onnx.writer import Model, Writer
 from netfold.exporters.preparation import prepare, without_index_checks
 from netfold.formats.onnx import Summary, summarise
 from netfold.ir import Graph, Guard
+from netfold.names import Names
 from netfold.ops import Cumulative, MatMul, Quantize
 from netfold.passes import long_sums
 from netfold.passes.halves import compute_wide

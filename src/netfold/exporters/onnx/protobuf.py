@@ -10,11 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from netfold.exporters.onnx.draft import Draft, DraftNode, Names
+from netfold.exporters.onnx.draft import Draft, DraftNode
 from netfold.exporters.onnx.element_types import code_of
 from netfold.formats.nf import ALIGNMENT, little_endian_chunks
 from netfold.formats.onnx import Summary
 from netfold.ir import Array, Dim, TensorType, dims
+from netfold.names import Names
 
 _SMALLEST_EXTERNAL = 1024  # bytes; shape inference must be able to read small tensors
 _SMALLEST_MAPPED = 1 << 20

@@ -6,22 +6,27 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from netfold.errors import UnsupportedError
-from netfold.ir import Dim, Expr, Shape, dims, dtypes
+from netfold.ir import Dim, DType, Expr, Shape, dims, dtypes
 from netfold.ir.dims import Atom, Call, Symbol
 
-if TYPE_CHECKING:
-    from netfold.exporters.onnx.writer import Writer
-
 _FIRST_SHAPE_RANGE = 15
+
+
+class _Writer(Protocol):
+    opset: int
+
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str: ...
+
+    def constant(self, elements: Any, dtype: DType) -> str: ...
 
 
 class SizeTensors:
     """Each size is computed once, as a vector of one element, and a nested graph shares those around it."""
 
-    def __init__(self, writer: Writer, outer: SizeTensors | None) -> None:
+    def __init__(self, writer: _Writer, outer: SizeTensors | None) -> None:
         self._writer = writer
         self._made: ChainMap[Hashable, str] = outer._made.new_child() if outer else ChainMap()
 

@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netfold.errors import UnsupportedError
-from netfold.exporters.onnx.draft import Draft, DraftNode, Names
+from netfold.exporters.onnx.draft import Draft, DraftNode
 from netfold.exporters.onnx.element_types import code_of, working_type
 from netfold.exporters.onnx.sizes import SizeTensors
 from netfold.exporters.onnx.table import NeedsOpsetError, rules_for
 from netfold.ir import Array, DType, Graph, Guard, Node, Shape, Tensor, Value, dims
 from netfold.ir.op import as_tuple
+from netfold.names import Names
 from netfold.ops import Composite, Elementwise, GraphBuilder, LayerNorm, LogSoftmax, MatMul, RmsNorm, Softmax
 from netfold.ops.windows import Windowed
 

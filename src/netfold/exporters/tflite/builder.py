@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
+from netfold.exporters.axes import Grouping
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builtin import Builtin, Option
 from netfold.exporters.tflite.kernels import KERNELS, Runtime
@@ -64,23 +64,6 @@ class BuiltinBuilder(GraphBuilder):
         return Grouping(tuple(tuple(run) for _, run in itertools.groupby(axes, roles.__getitem__)))
 
 
-@dataclass(frozen=True)
-class Grouping:
-    """Runs of axes, each of which a kernel sees as one."""
-
-    runs: tuple[tuple[int, ...], ...]
-
-    def of(self, shape: Shape) -> Shape:
-        return tuple(dims.product(shape[axis] for axis in run) for run in self.runs)
-
-    def place(self, axis: int) -> int:
-        return next(place for place, run in enumerate(self.runs) if axis in run)
-
-
 def around(shape: Shape, axis: int) -> Shape:
     """Three sizes: all before the axis, the axis, and all after it."""
     return dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])
-
-
-def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])

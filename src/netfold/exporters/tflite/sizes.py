@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from netfold.exporters.refusal import Inexpressible
 from netfold.exporters.tflite.builder import BuiltinBuilder
@@ -32,14 +32,14 @@ class SizeTensors:
         for axis, size in enumerate(x.shape):
             offset = dims.terms_of(size).get((), 0)
             if symbol := dims.as_symbol(size - offset):
-                self.bound.setdefault(symbol, functools.partial(self._of_axis, x, axis, offset))
+                self.bound.setdefault(symbol, partial(self._of_axis, x, axis, offset))
 
     def bind_axis(self, x: Value, axis: int, symbol: Symbol) -> None:
-        self.bound[symbol] = functools.partial(self._of_axis, x, axis, 0)
+        self.bound[symbol] = partial(self._of_axis, x, axis, 0)
 
     def bind_elements(self, x: Value, symbols: Iterable[Symbol]) -> None:
         for place, symbol in enumerate(symbols):
-            self.bound[symbol] = functools.partial(self._element, x, place)
+            self.bound[symbol] = partial(self._element, x, place)
 
     def vector(self, sizes: tuple[Dim, ...]) -> Value:
         parts: list[Value] = []
@@ -49,15 +49,13 @@ class SizeTensors:
         return parts[0] if len(parts) == 1 else self.b.builtin("CONCATENATION", parts, [len(sizes)], axis=0)
 
     def one(self, size: Dim) -> Value:
-        if not isinstance(size, Expr):
-            if abs(size) > _FAR:
-                raise Inexpressible(f"a size is computed from {size}, which may overflow int32; --shape mends that")
-            return self.b.integers([size])
-        terms = []
-        for monomial, factor in size.terms.items():
-            factors = [*map(self._atom, monomial), *([self.one(factor)] if factor != 1 or not monomial else [])]
-            terms.append(functools.reduce(functools.partial(self._apply, "MUL"), factors))
-        return functools.reduce(functools.partial(self._apply, "ADD"), terms)
+        add, multiply = partial(self._apply, "ADD"), partial(self._apply, "MUL")
+        return dims.compute(size, self._number, self._atom, add, multiply)
+
+    def _number(self, number: int) -> Value:
+        if abs(number) > _FAR:
+            raise Inexpressible(f"a size is computed from {number}, which may overflow int32; --shape mends that")
+        return self.b.integers([number])
 
     def _apply(self, kind: str, left: Value, right: Value) -> Value:
         return self.b.builtin(kind, [left, right], [1])

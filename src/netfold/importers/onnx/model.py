@@ -10,14 +10,13 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from netfold import limits
-from netfold.errors import GraphError, LimitError, ModelError, NetfoldError, UnsupportedError
+from netfold.errors import LimitError, ModelError
 from netfold.formats.onnx import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.source import OnnxSource
 from netfold.importers.onnx.tensors import TensorReader
-from netfold.importers.signature import as_size, chosen_outputs, require_freed
-from netfold.importers.structure import UnknownStructureError
-from netfold.ir import Graph, format_shape
+from netfold.importers.signature import chosen_outputs, importing, require_freed
+from netfold.ir import Graph
 from netfold.system.collector import collector_paused
 
 
@@ -29,15 +28,8 @@ def load(
 ) -> Graph:
     """`shapes` overrides the sizes of the inputs that it names, and `outputs` cuts the model at any named values."""
     path = source if isinstance(source, Path) else None
-    try:
+    with importing(path or "the ONNX model", shapes):
         return _import(parse(source), TensorReader(path), shapes or {}, outputs)
-    except NetfoldError as error:
-        kind = UnsupportedError if isinstance(error, UnknownStructureError) else type(error)
-        message = f"{path or 'the ONNX model'}: {error}"
-        if shapes and isinstance(error, GraphError):
-            given = ", ".join(f"{name}={format_shape(map(as_size, shapes[name]))}" for name in shapes)
-            message += f". The model cannot follow the shapes {given}"
-        raise kind(message) from error.__cause__
 
 
 def parse(source: Path | bytes | onnx.ModelProto) -> onnx.ModelProto:

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from netfold.errors import ModelError, NetfoldError
+from netfold.system.files import without_native_logs
 
 _LONGEST_REASON = 400
-_STDERR = 2
 _TURN = threading.RLock()  # what is silenced belongs to the whole process
 
 
 @contextmanager
 def quietly(failure: str, kind: type[NetfoldError] = ModelError) -> Iterator[None]:
     """Whatever TensorFlow raises becomes an error of `kind` that starts with `failure`."""
-    with _TURN, _without_native_logs(), warnings.catch_warnings():
+    with _TURN, without_native_logs(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         disabled = logging.root.manager.disable
         logging.disable(logging.CRITICAL)
@@ -34,22 +32,3 @@ def quietly(failure: str, kind: type[NetfoldError] = ModelError) -> Iterator[Non
             raise kind(f"{failure}: {reason[:_LONGEST_REASON]}") from error
         finally:
             logging.disable(disabled)
-
-
-@contextmanager
-def _without_native_logs() -> Iterator[None]:
-    """TensorFlow's C++ writes some lines to the descriptor whatever its log level is."""
-    try:
-        kept = os.dup(_STDERR)
-    except OSError:  # it is closed
-        yield
-        return
-    try:
-        with suppress(AttributeError, OSError, ValueError):
-            sys.stderr.flush()
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), _STDERR)
-        yield
-    finally:
-        os.dup2(kept, _STDERR)
-        os.close(kept)

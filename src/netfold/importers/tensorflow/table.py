@@ -6,8 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from netfold.importers.tensorflow.items import Item
+from netfold.importers.structure import takes
+from netfold.importers.tensorflow.items import Item, tensor_of
+from netfold.importers.tensorflow.layer import Layer
+from netfold.ir import Value, require
 from netfold.ir.tables import Function, registration
+from netfold.ops import GraphBuilder
 
 Convert: TypeAlias = Callable[..., Item | Sequence[Item]]
 
@@ -19,6 +23,18 @@ class Converter:
     outputs: tuple[str, ...]
     limits: str
     containers: bool
+
+    def apply(
+        self, b: GraphBuilder, layer: Callable[[dict[str, Value]], Layer], items: Sequence[Item]
+    ) -> Sequence[Item]:
+        """`layer` is made from the structural inputs."""
+        count = len(items)
+        places = {name: place % count for name, place in self.structure.items() if -count <= place < count}
+        operands = [item for place, item in enumerate(items) if place not in places.values()]
+        require(takes(self.convert, *operands), f"it has {count} input(s), which does not fit the op")
+        structure = {name: tensor_of(items[place]) for name, place in places.items()}
+        results = self.convert(b, layer(structure), *(operands if self.containers else map(tensor_of, operands)))
+        return results if isinstance(results, Sequence) else [results]
 
 
 CONVERTERS: dict[str, Converter] = {}

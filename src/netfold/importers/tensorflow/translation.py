@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
-from netfold.importers import structure
 from netfold.importers.measuring import Measures
 from netfold.importers.tensorflow import topology
 from netfold.importers.tensorflow.converters import CONVERTERS
-from netfold.importers.tensorflow.items import DEAD, Absent, Item, tensor_of
+from netfold.importers.tensorflow.items import DEAD, Absent, Item
 from netfold.importers.tensorflow.layer import Layer
-from netfold.importers.tensorflow.table import Converter
 from netfold.importers.tensorflow.topology import Edge, Nodes
 from netfold.ir import Shape, Value, require
 from netfold.ops import GraphBuilder
@@ -119,20 +117,10 @@ class Translation:
                 return self.call(self._b, node.op, items)
             if node.op not in CONVERTERS:
                 raise UnknownOpError("netfold cannot import this op")
-            return self._convert(node, CONVERTERS[node.op], items)
+            return CONVERTERS[node.op].apply(self._b, lambda structure: Layer(node, structure, self), items)
         except NetfoldError as error:
             if not str(error).startswith("layer "):  # the innermost one's name has those of its callers
                 error.args = (f"layer {origin!r} ({node.op}): {error}",)
             raise
         except (ArithmeticError, IndexError, ValueError) as error:
             raise ModelError(f"layer {origin!r} ({node.op}): its inputs and attributes do not fit: {error}") from error
-
-    def _convert(self, node: Any, converter: Converter, items: list[Item]) -> Sequence[Item]:
-        count = len(items)
-        places = {name: place % count for name, place in converter.structure.items() if -count <= place < count}
-        given = {name: tensor_of(items[place]) for name, place in places.items()}
-        operands = [item for place, item in enumerate(items) if place not in places.values()]
-        require(structure.takes(converter.convert, *operands), f"it has {count} input(s), which does not fit the op")
-        checked = operands if converter.containers else map(tensor_of, operands)
-        results = converter.convert(self._b, Layer(node, given, self), *checked)
-        return results if isinstance(results, Sequence) else [results]

@@ -66,9 +66,6 @@ class Layer:
             raise UnsupportedError(f"the length of its {what} {value.type} must be small and fixed; {_MEND}")
         return sizes
 
-    def size(self, value: Value, what: str, signed: bool = False) -> Dim:
-        return self.sizes(value, what, 1, signed)[0]
-
     def pairs(self, value: Value, what: str, count: int) -> tuple[tuple[Dim, Dim], ...]:
         sizes = self.sizes(value, what, 2 * count)
         return tuple(zip(sizes[::2], sizes[1::2]))
@@ -78,9 +75,6 @@ class Layer:
         if fixed is None:
             raise _late(what)
         return fixed
-
-    def integer(self, value: Value, what: str) -> int:
-        return self.integers(value, what, 1)[0]
 
     def number(self, value: Value, what: str) -> float:
         number = scalar_constant(value)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind
 
-from netfold.errors import ModelError, NetfoldError, UnsupportedError
-from netfold.importers.signature import Shapes, as_size
+from netfold.errors import ModelError, UnsupportedError
+from netfold.importers.signature import Shapes, importing
 from netfold.importers.sources import TorchModule
 from netfold.importers.torch.arguments import name_of
 from netfold.importers.torch.converters.sizes import as_value
@@ -23,7 +23,7 @@ from netfold.importers.torch.symbols import InputSizes, traced_conditions
 from netfold.importers.torch.tensors import element_type, to_array
 from netfold.importers.torch.traces import Trace, stored_tensors
 from netfold.importers.torch.translation import KeptWholeError, Translation, calls_among, is_known, origin_of
-from netfold.ir import Graph, Value, format_shape
+from netfold.ir import Graph, Value
 from netfold.ir.types import TRACED_SIZES
 from netfold.names import some_of
 from netfold.ops import GraphBuilder
@@ -37,15 +37,9 @@ def load(
     outputs: Sequence[str] | None = None,
 ) -> Graph:
     """`shapes` sets the sizes of the inputs that it names, and `outputs` picks outputs or the results of submodules."""
-    try:
+    kind = f"module {type(source.module).__name__}" if isinstance(source, TorchModule) else "PyTorch model"
+    with importing(source if isinstance(source, Path) else f"the {kind}", shapes):
         return _import(trace_source(source, shapes or {}), shapes or {}, outputs)
-    except NetfoldError as error:
-        kind = f"module {type(source.module).__name__}" if isinstance(source, TorchModule) else "PyTorch model"
-        message = f"{source if isinstance(source, Path) else f'the {kind}'}: {error}"
-        if shapes and isinstance(error, ModelError) and ("export" in str(error) or type(error) is not ModelError):
-            given = ", ".join(f"{name}={format_shape(map(as_size, shape))}" for name, shape in shapes.items())
-            message += f". The model cannot follow the shapes {given}"
-        raise type(error)(message) from error.__cause__
 
 
 def _import(trace: Trace, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:

@@ -74,14 +74,7 @@ class _Printer:
         return f"{type.dtype.name}[{', '.join(map(self._size, type.shape)) if type.ranked else '..'}]"
 
     def _size(self, size: Dim) -> str:
-        if not isinstance(size, Expr):
-            return str(size)
-        text = ""
-        for monomial, factor in size.terms.items():
-            parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
-            sign = (" - " if factor < 0 else " + ") if text else ("-" if factor < 0 else "")
-            text += sign + "*".join([*parts, *map(self._atom, monomial)])
-        return text
+        return size.spelt(self._atom) if isinstance(size, Expr) else str(size)
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):

@@ -10,7 +10,6 @@ import os
 import pickle
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ import xxhash
 
 from netfold.ir import Array
 from netfold.system.files import HUGE_PAGE, contents, read_trusted
+from netfold.system.staging import PartialFile
 
 _TRAILER = struct.Struct("<Q16s")  # the length of the data, and the checksum of all that comes before the checksum
 _CHECKSUM_BYTES = 16
@@ -60,40 +60,30 @@ def _whole_pages(pieces: Iterable[Array]) -> Iterator[Array]:
     yield page[:filled]
 
 
-class EntryWriter:
+class EntryWriter(PartialFile):
     """Writes beside `path`, and renames when all is there. Its methods raise OSError.
 
     It never writes through a mapping, where a full disk would be a fatal signal.
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._partial = path, path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-        self._descriptor = os.open(self._partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        super().__init__(path.with_name(f"{path.name}.{os.urandom(8).hex()}"), 0o600)
+        self.path = path
         self._checksum = xxhash.xxh3_128(path.name.encode())
         self.length = 0
 
-    def _write(self, data: memoryview) -> None:
+    def write(self, data: memoryview) -> None:
         self._checksum.update(data)
         self.length += len(data)
-        while data:
-            data = data[os.write(self._descriptor, data) :]
+        super().write(data)
 
     def write_data(self, pieces: Iterable[Array]) -> Array:
         """Takes arrays of bytes, and gives them back as one that outlives the file."""
         for page in _whole_pages(pieces):
-            self._write(page.data)
-        return contents(self._descriptor, self.length)
+            self.write(page.data)
+        return contents(self.descriptor, self.length)
 
     def finish(self, record: object) -> None:
         ending = pickle.dumps(record, pickle.HIGHEST_PROTOCOL) + _TRAILER.pack(self.length, b"")[:-_CHECKSUM_BYTES]
-        self._write(memoryview(ending))
-        self._write(memoryview(self._checksum.digest()))
-
-    def publish(self) -> None:
-        os.replace(self._partial, self._path)
-
-    def close(self) -> None:
-        with suppress(OSError):
-            os.close(self._descriptor)
-        with suppress(OSError):
-            self._partial.unlink()
+        self.write(memoryview(ending))
+        self.write(memoryview(self._checksum.digest()))

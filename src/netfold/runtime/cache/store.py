@@ -113,7 +113,7 @@ class PendingEntry:
                 self._writer.finish(record)
                 if self._writer.length <= self._cache.limit:
                     self._cache.make_room(self._writer.length)
-                    self._writer.publish()
+                    self._writer.publish(self._writer.path)
         self._close()
 
 

@@ -30,7 +30,7 @@ def split_long_rows(b: ops.GraphBuilder, op: ops.Reduce, root: Value) -> Outcome
         return decline("the longest axis has no equal parts")
     wide = b.cast(x, compute_type(x.dtype))
     if parts < size:
-        wide = b.reshape(wide, (*x.shape[:axis], parts, size // parts, *x.shape[axis + 1 :]))
+        wide = b.reshape(wide, dims.with_size(x.shape, axis, parts, size // parts))
         inner = [each + (each >= axis) for each in op.axes]
     else:
         inner = [each for each in op.axes if each != axis]

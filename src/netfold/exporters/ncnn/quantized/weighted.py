@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from netfold.ir import Array, Op, Tensor, Value
 from netfold.ops import GraphBuilder
 from netfold.ops.quant_params import QuantParams
 from netfold.ops.quantized_layers import QuantizedLayer, QuantizedWeights
+from netfold.ops.window_forms import (
+    conv_by_groups,
+)
 
 MOST_STEPS = 127  # ncnn's integers go from -127 to 127
 _WIDE_PACK = 8
@@ -95,22 +98,16 @@ def _symmetric(b: GraphBuilder, counts: Array, scales: Array, axis: int, changes
 
 def _int8(b: GraphBuilder, op: Op, x: Value, limit: float, integers: Array, scales: Array) -> Value:
     if isinstance(op, ops.Conv) and x.rank == 3:  # only the convolutions of two axes have int8
-        flat = ops.Conv((1, *op.strides), (1, *op.dilations), ((0, 0), *op.padding), op.groups)
+        flat = op.with_height()
         return b.squeeze(_int8(b, flat, b.unsqueeze(x, [2]), limit, integers[:, :, None], scales[:, :, None]), [2])
     if isinstance(op, ops.Conv) and op.groups > 1 and len(integers) // op.groups % _WIDE_PACK == 0:
-        return _group_by_group(b, op, x, limit, integers, scales)
+        # With AVX, ncnn's int8 layer garbles such groups: they pack their results more widely than it reads them.
+        parts = zip(np.split(integers, op.groups), np.split(scales, op.groups))
+        return conv_by_groups(b, op, x, [_weights(b, *part, limit) for part in parts])
     if isinstance(op, ops.Conv) and op.groups > 1 and not all(map(_is_uniform, scales.reshape(op.groups, -1))):
         # ncnn has one scale for each group.
         return _scaled(b, op, _int8(b, op, x, limit, integers, np.full_like(scales, _UNIT)), scales / _UNIT)
     return b.emit(op, x, _weights(b, integers, scales, limit))
-
-
-def _group_by_group(b: GraphBuilder, conv: ops.Conv, x: Value, limit: float, integers: Array, scales: Array) -> Value:
-    """With AVX, ncnn's int8 layer garbles such groups: they pack their results more widely than it reads them."""
-    single, channels, results = replace(conv, groups=1), integers.shape[1], []
-    for group, parts in enumerate(zip(np.split(integers, conv.groups), np.split(scales, conv.groups))):
-        results.append(b.emit(single, b.slice_axis(x, 1, group * channels, channels), _weights(b, *parts, limit)))
-    return b.concat(results, 1)
 
 
 def _weights(b: GraphBuilder, integers: Array, scales: Array, limit: float) -> Value:

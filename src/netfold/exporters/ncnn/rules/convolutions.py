@@ -16,6 +16,9 @@ from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Shape, Value, dims
 from netfold.ops.constants import constant_array
 from netfold.ops.movement import Padding
+from netfold.ops.window_forms import (
+    conv_with_explicit_padding,
+)
 from netfold.ops.windows import Windowed, extent
 from netfold.passes.patterns import Add, Conv, ConvTranspose, constant, w, x
 from netfold.rewrite import Outcome, decline, rule
@@ -49,15 +52,11 @@ def fixed_padding(padding: Padding) -> bool:
 
 def same_padding(op: Windowed, spatial: Shape, window: Sequence[int]) -> str | None:
     """Where the odd cell goes, if the padding is what ncnn works out for SAME. It does not clamp that at 0."""
-    spans = map(extent, window, op.dilations)
-    totals = [span + (size - 1) // stride * stride - size for size, stride, span in zip(spatial, op.strides, spans)]
-    if not all(dims.provably_at_most(0, total) for total in totals):
-        return None
-    upper = tuple((total // 2, total - total // 2) for total in totals)
-    if op.padding == upper:
-        return "upper"
+    side = op.same_side(spatial, window)
+    axes = zip(spatial, op.strides, map(extent, window, op.dilations))
+    fits = all(dims.provably_at_most(size, span + (size - 1) // stride * stride) for size, stride, span in axes)
     # Along the depth, ncnn puts the odd cell last even for SAME_LOWER.
-    return "lower" if len(upper) < 3 and op.padding == tuple(pair[::-1] for pair in upper) else None
+    return side if fits and (side == "upper" or len(spatial) < 3) else None
 
 
 @rule(Conv(x, w).bind("conv"))
@@ -67,8 +66,7 @@ def convolution(b: LayerBuilder, root: Value, x: Value, w: Value, conv: ops.Conv
     array, kind = constant_array(w), "Convolution" + "DepthWise" * (conv.groups > 1) + suffix(conv)
     same = same_padding(conv, x.shape[2:], window)
     if not fixed_padding(conv.padding) and (not same or _lacks_batch(b, x)):
-        bare = replace(conv, padding=((0, 0),) * len(window))
-        return b.reshape(b.emit(bare, b.pad(x, ((0, 0), (0, 0), *conv.padding)), w), root.shape)
+        return b.reshape(conv_with_explicit_padding(b, conv, x, w), root.shape)
     if _lacks_batch(b, x) and isinstance(x.shape[2], int):
         return _stacked(b, x, w, conv, root.shape)
     one_cell = {*x.shape[2:], *window} == {1} and set(conv.padding) == {(0, 0)}
@@ -105,13 +103,10 @@ def deconvolution(b: LayerBuilder, root: Value, x: Value, w: Value, conv: ops.Co
     inputs, per_group, *window = fixed(w.shape, "the shape of the weights")
     array, kind = constant_array(w), "Deconvolution" + "DepthWise" * (conv.groups > 1) + suffix(conv)
     if not fixed_padding(conv.padding) or not all(dims.provably_at_most(0, before) for before, _ in conv.padding):
-        full = b.emit(replace(conv, padding=((0, 0),) * len(window)), x, w)
-        signed = ops.Pad(((0, 0), (0, 0), *((-before, -after) for before, after in conv.padding)))
-        return b.reshape(b.pad(b.pad(full, signed.borders), ((-p, -q) for p, q in signed.crops)), root.shape)
+        return conv_with_explicit_padding(b, conv, x, w)
     if _lacks_batch(b, x) and len(window) < 3 and array is not None:
         swap = (1, 0, *range(2, x.rank))
-        deeper = ops.ConvTranspose((1, *conv.strides), (1, *conv.dilations), ((0, 0), *conv.padding), conv.groups)
-        result = b.emit(deeper, b.unsqueeze(b.transpose(x, swap), [0]), b.unsqueeze(w, [2]))
+        result = b.emit(conv.with_height(), b.unsqueeze(b.transpose(x, swap), [0]), b.unsqueeze(w, [2]))
         return b.transpose(b.squeeze(result, [0]), swap)
     if array is not None:
         array = array.reshape(conv.groups, inputs // conv.groups, per_group, -1).swapaxes(1, 2)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netfold import ops
+from netfold.exporters.lowering import expansion
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
 from netfold.exporters.ncnn.grids import grid_of, reshaped
 from netfold.exporters.ncnn.layer import Layer
@@ -48,7 +49,7 @@ def gather_grid(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: 
     if dims.provably_at_most(x.shape[axis], grid.start + (dims.product(shape) - 1) * step):
         raise Inexpressible("an index is out of range")
     cut = b.slice_axis(x, axis, grid.start, dims.product(shape), step or 1)
-    return b.broadcast(b.reshape(cut, (*x.shape[:axis], *shape, *x.shape[axis + 1 :])), root.shape)
+    return b.broadcast(b.reshape(cut, dims.with_size(x.shape, axis, *shape)), root.shape)
 
 
 @rule(_gather, priority=2)
@@ -115,10 +116,8 @@ def embed(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Ga
     return b.broadcast(b.transpose(b.reshape(found, (*ids.shape, *rows.shape[1:])), order), root.shape)
 
 
-@rule(Constructor((ops.GatherND, ops.GatherElements, ops.ScatterElements))().bind("op"))
-def expand_gather(b: LayerBuilder, root: Value, op: ops.Composite) -> Outcome:
-    """Early, while the arithmetic on its indices can still be followed."""
-    return op.expand(b, *root.operands)
+# Early, while the arithmetic on their indices can still be followed.
+expand_gather = expansion((ops.GatherND, ops.GatherElements, ops.ScatterElements))
 
 
 @rule(Constructor(ops.ScatterND)(x, variable("indices"), variable("updates")).bind("op"))

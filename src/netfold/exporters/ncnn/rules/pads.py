@@ -11,6 +11,7 @@ from netfold.exporters.ncnn.layer import MOST_BLOB_AXES, Parameter
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Dim, Guard, Value, dims, dtypes
 from netfold.ops.movement import PadMode
+from netfold.ops.slicing import cropped
 from netfold.passes.patterns import Pad, x
 from netfold.rewrite import Outcome, rule
 
@@ -28,8 +29,7 @@ def upper_bound(amount: Dim) -> int:
 
 @rule(Pad(x).bind("pad"))
 def pad(b: LayerBuilder, root: Value, x: Value, pad: ops.Pad) -> Outcome:
-    kept = (size - before - after for size, (before, after) in zip(x.shape, pad.crops))
-    x = b.slice(x, (before for before, _ in pad.crops), kept)
+    x = cropped(b, x, pad)
     if 0 in x.shape and 0 not in root.shape:
         return b.full(root.shape, pad.value, x.dtype)
     # A border that varies is added at its widest, and cropped.
@@ -57,7 +57,7 @@ def _has_layer(b: LayerBuilder, x: Value, pad: ops.Pad, axis: int, amount: int) 
 def _fits(b: LayerBuilder, x: Value, axes: Sequence[int]) -> bool:
     """Padding does not reach the first of four axes."""
     form = b.try_form(x.shape, busy=axes)
-    return form is not None and (len(form.groups) <= MOST_BLOB_AXES or form.axis(axes[0]) > 0)
+    return form is not None and (len(form.runs) <= MOST_BLOB_AXES or form.axis(axes[0]) > 0)
 
 
 def _padding(b: LayerBuilder, x: Value, pad: ops.Pad, amounts: dict[int, tuple[int, int]]) -> Value:
@@ -66,7 +66,7 @@ def _padding(b: LayerBuilder, x: Value, pad: ops.Pad, amounts: dict[int, tuple[i
     shape = tuple(size + sum(amounts.get(axis, ())) for axis, size in enumerate(x.shape))
     parameters: dict[int, Parameter] = {4: MODES[pad.mode], 5: float(pad.value)}
     for axis, pair in amounts.items():
-        parameters |= zip(_SIDES[len(form.groups) - 2 - form.axis(axis)], pair)
+        parameters |= zip(_SIDES[len(form.runs) - 2 - form.axis(axis)], pair)
     return b.reshape(b.layer("Padding", [b.reshape(x, form.of(x.shape))], form.of(shape), parameters), shape)
 
 
@@ -74,7 +74,7 @@ def _joined(b: LayerBuilder, x: Value, pad: ops.Pad, axis: int, before: int, aft
     size = x.shape[axis]
 
     def side(count: int, leading: bool) -> list[Value]:
-        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        shape = dims.with_size(x.shape, axis, count)
         if pad.mode == "constant":
             return [b.full(shape, pad.value, x.dtype)]
         if pad.mode == "edge" or size == 1:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -13,8 +11,11 @@ from netfold.exporters.ncnn.builder import LayerBuilder, fixed, require_float32
 from netfold.exporters.ncnn.layer import Parameter
 from netfold.exporters.ncnn.rules.convolutions import fixed_padding, per_axis, same_padding, suffix
 from netfold.exporters.ncnn.rules.pads import upper_bound
-from netfold.ir import Shape, Value
-from netfold.ops.movement import Padding
+from netfold.ir import Value
+from netfold.ops.window_forms import (
+    pool_by_slices,
+    pool_with_explicit_padding,
+)
 from netfold.passes.patterns import Constructor, Pool, x
 from netfold.rewrite import Outcome, rule
 
@@ -24,25 +25,20 @@ _PAD_MODES = {"explicit": 1, "upper": 2, "lower": 3}
 _LOWEST = float(np.finfo(np.float32).min)  # what ncnn itself pads a maximum with
 
 
-def _padded(b: LayerBuilder, x: Value, padding: Padding, value: float = 0) -> Value:
-    return b.pad(x, ((0, 0), (0, 0), *padding), value=value)
-
-
 @rule(Pool(x).bind("pool"))
 def pooling(b: LayerBuilder, root: Value, x: Value, pool: ops.Pool) -> Outcome:
     """ncnn's average counts all of the padding or none of it."""
     require_float32(x)
-    kind, none = "Pooling" + suffix(pool), ((0, 0),) * len(pool.window)
+    kind, none = "Pooling" + suffix(pool), pool.no_padding
     if not b.is_batch(x.shape[0]):
         return b.reshape(b.emit(pool, b.reshape(x, (1, x.shape[0] * x.shape[1], *x.shape[2:]))), root.shape)
     if any(dilation > 1 and taps > 1 for dilation, taps in zip(pool.dilations, pool.window)):
-        return _tap_by_tap(b, x, pool, root.shape)
+        return pool_by_slices(b, pool, x, root.shape, _LOWEST)
     if (pool.window, pool.padding) == (x.shape[2:], none):
         return b.reduce("max" if pool.kind == "max" else "mean", x, pool.spatial_axes)
     counts_all = pool.kind == "max" or pool.counted == pool.padding
     if not counts_all and pool.counted != none:
-        rest = tuple((whole[0] - part[0], whole[1] - part[1]) for whole, part in zip(pool.padding, pool.counted))
-        return b.reshape(b.emit(replace(pool, padding=rest, counted=none), _padded(b, x, pool.counted)), root.shape)
+        return b.reshape(pool_with_explicit_padding(b, pool, x, _LOWEST), root.shape)
 
     parameters: dict[int, Parameter] = {0: _POOLINGS[pool.kind], 6: int(counts_all and pool.kind != "max")}
     parameters |= per_axis((1, 11, 21), pool.window) | per_axis((2, 12, 22), pool.strides)
@@ -57,30 +53,7 @@ def pooling(b: LayerBuilder, root: Value, x: Value, pool: ops.Pool) -> Outcome:
         most = tuple((before, upper_bound(after)) for before, after in pool.padding)
         wider = replace(pool, padding=most, counted=most if pool.counted != none else none)
         return b.slice(b.emit(wider, x), (0,) * x.rank, root.shape)
-    bare = replace(pool, padding=none, counted=none)
-    result = b.emit(bare, _padded(b, x, pool.padding, _LOWEST if pool.kind == "max" else 0))
-    if not counts_all:
-        result = b.div(result, b.emit(bare, _padded(b, b.full((1, 1, *x.shape[2:]), 1, x.dtype), pool.padding)))
-    return b.reshape(result, root.shape)
-
-
-def _tap_by_tap(b: LayerBuilder, x: Value, pool: ops.Pool, shape: Shape) -> Value:
-    """ncnn's pools have no dilation, so each axis in turn combines a slice for each tap."""
-
-    def combined(x: Value) -> Value:
-        for axis, taps, dilation, stride in zip(pool.spatial_axes, pool.window, pool.dilations, pool.strides):
-            slices = (b.slice_axis(x, axis, tap * dilation, shape[axis], stride) for tap in range(taps))
-            x = reduce(b.max if pool.kind == "max" else b.add, slices)
-        return x
-
-    if pool.kind == "max":
-        return combined(_padded(b, x, pool.padding, _LOWEST))
-    total = combined(_padded(b, x, pool.padding))
-    if pool.counted == pool.padding:
-        return b.div(total, math.prod(pool.window))
-    rest = tuple((whole[0] - part[0], whole[1] - part[1]) for whole, part in zip(pool.padding, pool.counted))
-    ones = _padded(b, b.full((1, 1, *x.shape[2:]), 1, x.dtype), pool.counted, 1)
-    return b.div(total, combined(_padded(b, ones, rest)))
+    return b.reshape(pool_with_explicit_padding(b, pool, x, _LOWEST), root.shape)
 
 
 @rule(Constructor(ops.Reduce)(x).bind("op"), priority=-1)

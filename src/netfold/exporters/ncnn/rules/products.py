@@ -94,7 +94,7 @@ def product(b: LayerBuilder, root: Value, x: Value, w: Value) -> Outcome:
 def _stacks(b: LayerBuilder, left: Value, right: Value) -> tuple[Value, Value]:
     """Both as blobs of one form. A right operand that all samples share is not repeated."""
     form = b.form(left.shape, busy=[left.rank - 2, left.rank - 1])
-    if form.groups[0] and unbroadcast(right).shape[0] == 1:
+    if form.runs[0] and unbroadcast(right).shape[0] == 1:
         right = b.broadcast(unbroadcast(right), (1, *right.shape[1:]))
     return b.reshape(left, form.of(left.shape)), b.reshape(right, form.of(right.shape))
 

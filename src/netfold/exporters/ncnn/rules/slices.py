@@ -23,10 +23,6 @@ def _cut_axes(cut: ops.Slice, shape: Shape) -> list[int]:
     ]
 
 
-def _resized(shape: Shape, axis: int, size: Dim) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 @rule(Slice(x).bind("cut"))
 def slice_(b: LayerBuilder, root: Value, x: Value, cut: ops.Slice) -> Outcome:
     """Crop has no step, so it takes the span of the cells, which is then flipped and thinned."""
@@ -34,7 +30,9 @@ def slice_(b: LayerBuilder, root: Value, x: Value, cut: ops.Slice) -> Outcome:
     if b.try_form(x.shape, busy=axes) is None:
         first = axes[0]
         x = b.slice_axis(x, first, cut.starts[first], cut.shape[first], cut.steps[first])
-        return b.slice(x, _resized(cut.starts, first, 0), cut.shape, (*cut.steps[:first], 1, *cut.steps[first + 1 :]))
+        return b.slice(
+            x, dims.with_size(cut.starts, first, 0), cut.shape, (*cut.steps[:first], 1, *cut.steps[first + 1 :])
+        )
     if 0 in root.shape:
         raise Inexpressible("ncnn has no empty blobs")
     steps = [1 if count == 1 else step for count, step in zip(cut.shape, cut.steps)]
@@ -86,11 +84,11 @@ def _thinned(b: LayerBuilder, x: Value, steps: list[int], shape: Shape) -> Value
     axis = axes[-1]
     if x.dtype != dtypes.FLOAT32:
         x = b.pad(x, ((0, shape[at] * steps[at] - x.shape[at] if at == axis else 0) for at in range(x.rank)), "edge")
-        split = b.reshape(x, (*x.shape[:axis], shape[axis], steps[axis], *x.shape[axis + 1 :]))
-        x = b.reshape(b.slice_axis(split, axis + 1, 0, 1), _resized(x.shape, axis, shape[axis]))
+        split = b.reshape(x, dims.with_size(x.shape, axis, shape[axis], steps[axis]))
+        x = b.reshape(b.slice_axis(split, axis + 1, 0, 1), dims.with_size(x.shape, axis, shape[axis]))
         return _thinned(b, x, [1 if at == axis else step for at, step in enumerate(steps)], shape)
     form = b.form(x.shape, busy=axes)
-    if len(form.groups) != 4 or form.axis(axes[0]) == 0:
+    if len(form.runs) != 4 or form.axis(axes[0]) == 0:
         form, axes = b.around(x.shape, axis), [axis]
     result = tuple(shape[at] if at in axes else size for at, size in enumerate(x.shape))
     parameters = {0: 0, 1: 1, 2: 1, 5: 1, 12: 1} | {(12, 2)[form.axis(at) - 1]: steps[at] for at in axes}
@@ -109,7 +107,7 @@ class Parts(Op):
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         (x,) = operands
-        return tuple(x.with_shape(_resized(x.shape, self.axis, length)) for length in self.lengths)
+        return tuple(x.with_shape(dims.with_size(x.shape, self.axis, length)) for length in self.lengths)
 
 
 def _range(op: Op, shape: Shape) -> tuple[int, ...] | None:
@@ -152,7 +150,7 @@ def slice_layer(b: LayerBuilder, root: Value, x: Value, parts: Parts) -> Outcome
     else:
         form = b.form(x.shape, busy=[parts.axis])
         blob, axis, whole = b.reshape(x, form.of(x.shape)), form.axis(parts.axis) + 1, parts.lengths
-    shapes = [_resized(blob.shape, axis, length) for length in whole]
+    shapes = [dims.with_size(blob.shape, axis, length) for length in whole]
     pieces = b.layers("Slice", [blob], shapes, {0: whole, 1: axis - 1}, dtype=x.dtype)
     return tuple(b.reshape(piece, result.shape) for piece, result in zip(pieces, results))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from netfold import ops
+from netfold.exporters.axes import swaps
 from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.layer import MOST_BLOB_AXES
 from netfold.ir import Shape, Value, dims, dtypes
@@ -27,17 +28,8 @@ def permute(b: LayerBuilder, root: Value, x: Value, transpose: ops.Transpose) ->
         shape, order = _merged(shape, order)
     if len(order) - 1 <= MOST_BLOB_AXES:
         return b.reshape(_permute(b, b.reshape(x, shape), order), root.shape)
-    # Swapping two neighbouring runs of axes takes four, whatever lies around them.
-    now = list(range(len(order)))
-    while now != list(order):
-        start = next(place for place, axis in enumerate(order) if now[place] != axis)
-        middle = now.index(order[start])
-        end = middle + 1
-        while end < len(now) and now[end] == order[start + end - middle]:
-            end += 1
-        runs = now[:1], now[1:start], now[start:middle], now[middle:end], now[end:]
-        x = _permute(b, b.reshape(x, (dims.product(shape[axis] for axis in run) for run in runs)), (0, 1, 3, 2, 4))
-        now[start:end] = now[middle:end] + now[start:middle]
+    for runs in swaps(shape[1:], [axis - 1 for axis in order[1:]]):
+        x = _permute(b, b.reshape(x, (shape[0], *runs)), (0, 1, 3, 2, 4))
     return b.reshape(x, root.shape)
 
 

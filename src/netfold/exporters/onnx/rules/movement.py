@@ -9,14 +9,13 @@ from netfold.exporters.onnx.rules.operands import lean
 from netfold.exporters.onnx.table import exports
 from netfold.exporters.onnx.writer import Writer
 from netfold.ir import Dim, Shape, Value, dims, dtypes
-from netfold.lowering.expand import expand_pad
+from netfold.lowering.expand import pad_by_parts
 from netfold.ops import (
     Assume,
     Broadcast,
     Concat,
     Constant,
     Gather,
-    GraphBuilder,
     Iota,
     Pad,
     Reshape,
@@ -24,6 +23,7 @@ from netfold.ops import (
     Slice,
     Transpose,
 )
+from netfold.ops.slicing import cropped
 
 _FIRST_ALLOW_ZERO = 14
 _FIRST_WRAP = 19
@@ -163,34 +163,21 @@ def _position(index: Dim, size: Dim) -> Dim:
 @exports(Pad)
 def pad(w: Writer, op: Pad, result: Value, x: Value) -> str | list[str]:
     """Runtimes differ on a pad that both crops and grows, and on a border that is wider than what it mirrors."""
-    if not op.grows_only(range(x.rank)):
-        kept = (size - before - after for size, (before, after) in zip(x.shape, op.crops))
-        (cropped,) = w.expand(lambda b: b.slice(x, (before for before, _ in op.crops), kept))
-    else:
-        cropped = w[x]
+    (kept,) = w.expand(lambda b: cropped(b, x, op))
     if all(border == (0, 0) for border in op.borders):
-        return cropped
-    sizes = [size - before - after for size, (before, after) in zip(x.shape, op.crops)]
-    borders = [(size, amount) for size, border in zip(sizes, op.borders) for amount in border if amount != 0]
+        return kept
+    borders = [(size, amount) for size, border in zip(op.kept(x.shape), op.borders) for amount in border if amount != 0]
     native = {
         "reflect": not any(dims.provably_at_most(size, amount) for size, amount in borders),
         "wrap": w.opset >= _FIRST_WRAP and all(dims.provably_at_most(amount, size) for size, amount in borders),
         "symmetric": False,
     }
     if not native.get(op.mode, True):
-        return w.expand(lambda b: _gathered_pad(b, op, result))
+        return w.expand(lambda b: pad_by_parts(b, op, x))
     amounts = w.sizes.vector(amount for side in zip(*op.borders) for amount in side)
     if op.mode != "constant":
-        return w.compute("Pad", x.dtype, [cropped], amounts, mode=op.mode)
+        return w.compute("Pad", x.dtype, [kept], amounts, mode=op.mode)
     working = working_type("Pad", w.opset, x.dtype)
     value = np.array(op.value, x.dtype).astype(working)
-    tensor = w.node(
-        "Pad", w.cast(cropped, x.dtype, working), amounts, w.constant(value) if any(value.tobytes()) else ""
-    )
+    tensor = w.node("Pad", w.cast(kept, x.dtype, working), amounts, w.constant(value) if any(value.tobytes()) else "")
     return w.cast(tensor, working, x.dtype)
-
-
-def _gathered_pad(b: GraphBuilder, op: Pad, result: Value) -> Value:
-    padded = expand_pad.replace(b, pad=op, root=result)
-    assert isinstance(padded, Value)
-    return padded

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from netfold import ops
-from netfold.exporters.tflite.builder import BuiltinBuilder, around, with_size
+from netfold.exporters.tflite.builder import BuiltinBuilder, around
 from netfold.exporters.tflite.builtin import SAME, VALID, Member, Option
 from netfold.exporters.tflite.kernels import ONERT
 from netfold.ir import Dim, Shape, Value, dims
-from netfold.ops.movement import Padding
+from netfold.ops.movement import negated
+from netfold.ops.slicing import grown_then_cropped, split_axis
+from netfold.ops.window_forms import (
+    conv_by_groups,
+    padded,
+)
 from netfold.ops.windows import Windowed, extent
 from netfold.rewrite import Apply, Outcome, decline, rule
 
@@ -28,11 +32,6 @@ def channels_first(b: BuiltinBuilder, x: Value) -> Value:
 
 def last_shape(shape: Shape) -> Shape:
     return (shape[0], *shape[2:], shape[1])
-
-
-def padded(b: BuiltinBuilder, x: Value, padding: Padding, value: float = 0) -> Value:
-    """`x` has channels last."""
-    return b.pad(x, ((0, 0), *padding, (0, 0)), value=value)
 
 
 def implicit_padding(op: Windowed, window: Sequence[int], source: Shape, result: Shape) -> Member | None:
@@ -53,15 +52,10 @@ def by_axis(template: str, numbers: Sequence[int]) -> dict[str, Option]:
     return {template.format(letter): number for letter, number in zip("DHW"[-len(numbers) :], numbers)}
 
 
-def with_height(op: Windowed) -> Windowed:
-    """The op on one spatial axis as one on two."""
-    return replace(op, strides=(1, *op.strides), dilations=(1, *op.dilations), padding=((0, 0), *op.padding))
-
-
 def on_one_row(b: BuiltinBuilder, op: Windowed, x: Value, *weights: Value) -> Value:
     """The axis is added with channels last, where the transposes of neighbouring layers can meet."""
     row = channels_first(b, b.unsqueeze(channels_last(b, x), [1]))
-    result = b.emit(op, row, *(b.unsqueeze(each, [2]) for each in weights))
+    result = b.emit(op.with_height(), row, *(b.unsqueeze(each, [2]) for each in weights))
     return channels_first(b, b.squeeze(channels_last(b, result), [1]))
 
 
@@ -75,7 +69,7 @@ def _window(weights: Value) -> tuple[int, ...]:
 
 @rule(Apply((ops.Conv, ops.ConvTranspose)).bind("op"), priority=1)
 def convolve_one_row(b: BuiltinBuilder, root: Value, op: Windowed) -> Outcome:
-    return on_one_row(b, with_height(op), *root.operands) if root.rank == 3 else decline("it has more axes")
+    return on_one_row(b, op, *root.operands) if root.rank == 3 else decline("it has more axes")
 
 
 @rule(Apply(ops.Conv).bind("op"))
@@ -86,11 +80,11 @@ def convolution(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Outcome:
         return _plane_by_plane(b, root, op)
     depthwise = op.groups > 1 and weights.shape[1] == 1
     if b.runtime is ONERT and op.groups > 1 and not depthwise:
-        return _group_by_group(b, root, op)
+        return conv_by_groups(b, op, x, split_axis(b, weights, 0, [weights.shape[0] // op.groups] * op.groups))
     mode = implicit_padding(op, _window(weights), x.shape[2:], root.shape[2:])
     if b.runtime is ONERT and mode == SAME and _looks_like_one_window(op, _window(weights), x.shape[2:]):
         mode = None
-    x = padded(b, channels_last(b, x), op.padding) if mode is None else channels_last(b, x)
+    x = channels_last(b, padded(b, x, op.padding) if mode is None else x)
     options = {"padding": mode or VALID, **by_axis("stride{}", op.strides), **by_axis("dilation{}Factor", op.dilations)}
     if root.rank == 5:
         kind, order = "CONV_3D", [2, 3, 4, 1, 0]
@@ -107,16 +101,6 @@ def _looks_like_one_window(op: ops.Conv, window: Sequence[int], source: Shape) -
     """onert computes one cell for a window as large as the picture, unless padding leads. For two taps it trails."""
     may_cover = not any(map(dims.provably_different, source, window))
     return may_cover and (2, 1) in zip(window, op.strides)
-
-
-def _group_by_group(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Value:
-    x, weights = root.operands
-    inputs, outputs = weights.shape[1], weights.shape[0] // op.groups
-    parts = (
-        (b.slice_axis(x, 1, group * inputs, inputs), b.slice_axis(weights, 0, group * outputs, outputs))
-        for group in range(op.groups)
-    )
-    return b.concat([b.emit(replace(op, groups=1), *operands) for operands in parts], 1)
 
 
 def _plane_by_plane(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Value:
@@ -152,13 +136,8 @@ def transposed_convolution(b: BuiltinBuilder, root: Value, op: ops.ConvTranspose
     options = {"padding": SAME if same else VALID, **by_axis("stride{}", op.strides)}
     result = b.builtin("TRANSPOSE_CONV", operands, shape, None, **options)
     if not same:
-        result = _grown_then_cropped(b, result, tuple((-before, -after) for before, after in op.padding))
+        result = grown_then_cropped(b, result, ops.Pad(((0, 0), *negated(op.padding), (0, 0))))
     return b.assume(channels_first(b, result), root.shape)
-
-
-def _grown_then_cropped(b: BuiltinBuilder, x: Value, amounts: Padding) -> Value:
-    signed = ops.Pad(amounts)
-    return padded(b, padded(b, x, signed.borders), tuple((-before, -after) for before, after in signed.crops))
 
 
 def _over_spread_cells(b: BuiltinBuilder, root: Value, op: ops.ConvTranspose) -> Value:
@@ -171,14 +150,14 @@ def _over_spread_cells(b: BuiltinBuilder, root: Value, op: ops.ConvTranspose) ->
     ):
         outer, size, inner = around(x.shape, axis)
         cells = b.pad(b.reshape(x, (outer * size, 1, inner)), ((0, 0), (0, stride - 1), (0, 0)))
-        x = b.reshape(cells, with_size(x.shape, axis, size * stride))
+        x = b.reshape(cells, dims.with_size(x.shape, axis, size * stride))
         weights = b.slice_axis(weights, axis + 1, taps - 1, taps, -1)
         reach = extent(taps, dilation) - 1
         amounts.append((reach - before, reach - after - (stride - 1)))
     inputs, outputs = weights.shape[0] // op.groups, weights.shape[1]
     grouped = b.transpose(b.reshape(weights, (op.groups, inputs, outputs, dims.product(window))), (0, 2, 1, 3))
     plain = ops.Conv((1,) * len(window), op.dilations, ((0, 0),) * len(window), op.groups)
-    x = channels_first(b, _grown_then_cropped(b, x, tuple(amounts)))
+    x = channels_first(b, grown_then_cropped(b, x, ops.Pad(((0, 0), *amounts, (0, 0)))))
     return b.assume(b.emit(plain, x, b.reshape(grouped, (op.groups * outputs, inputs, *window))), root.shape)
 
 

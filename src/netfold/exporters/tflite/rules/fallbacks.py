@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netfold import ops
+from netfold.exporters.lowering import expansion
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.rules.pointwise import plain_cast
 from netfold.ir import Op, Value, dims, dtypes
@@ -46,15 +47,8 @@ def widen_move(b: BuiltinBuilder, root: Value, op: Op) -> Outcome:
     return plain_cast(b, b.emit(op, plain_cast(b, root.operands[0], _WIDER[root.dtype.name])), root.dtype)
 
 
-@rule(Apply(ops.Composite).bind("op"), priority=-10)
-def expand_composite(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outcome:
-    return op.expand(b, *root.operands)
+# Early, so that the transposes in and around these can cancel.
+expand_layer = expansion((ops.Attention, ops.Rotary, ops.GridSample, ops.RoiAlign, ops.Resize, Recurrent), -10)
 
 
-@rule(Apply((ops.Attention, ops.Rotary, ops.GridSample, ops.RoiAlign, ops.Resize, Recurrent)).bind("op"), priority=-10)
-def expand_layer(b: BuiltinBuilder, root: Value, op: ops.Composite) -> Outcome:
-    """Early, so that the transposes in and around these can cancel."""
-    return op.expand(b, *root.operands)
-
-
-RULES = (empty_result, widen, expand_composite)
+RULES = (empty_result, widen, expansion(ops.Composite, -10))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from netfold import ops
-from netfold.exporters.tflite.builder import BuiltinBuilder, around, with_size
+from netfold.exporters.axes import swaps
+from netfold.exporters.tflite.builder import BuiltinBuilder, around
 from netfold.ir import Dim, Value, dims
 from netfold.ops.constants import constant_array
 from netfold.rewrite import Apply, Outcome, rule
@@ -19,12 +20,8 @@ def transpose(b: BuiltinBuilder, root: Value, op: ops.Transpose) -> Outcome:
     x, order = b.reshape(x, grouping.of(x.shape)), list(dict.fromkeys(map(grouping.place, op.order)))
     if x.rank <= b.runtime.most_axes("TRANSPOSE"):
         return b.reshape(_transposed(b, x, order), root.shape)
-    sizes, held = x.shape, list(range(x.rank))
-    for place, axis in enumerate(order):  # each axis in turn passes those that are in its way
-        if (now := held.index(axis)) != place:
-            runs = held[:place], held[place:now], [axis], held[now + 1 :]
-            x = _transposed(b, b.reshape(x, (dims.product(sizes[each] for each in run) for run in runs)), [0, 2, 1, 3])
-            held.insert(place, held.pop(now))
+    for runs in swaps(x.shape, order):
+        x = _transposed(b, b.reshape(x, runs), [0, 2, 1, 3])
     return b.reshape(x, root.shape)
 
 
@@ -40,7 +37,7 @@ def broadcast(b: BuiltinBuilder, root: Value) -> Outcome:
     if x.rank <= b.runtime.most_axes("BROADCAST_TO"):
         return b.builtin("BROADCAST_TO", [x, b.integers(root.shape)], root.shape)
     for axis, size in enumerate(root.shape):
-        shape = with_size(x.shape, axis, size)
+        shape = dims.with_size(x.shape, axis, size)
         x = b.reshape(b.broadcast(b.reshape(x, around(x.shape, axis)), around(shape, axis)), shape)
     return x
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 
 from netfold import ops
-from netfold.exporters.tflite.builder import BuiltinBuilder, around, with_size
+from netfold.exporters.tflite.builder import BuiltinBuilder, around
 from netfold.exporters.tflite.builtin import Member
 from netfold.exporters.tflite.kernels import ONERT
 from netfold.ir import Dim, Value, dims
 from netfold.lowering.expand import expand_pad
+from netfold.ops.slicing import cropped
 from netfold.rewrite import Apply, Outcome, decline, rule
 
 
@@ -20,7 +21,7 @@ def slice_(b: BuiltinBuilder, root: Value, op: ops.Slice) -> Outcome:
     if x.rank > b.runtime.most_axes("STRIDED_SLICE"):
         for axis, (start, count, step) in enumerate(ranges):
             part = b.slice_axis(b.reshape(x, around(x.shape, axis)), 1, start, count, step)
-            x = b.reshape(part, with_size(x.shape, axis, count))
+            x = b.reshape(part, dims.with_size(x.shape, axis, count))
         return x
     # A symbolic range that runs to the end is spelt without its size, which then need not be computed.
     is_open = [
@@ -63,14 +64,13 @@ def pad(b: BuiltinBuilder, root: Value, op: ops.Pad) -> Outcome:
     (x,) = root.operands
     if x.type.size == 0 and op.mode == "constant":
         return b.full(root.shape, op.value, x.dtype)
-    kept = [size - before - after for size, (before, after) in zip(x.shape, op.crops)]
-    x = b.slice(x, (before for before, _ in op.crops), kept)
+    x = cropped(b, x, op)
     if op.borders == ((0, 0),) * x.rank:
         return b.assume(x, root.shape)
     if x.rank > b.runtime.most_axes("PAD"):
         for axis, pair in enumerate(op.borders):
             part = b.pad(b.reshape(x, around(x.shape, axis)), ((0, 0), pair, (0, 0)), op.mode, op.value)
-            x = b.reshape(part, with_size(x.shape, axis, part.shape[1]))
+            x = b.reshape(part, dims.with_size(x.shape, axis, part.shape[1]))
         return b.assume(x, root.shape)
     amounts = b.reshape(b.integers([side for pair in op.borders for side in pair]), (x.rank, 2))
     if op.mode == "constant":
@@ -79,7 +79,7 @@ def pad(b: BuiltinBuilder, root: Value, op: ops.Pad) -> Outcome:
         return b.builtin("PAD" if is_zero else "PADV2", [x, amounts] if is_zero else [x, amounts, fill], root.shape)
     reaches = (
         side == 0 or dims.provably_at_most(side + (op.mode == "reflect"), size)
-        for size, pair in zip(kept, op.borders)
+        for size, pair in zip(x.shape, op.borders)
         for side in pair
     )
     if op.mode not in ("reflect", "symmetric") or not all(reaches):

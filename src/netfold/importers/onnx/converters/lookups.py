@@ -7,7 +7,7 @@ from functools import partial
 
 from netfold.importers.onnx.layer import Layer
 from netfold.importers.onnx.table import converts
-from netfold.ir import Guard, Op, Shape, Value, dtypes, require
+from netfold.ir import Guard, Op, Shape, Value, dims, dtypes, require
 from netfold.ops import GatherElements, GatherND, GraphBuilder, ScatterElements, ScatterND
 from netfold.ops.builder import positive_axis
 from netfold.ops.formulas import floor_divide
@@ -90,7 +90,7 @@ def tensor_scatter(b: GraphBuilder, layer: Layer, cache: Value, update: Value, s
     require(axis > 0 and update.rank == cache.rank, f"{update.type} cannot update {cache.type} along axis {axis}")
     batch, room, length = cache.shape[0], cache.shape[axis], update.shape[axis]
     b.guard(Guard(length, "<=", room, "an update cannot be longer than its cache"))
-    update = b.assume(update, (*cache.shape[:axis], length, *cache.shape[axis + 1 :]))
+    update = b.assume(update, dims.with_size(cache.shape, axis, length))
     places = counting(b, length, axis, axis + 1)
     if starts is not None:
         places = b.add(places, b.reshape(starts, (batch, *(1,) * axis)))

@@ -15,7 +15,7 @@ from netfold.ops.movement import Padding
 from netfold.ops.operands import precise
 from netfold.ops.pooling import ceil_padding, places_of_peaks
 from netfold.ops.statistics import magnitude_power, root
-from netfold.ops.windows import extent
+from netfold.ops.windows import extent, same_padding
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,7 @@ class Window:
     def padding(self, spatial: Shape) -> Padding:
         if not self.auto_pad.startswith("SAME"):
             return self.pads
-        return tuple(
-            self.halves(dims.maximum((dims.ceil_divide(size, stride) - 1) * stride + span - size, 0))
-            for size, stride, span in zip(spatial, self.strides, self.extents)
-        )
+        return same_padding(spatial, self.strides, self.extents, self.auto_pad != "SAME_UPPER")
 
 
 def _per_axis(layer: Layer, name: str, count: int, default: int) -> tuple[int, ...]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from netfold.importers import idioms
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
-from netfold.ir import Value, dims, dtypes, require
+from netfold.ir import Guard, Value, dims, dtypes, require
 from netfold.ops import (
     GraphBuilder,
     ScatterND,
 )
-from netfold.ops.builder import positive_axis
+from netfold.ops.builder import broadcast_shapes, positive_axis
 from netfold.ops.rearranging import reshape_inferring, squeeze_ones, tiled
 from netfold.ops.slicing import split_axis
 
@@ -76,12 +76,16 @@ def broadcast_to(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.broadcast(x, layer.measured("shape"))
 
 
-@converts("BroadcastArgs")
-def broadcast_args(b: GraphBuilder, layer: Layer, first: Value, second: Value) -> Value:
-    require(first.rank == second.rank == 1, "a shape must be a vector")
-    length = dims.maximum(first.shape[0], second.shape[0])
-    first, second = (b.concat([b.full([length - x.shape[0]], 1, x.dtype), x], 0) for x in (first, second))
-    return b.select(b.pointwise("equal", first, 1), second, first)
+@converts("BroadcastArgs", structure={"s0": 0, "s1": 1})
+def broadcast_sizes(b: GraphBuilder, layer: Layer) -> Value:
+    shapes = layer.measured("s0"), layer.measured("s1")
+    broadcast_shapes(*shapes)
+    left, right = ((1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes)
+    sizes = [dims.maximum(one, other) * dims.minimum(dims.minimum(one, other), 1) for one, other in zip(left, right)]
+    for one, other in zip(left, right):
+        b.guard(Guard((one - 1) * (other - 1) * (one - other), "==", 0, "the shapes must broadcast"))
+    simple = (one if other in (1, one) else other if one == 1 else size for one, other, size in zip(left, right, sizes))
+    return b.sizes(list(simple), layer.value("s0").dtype)
 
 
 @converts("Tile", structure={"multiples": 1})

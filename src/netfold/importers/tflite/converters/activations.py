@@ -44,11 +44,6 @@ def plain(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return activated(b, layer.name, x)
 
 
-@converts("LEAKY_RELU")
-def leaky_relu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.emit(Activation("leaky_relu", (float(layer.option("alpha")),)), x)
-
-
 @converts("GELU")
 def gelu(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.emit(Activation("gelu_tanh" if layer.option("approximate") else "gelu"), x)

@@ -3,33 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 import numpy as np
 
-from netfold.importers.tflite.converters.activations import fused
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import FIRST, NONE, converts
 from netfold.ir import Value, dtypes, require
 from netfold.ops import GraphBuilder, formulas
-from netfold.ops.operands import placed
-
-_UNARY = {name: name.lower() for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN")}
-_UNARY |= {"SIN": "sin", "SQRT": "sqrt", "RSQRT": "rsqrt", "SQUARE": "square", "LOGICAL_NOT": "not"}
-_BINARY = {name: name.lower() for name in ("ADD", "SUB", "MUL", "DIV", "POW", "EQUAL", "LESS", "LESS_EQUAL")}
-_BINARY |= {"MAXIMUM": "max", "MINIMUM": "min", "FLOOR_MOD": "mod", "LOGICAL_AND": "and", "LOGICAL_OR": "or"}
-_BINARY |= {name: name.lower() for name in ("GREATER", "GREATER_EQUAL", "NOT_EQUAL", "SQUARED_DIFFERENCE", "ATAN2")}
-_BINARY |= {"BITWISE_XOR": "xor", "RIGHT_SHIFT": "clamped_shift_right"}
-
-
-@converts(*_UNARY)
-def unary(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return formulas.apply(b, _UNARY[layer.name], x)
-
-
-@converts(*_BINARY)
-def binary(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
-    return fused(b, layer, formulas.apply(b, _BINARY[layer.name], x, y))
 
 
 @converts("FLOOR_DIV")
@@ -39,26 +19,9 @@ def floor_divide(b: GraphBuilder, layer: Layer, x: Value, y: Value) -> Value:
     return formulas.floor_divide(b, x, y)
 
 
-@converts("ADD_N")
-def add_all(b: GraphBuilder, layer: Layer, first: Value, *rest: Value) -> Value:
-    return reduce(b.add, rest, first)
-
-
-@converts("SELECT", "SELECT_V2", moves=slice(1, 3))
-def select(b: GraphBuilder, layer: Layer, condition: Value, chosen: Value, otherwise: Value) -> Value:
-    """In the first version, a vector chooses along the first axis."""
-    by_rows = layer.name == "SELECT" and condition.rank == 1 < chosen.rank
-    return b.select(placed(b, condition, 0, chosen) if by_rows else condition, chosen, otherwise)
-
-
 @converts("CAST", moves=NONE)
 def cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.cast(x, layer.outputs[0].dtype)
-
-
-@converts("BITCAST", moves=NONE, limits="types of the same width")
-def bit_cast(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return formulas.bit_cast(b, x, layer.outputs[0].dtype)
 
 
 @converts("DENSIFY", moves=NONE)

@@ -50,7 +50,7 @@ def non_max_suppression(
     if sigma is not None and layer.number(sigma, "sigma") != 0:
         raise UnsupportedError("it lowers the scores of overlapping boxes; convert the model with soft_nms_sigma=0")
     require(scores.rank == 1, f"its scores {scores.type} must be a vector")
-    most, limit = layer.size(count, "output size"), _just_below(b, layer.number(overlap, "overlap threshold"))
+    (most,), limit = layer.sizes(count, "output size", 1), _just_below(b, layer.number(overlap, "overlap threshold"))
     taken = _column(b, _suppressed(b, boxes, b.unsqueeze(scores, [0]), most, limit, b.reshape(least, ())), 1)
     found = [taken] if sigma is None else [taken, b.gather(scores, taken, 0)]
     return [*(_filled(b, x, most) for x in found), b.sizes(taken.shape[0])]

@@ -38,8 +38,3 @@ def set_diagonal(b: GraphBuilder, layer: Layer, x: Value, diagonal: Value) -> Va
     spread = b.pad(diagonal, [*[(0, 0)] * (x.rank - 2), (0, rows - diagonal.shape[-1])])
     on_diagonal = b.pointwise("equal", b.unsqueeze(b.iota(rows), [1]), b.iota(columns))
     return b.select(on_diagonal, b.unsqueeze(spread, [-1]), x)
-
-
-@converts("MATRIX_DIAG")
-def from_diagonal(b: GraphBuilder, layer: Layer, diagonal: Value) -> Value:
-    return set_diagonal(b, layer, b.full(diagonal.shape + diagonal.shape[-1:], 0, diagonal.dtype), diagonal)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
-from netfold.importers import channels_last
 from netfold.importers.tflite.converters.activations import fused
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import converts
 from netfold.ir import Value
-from netfold.ops import GraphBuilder, LayerNorm, LogSoftmax, RmsNorm, Softmax, statistics
+from netfold.ops import GraphBuilder, LayerNorm, RmsNorm, Softmax, statistics
 
 _SMALLEST_NORM = 1e-6
 
@@ -19,19 +18,9 @@ def softmax(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return b.emit(Softmax((x.rank - 1,)), x if beta == 1 else b.mul(x, beta))
 
 
-@converts("LOG_SOFTMAX")
-def log_softmax(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return b.emit(LogSoftmax((x.rank - 1,)), x)
-
-
 @converts("L2_NORMALIZATION")
 def l2_normalise(b: GraphBuilder, layer: Layer, x: Value) -> Value:
     return fused(b, layer, b.div(x, b.max(statistics.norm(b, x, [-1], 2), _SMALLEST_NORM)))
-
-
-@converts("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_norm(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    return channels_last.local_response_norm(b, x, *map(layer.option, ("radius", "bias", "alpha", "beta")))
 
 
 @converts("RMS_NORM", limits="circle only")

@@ -1,21 +1,16 @@
-"""Cutting, joining and padding."""
+"""Cutting, joining, padding and reshaping."""
 
 from __future__ import annotations
 
 from netfold.errors import UnsupportedError
-from netfold.importers import idioms
 from netfold.importers.strided import Masks, strided_slice
 from netfold.importers.tflite.converters.activations import fused_name
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import EVERY, FIRST, converts
 from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
+from netfold.ops.rearranging import reshape_inferring
 from netfold.ops.slicing import pad_with
-
-
-@converts("SLICE", moves=FIRST)
-def slice_(b: GraphBuilder, layer: Layer, x: Value, begin: Value, size: Value) -> Value:
-    return idioms.slice_to_end(b, x, layer.sizes(begin, "begin"), layer.sizes(size, "size", signed=True))
 
 
 @converts("STRIDED_SLICE", moves=FIRST)
@@ -30,31 +25,11 @@ def strided(b: GraphBuilder, layer: Layer, x: Value, begin: Value, end: Value, s
     return strided_slice(b, x, begins, ends, layer.integers(strides, "strides"), masks)
 
 
-@converts("SPLIT", moves=slice(1, 2))
-def split(b: GraphBuilder, layer: Layer, axis: Value, x: Value) -> list[Value]:
-    return idioms.split(b, x, layer.integer(axis, "axis"), len(layer.outputs))
-
-
-@converts("SPLIT_V", moves=FIRST)
-def split_unequally(b: GraphBuilder, layer: Layer, x: Value, lengths: Value, axis: Value) -> list[Value]:
-    return idioms.split(b, x, layer.integer(axis, "axis"), layer.sizes(lengths, "sizes"))
-
-
-@converts("UNPACK", moves=FIRST)
-def unpack(b: GraphBuilder, layer: Layer, x: Value) -> list[Value]:
-    return idioms.unstack(b, x, layer.option("axis"), len(layer.outputs))
-
-
 @converts("CONCATENATION", moves=EVERY, limits="no fused activation")
 def concatenate(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
     if fused_name(layer) != "NONE":
         raise UnsupportedError("LiteRT applies no fused activation in a concatenation; make it an op")
     return b.concat(parts, layer.option("axis"))
-
-
-@converts("PACK", moves=EVERY)
-def pack(b: GraphBuilder, layer: Layer, *parts: Value) -> Value:
-    return b.concat([b.unsqueeze(part, [layer.option("axis")]) for part in parts], layer.option("axis"))
 
 
 @converts("PAD", "PADV2", moves=slice(0, 3, 2))
@@ -81,3 +56,14 @@ def update_slice(b: GraphBuilder, layer: Layer, x: Value, update: Value, begin: 
         before = dims.maximum(dims.minimum(start, whole - part), 0)
         pairs.append((before, whole - part - before))
     return b.select(b.pad(b.full(update.shape, True, dtypes.BOOL), pairs), b.pad(update, pairs), x)
+
+
+@converts("RESHAPE", moves=FIRST, limits="a -1 must be a constant")
+def reshape(b: GraphBuilder, layer: Layer, x: Value, shape: Value | None = None) -> Value:
+    """The option serves where the operand is no int32 vector. In it, old files spell a scalar as [0]."""
+    if shape is not None and shape.rank == 1 and shape.dtype == dtypes.INT32:
+        asked = layer.sizes(shape, "shape")
+    else:
+        asked = tuple(map(int, layer.option("newShape", ())))
+        asked = () if asked == (0,) else asked
+    return reshape_inferring(b, x, asked)

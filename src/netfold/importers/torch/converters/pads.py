@@ -15,6 +15,7 @@ from netfold.ops import (
 )
 from netfold.ops.builder import Operand
 from netfold.ops.movement import PadMode
+from netfold.ops.slicing import grown_then_cropped
 
 _MODES: dict[str, PadMode] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -29,7 +30,7 @@ def pad(b: GraphBuilder, call: Call, x: Value, listed: Sequence[Dim], mode: str,
         return b.select(inside, b.pad(x, whole.amounts), typed(b, value, x.dtype))
     if whole.mode in ("constant", "wrap") or _reads_only_what_is_kept(whole, x.shape):
         return b.pad(x, whole.amounts, whole.mode, value or 0)
-    return b.pad(b.pad(x, whole.borders, whole.mode), ((-before, -after) for before, after in whole.crops))
+    return grown_then_cropped(b, x, whole)
 
 
 def _reads_only_what_is_kept(op: Pad, shape: Shape) -> bool:

@@ -38,7 +38,7 @@ def _joined(b: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def _replaced(b: GraphBuilder, x: Value, part: Value, axis: int, start: Dim, count: Dim, step: int = 1) -> Value:
-    part = b.broadcast(b.cast(part, x.dtype), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    part = b.broadcast(b.cast(part, x.dtype), dims.with_size(x.shape, axis, count))
     if step != 1:
         return put(b, x, {axis: b.add(b.mul(b.iota(count), step), start)}, part)
     before, _, after = split_axis(b, x, axis, [start, count, x.shape[axis] - start - count])
@@ -129,7 +129,7 @@ def windows(b: GraphBuilder, call: Call, x: Value, axis: int, taps: int, step: i
     axis = axis_of(x, axis)
     count = (x.shape[axis] - taps) // step + 1
     if taps == step:
-        cells = b.reshape(b.slice_axis(x, axis, 0, count * taps), (*x.shape[:axis], count, taps, *x.shape[axis + 1 :]))
+        cells = b.reshape(b.slice_axis(x, axis, 0, count * taps), dims.with_size(x.shape, axis, count, taps))
     elif 0 < taps <= _MOST_SLICED_TAPS:
         return b.concat([b.unsqueeze(b.slice_axis(x, axis, tap, count, step), [-1]) for tap in range(taps)], -1)
     else:

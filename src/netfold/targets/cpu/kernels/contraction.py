@@ -9,20 +9,16 @@ points at zeros, so one copy of the inner loop serves the borders too.
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import dataclass, replace
 
 from netfold.codegen.function import Odometer
 from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot, minimum
-from netfold.ir import Dim, Shape, dims, dtypes
-from netfold.lowering.operands import Operand
-from netfold.lowering.windows import WindowAxis
-from netfold.targets.cpu.kernels.kernel import Frame, Kernel
-from netfold.targets.cpu.kernels.microkernels import Microkernel
+from netfold.ir import dims, dtypes
+from netfold.targets.cpu.kernels.kernel import Frame
+from netfold.targets.cpu.kernels.product import Product
 from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
-from netfold.targets.cpu.kernels.tail import Tail
-from netfold.targets.cpu.kernels.tiling import LONGEST_RUN, Tiling
+from netfold.targets.cpu.kernels.tiling import LONGEST_RUN
 from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights
 
 _MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
@@ -31,49 +27,7 @@ _MOST_FLOAT32_BLOCKS = 64  # of the depth; the sums of more are added up in floa
 
 
 @dataclass(frozen=True)
-class Contraction(Kernel):
-    """The operands' axes are:
-
-    left: [*batch, *rows, depth], where the last row axes are the input cells that `window` maps to.
-    right: [*batch, *taps, depth, column], or if `packed`, [*batch, 1] and then the layout of `packing`.
-    tail: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
-
-    The depth counts the microkernel's steps. The sums begin at `initial`, [*batch, column]. Each block of the depth
-    may have a row of offsets and then one of scales in `by_block`, packed by panel.
-    """
-
-    microkernel: Microkernel
-    batch: Shape
-    rows: Shape
-    columns: Dim
-    depth: Dim
-    window: tuple[WindowAxis, ...]
-    tiling: Tiling
-    left: Operand
-    right: Operand
-    packed: bool
-    zeros: Operand | None  # stands in for a row of `left`, whose depth then has stride 1
-    tail: Tail
-    initial: Operand | None = None
-    by_block: Operand | None = None
-
-    @property
-    def label(self) -> str:
-        return f"tile {self.tiling.rows}x{self.tiling.columns}"
-
-    @property
-    def taps(self) -> int:
-        return math.prod(axis.taps for axis in self.window)
-
-    @property
-    def tasks(self) -> Shape:
-        blocks = dims.ceil_divide(dims.product(self.rows), self.tiling.block_rows)
-        return (*self.batch, blocks, dims.ceil_divide(self.columns, self.tiling.columns))
-
-    @property
-    def work(self) -> Dim:
-        return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.tail.cost)) // 16
-
+class Contraction(Product):
     def generate(self, frame: Frame) -> None:
         rows, depth = frame.size(dims.product(self.rows)), frame.size(self.depth)
         if isinstance(depth, Number) and self.microkernel.sum_type == dtypes.FLOAT32:

@@ -15,7 +15,7 @@ from netfold.codegen.function import Function, Odometer
 from netfold.codegen.machine import Machine
 from netfold.codegen.memory import SCALAR, Lanes, Pointer
 from netfold.codegen.numbers import Index, Number, dot
-from netfold.ir import Dim, Expr, Shape, dims, dtypes
+from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 
 
@@ -68,19 +68,13 @@ class Frame(Function):
 
     def size(self, size: Dim) -> Index:
         """An argument, or sums, products and quotients of counts that are arguments."""
-        if not isinstance(size, Expr):
-            return size
-        total: Index = 0
-        for monomial, factor in size.terms.items():
-            term: Index = factor
-            for atom in monomial:
-                if isinstance(atom, dims.Symbol):
-                    term = term * self._sizes[atom.name]
-                else:
-                    assert atom.function == "floordiv"
-                    term = term * (self.number(self.size(atom.left)) // self.size(atom.right))
-            total = total + term
-        return total
+        return dims.compute(size, int, self._atom)
+
+    def _atom(self, atom: dims.Atom) -> Index:
+        if isinstance(atom, dims.Symbol):
+            return self._sizes[atom.name]
+        assert atom.function == "floordiv"
+        return self.number(self.size(atom.left)) // self.size(atom.right)
 
     def sizes(self, shape: Shape) -> list[Index]:
         return [self.size(size) for size in shape]

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 from netfold.codegen.memory import Lanes, Pointer, Variable
 from netfold.codegen.numbers import Index, Number, dot
 from netfold.ir import dims, dtypes
 from netfold.targets.cpu.kernels.kernel import Frame
-
-if TYPE_CHECKING:
-    from netfold.targets.cpu.kernels.contraction import Contraction
+from netfold.targets.cpu.kernels.product import Product
 
 CACHE_LINE = 64
 _STREAM_AHEAD = 4096  # bytes, for weights that only one tile reads
@@ -23,7 +20,7 @@ class Weights:
 
     def __init__(
         self,
-        kernel: Contraction,
+        kernel: Product,
         frame: Frame,
         batch: list[Index],
         panel: Index,
