@@ -1,7 +1,7 @@
 """rapidocr, unmodified, reading a page on netfold and on ONNX Runtime: start-up and time per page. Prints Markdown.
 
 `install()` holds for a whole process, so each engine has one of its own, and the two take turns. A page's time
-includes rapidocr's own work on the picture. A start runs from a fresh process to the first page's text.
+includes rapidocr's own work on the image. A start runs from a fresh process to the first page's text.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The time for each sample in a batch, from one program with a free batch size. Prints a Markdown table."""
+"""The time for each sample in a batch, from one program with a dynamic batch size. Prints a Markdown table."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ import numpy as np
 
 import netfold as nf
 from benchmarks import zoo
-from benchmarks.harness import against, command_line, isolated, markdown, require_right
+from benchmarks.harness import command_line, isolated, markdown, require_right
 from netfold.verification.peers import open_onnxruntime
 from netfold.verification.timing import time_in_turns
 
 FREE_BATCH = ("ocr-det", "ocr-rec", "minilm", "magika")
 _BATCH = 10
-_MOST_TIME_RATIO = 1.1
 
 
 def seconds_for_each_sample(model: zoo.Model) -> tuple[float, float]:
@@ -42,10 +41,9 @@ def main() -> None:
     for name in command_line("batches", __doc__, FREE_BATCH).parse_args().models:
         print(f"Timing batches of {name}", file=sys.stderr)
         alone, batched = seconds_for_each_sample(zoo.SUITE[name])
-        target = against(f"at most {_MOST_TIME_RATIO:.2f}", batched / alone <= _MOST_TIME_RATIO)
-        rows.append([name, f"{alone * 1e3:.1f}", f"{batched * 1e3:.1f}", f"{batched / alone:.2f}", target])
+        rows.append([name, f"{alone * 1e3:.1f}", f"{batched * 1e3:.1f}", f"{batched / alone:.2f}"])
     print("\nTime for each sample, on 1 thread:\n")
-    print(markdown(["model", "batch 1 (ms)", f"batch {_BATCH} (ms)", "time ratio", "target"], rows))
+    print(markdown(["model", "batch 1 (ms)", f"batch {_BATCH} (ms)", "time ratio"], rows))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 import netfold as nf
 from benchmarks import zoo
 from benchmarks.engines import NETFOLD
-from benchmarks.harness import against, command_line, isolated, markdown, require_right
+from benchmarks.harness import command_line, isolated, markdown, require_right
 from benchmarks.scaling import Writer
 from benchmarks.speed import burst_seconds
 from netfold.verification.peers import open_onnxruntime
@@ -21,7 +21,6 @@ from netfold.verification.timing import time_in_turns
 _CALLS_A_SECOND = 10
 _PACED_CALLS = 50
 _PACED_THREADS = 2
-_MOST_SHARE_OF_A_CORE = 0.05
 _CHANNELS, _SIDE, _TRIAL_LAYERS = 32, 32, 8
 
 
@@ -36,8 +35,8 @@ def silero_table() -> str:
             require_right(name, zoo.SILERO.name, call(), expected)
         ours, theirs = (timing.score for timing in time_in_turns(calls, burst_seconds=burst_seconds(threads)).values())
         figures = [f"{ours * 1e6:.0f}", f"{theirs * 1e6:.0f}", f"{theirs / ours:.2f}"]
-        rows.append([str(threads), *figures, against("at least 1.00", ours <= theirs)])
-    header = ["threads", "netfold (µs)", "onnxruntime (µs)", "speed ratio", "target"]
+        rows.append([str(threads), *figures])
+    header = ["threads", "netfold (µs)", "onnxruntime (µs)", "speed ratio"]
     return f"One call of Silero VAD:\n\n{markdown(header, rows)}"
 
 
@@ -70,9 +69,8 @@ def paced_table() -> str:
     layers = max(1, round(_TRIAL_LAYERS * 1e-3 / _seconds(_convolutions(_TRIAL_LAYERS))))
     call = _convolutions(layers)
     seconds, share = _seconds(call), _share_of_a_core(call)
-    target = against(f"under {_MOST_SHARE_OF_A_CORE:.0%}", share < _MOST_SHARE_OF_A_CORE)
-    row = [f"{layers} convolutions", f"{seconds * 1e3:.2f}", f"{share:.1%}", target]
-    table = markdown(["model", "one call (ms)", "share of a core", "target"], [row])
+    row = [f"{layers} convolutions", f"{seconds * 1e3:.2f}", f"{share:.1%}"]
+    table = markdown(["model", "one call (ms)", "share of a core"], [row])
     return f"Called {_CALLS_A_SECOND} times a second, on {_PACED_THREADS} threads:\n\n{table}"
 
 

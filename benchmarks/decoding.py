@@ -11,7 +11,7 @@ import numpy as np
 
 import netfold as nf
 from benchmarks import zoo
-from benchmarks.harness import against, command_line, isolated, markdown
+from benchmarks.harness import command_line, isolated, markdown
 from netfold.verification.peers import open_onnxruntime
 from netfold.verification.timing import time_in_turns
 
@@ -21,7 +21,6 @@ MODELS = {
 }
 PROMPT = "The old lighthouse keeper climbed the stairs, and"
 TOKENS = 20
-_LEAST_RATIO = 0.95
 
 Step = Callable[..., Sequence[np.ndarray]]
 
@@ -77,9 +76,8 @@ def main() -> None:
             timings = time_in_turns({engine: stream.__next__ for engine, stream in streams.items()}, 12, 0.2)
             ours, theirs = (1 / timing.score for timing in timings.values())
             ratio = ours / theirs
-            verdict = against(f"at least {_LEAST_RATIO}", ratio >= _LEAST_RATIO)
-            rows.append([name, str(threads), f"{ours:.1f}", f"{theirs:.1f}", f"{ratio:.2f}", verdict])
-    print(markdown(["model", "threads", "netfold", "ONNX Runtime", "ratio", "target"], rows))
+            rows.append([name, str(threads), f"{ours:.1f}", f"{theirs:.1f}", f"{ratio:.2f}"])
+    print(markdown(["model", "threads", "netfold", "ONNX Runtime", "ratio"], rows))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import netfold as nf
 from benchmarks.gpu_models import NETWORKS, Network
-from benchmarks.harness import against, command_line, isolated, markdown
+from benchmarks.harness import command_line, isolated, markdown
 from netfold.verification.timing import time_in_turns
 
 Call = Callable[[], np.ndarray]
@@ -29,7 +29,6 @@ PEERS: Mapping[str, Peer] = {
     EAGER: lambda module: module,
     COMPILED: lambda module: torch.compile(module, mode="reduce-overhead", dynamic=False),
 }
-_AIMS = {1: 1.2, 32: 1.0}  # by the batch
 _WARM_UP_CALLS = 5  # torch.compile captures its graph on the third
 _ERROR_ALLOWED = 3  # times that of eager PyTorch in float16, each measured against float32
 _ATTENTION_OPSET = 23
@@ -61,7 +60,7 @@ def graph_of(module: nn.Module, inputs: Sequence[Tensor]) -> nf.Graph:
 
 
 def _peer_call(peer: Peer, module: nn.Module, inputs: Sequence[Tensor]) -> Call:
-    """cuDNN is fastest on channels-last pictures, so they are converted before the timing."""
+    """cuDNN is fastest on channels-last images, so they are converted before the timing."""
     run = peer(module)
     ready = [each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each for each in inputs]
 
@@ -106,23 +105,20 @@ def measure(model: str, batch: int) -> Result:
 
 def format_table(results: Sequence[Result]) -> str:
     engines = [NETFOLD, *PEERS]
-    header = ["model", "batch", *(f"{name} (ms)" for name in engines), "speed ratio", "aim", "error", "eager's error"]
+    header = ["model", "batch", *(f"{name} (ms)" for name in engines), "speed ratio", "error", "eager's error"]
     rows = []
     for result in results:
-        ratio, aim = result.ratio, _AIMS.get(result.batch)
+        ratio = result.ratio
         times = [f"{result.seconds[name] * 1e3:.3f}" if name in result.seconds else "wrong" for name in engines]
-        verdict = "" if aim is None else against(f"at least {aim}", ratio is not None and ratio >= aim)
         errors = [f"{result.errors[name]:.1e}" for name in (NETFOLD, EAGER)]
-        rows.append(
-            [result.model, str(result.batch), *times, "" if ratio is None else f"{ratio:.2f}", verdict, *errors]
-        )
+        rows.append([result.model, str(result.batch), *times, "" if ratio is None else f"{ratio:.2f}", *errors])
     return markdown(header, rows)
 
 
 @isolated()
 def main() -> int:
     parser = command_line("gpu", __doc__, NETWORKS)
-    parser.add_argument("--batches", nargs="+", type=int, default=list(_AIMS))
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--probe", action="store_true", help="only name the device")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():

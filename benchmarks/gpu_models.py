@@ -88,8 +88,8 @@ class _VisionTransformer(nn.Module):
         self.layers = nn.Sequential(*(_Layer(width, heads, norm_first=True) for _ in range(layers)))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1000))
 
-    def forward(self, picture: Tensor) -> Tensor:
-        tokens = self.patches(picture).flatten(2).transpose(1, 2)
+    def forward(self, image: Tensor) -> Tensor:
+        tokens = self.patches(image).flatten(2).transpose(1, 2)
         tokens = torch.cat([self.first_token.expand(tokens.shape[0], -1, -1), tokens], 1) + self.positions
         return self.head(self.layers(tokens)[:, 0])
 

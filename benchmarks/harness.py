@@ -66,11 +66,6 @@ def shapes_of(feeds: Feeds) -> Mapping[str, tuple[int, ...]]:
     return {name: array.shape for name, array in feeds.items()}
 
 
-def against(target: str, met: bool) -> str:
-    """The cell that goes beside a figure."""
-    return f"{target}: {'met' if met else 'missed'}"
-
-
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -1,4 +1,4 @@
-"""Quantised models beside ONNX Runtime and LiteRT, and decoding with int8 weights beside float32."""
+"""Quantized models beside ONNX Runtime and LiteRT, and decoding with int8 weights beside float32."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import netfold as nf
 from benchmarks import decoding, photographs, zoo
-from benchmarks.harness import against, command_line, isolated, markdown, shapes_of
+from benchmarks.harness import command_line, isolated, markdown, shapes_of
 from netfold.codegen.machine import current_machine
 from netfold.verification.litert import open_litert
 from netfold.verification.peers import open_onnxruntime
@@ -19,19 +19,15 @@ from netfold.verification.timing import time_in_turns
 
 ONNX_MODELS = {"minilm": zoo.MINILM_INT8, "resnet50": photographs.RESNET_INT8}
 _TEXT_LENGTH = 100  # more lengths than a program keeps plans for
-_LEAST_GAIN = 1.8
 
 Row = list[str]
 
 
-def _row(
-    name: str, threads: int, ours: Callable[[], object], peers: dict[str, Callable[[], object]], least: float
-) -> Row:
+def _row(name: str, threads: int, ours: Callable[[], object], peers: dict[str, Callable[[], object]]) -> Row:
     timings = time_in_turns({"netfold": ours, **peers}, 16, 0.2)
     own, *others = (timing.score * 1e3 for timing in timings.values())
     best, peer = min(zip(others, peers))
-    verdict = against(f"at least {least:g}", best / own >= least)
-    return [name, str(threads), f"{own:.2f}", peer, f"{best:.2f}", f"{best / own:.2f}", verdict]
+    return [name, str(threads), f"{own:.2f}", peer, f"{best:.2f}", f"{best / own:.2f}"]
 
 
 def _require_right(path: Path, feeds: zoo.Feeds) -> None:
@@ -52,7 +48,7 @@ def beside_onnxruntime(name: str, threads: int) -> Row:
     }
     program = nf.compile(path, threads=threads, shapes=shapes_of(feeds))
     peers: dict[str, Callable[[], object]] = {title: partial(peer.run, feeds) for title, peer in sessions.items()}
-    return _row(name, threads, partial(program.run, feeds), peers, 1)
+    return _row(name, threads, partial(program.run, feeds), peers)
 
 
 def beside_litert(path: Path, threads: int) -> Row:
@@ -60,7 +56,7 @@ def beside_litert(path: Path, threads: int) -> Row:
     feeds = complete_feeds(graph)
     _require_right(path, feeds)
     ours, theirs = nf.compile(graph, threads=threads).run, open_litert(path, graph, threads).run
-    return _row("mobilenetv2", threads, partial(ours, feeds), {"LiteRT": partial(theirs, feeds)}, 1)
+    return _row("mobilenetv2", threads, partial(ours, feeds), {"LiteRT": partial(theirs, feeds)})
 
 
 def beside_float32(all_threads: list[int]) -> Iterator[Row]:
@@ -76,7 +72,7 @@ def beside_float32(all_threads: list[int]) -> Iterator[Row]:
     graphs = (nf.quantize(graph, "int8-weights"), graph)
     for threads in all_threads:
         narrow, wide = (texts(nf.compile(each, threads=threads)).__next__ for each in graphs)
-        yield _row("smollm2, a token with int8 weights", threads, narrow, {"netfold, float32": wide}, _LEAST_GAIN)
+        yield _row("smollm2, a token with int8 weights", threads, narrow, {"netfold, float32": wide})
 
 
 def _rows(arguments: argparse.Namespace) -> Iterator[Row]:
@@ -97,7 +93,7 @@ def main() -> None:
     )
     rows = list(_rows(parser.parse_args()))
     print(f"Integer products: {current_machine().integer_products}.\n")
-    print(markdown(["model", "threads", "netfold (ms)", "peer", "peer (ms)", "speed ratio", "target"], rows))
+    print(markdown(["model", "threads", "netfold (ms)", "peer", "peer (ms)", "speed ratio"], rows))
 
 
 if __name__ == "__main__":

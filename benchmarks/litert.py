@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import netfold as nf
-from benchmarks.harness import against, command_line, isolated, markdown, require_right
+from benchmarks.harness import command_line, isolated, markdown, require_right
 from benchmarks.tflite_zoo import MEDIAPIPE
 from netfold.verification.litert import open_litert
 from netfold.verification.timing import time_in_turns
@@ -25,9 +25,8 @@ def main() -> None:
             require_right("netfold", name, runs["netfold"](feeds), runs["LiteRT"](feeds))
             timings = time_in_turns({engine: partial(run, feeds) for engine, run in runs.items()}, 16)
             ours, theirs = (timing.score * 1e3 for timing in timings.values())
-            verdict = against("at least 1", theirs >= ours)
-            rows.append([name, str(threads), f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", verdict])
-    print(markdown(["model", "threads", "netfold (ms)", "LiteRT (ms)", "speed ratio", "target"], rows))
+            rows.append([name, str(threads), f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}"])
+    print(markdown(["model", "threads", "netfold (ms)", "LiteRT (ms)", "speed ratio"], rows))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import numpy as np
 
 import netfold as nf
 from benchmarks import zoo
-from benchmarks.harness import against, command_line, isolated, markdown, shapes_of
+from benchmarks.harness import command_line, isolated, markdown, shapes_of
 from benchmarks.ncnn_peer import NotConvertedError, open_ncnn
 from netfold.exporters import ExportOptions, ncnn
 from netfold.verification.comparison import compare_outputs
@@ -29,7 +29,7 @@ from netfold.verification.runners.ncnn import load
 from netfold.verification.timing import FEWEST_ROUNDS, time_in_turns
 
 _MODELS = ("resnet50", "mobilenetv2", "vit", "minilm", "yolox", "ocr-det")
-_OURS, _TOLERANCE, _MOST_RATIO = "netfold", 1e-3, 1.05
+_OURS, _TOLERANCE = "netfold", 1e-3
 _LONGEST_REASON = 70  # characters
 # A row is the class in transformers, and the repository and revision that have the weights of the ONNX file.
 _CHECKPOINTS = {
@@ -116,7 +116,7 @@ def _row(result: Result) -> list[str]:
         f"{result.error:.0e}",
         f"{ours * 1e3:.1f}" if ours else "wrong",
         f"{theirs[0] * 1e3:.1f} (from {theirs[1]})" if theirs else "none",
-        f"{ratio:.2f} ({against(f'at most {_MOST_RATIO}', ratio <= _MOST_RATIO)})" if ratio else "",
+        f"{ratio:.2f}" if ratio else "",
         "; ".join(f"from {name}, {reason}" for name, reason in result.failures.items() if name != _OURS),
     ]
 

@@ -1,4 +1,4 @@
-"""Crops of real photographs, and ResNet-50 as ONNX Runtime's static quantiser makes it from them."""
+"""Crops of real photographs, and ResNet-50 as ONNX Runtime's static quantizer makes it from them."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ def crops(count: int, seed: int) -> Iterator[zoo.Feeds]:
     photographs += [data.camera(), data.coins(), data.clock()]
     random = np.random.default_rng(seed)
     for index in range(count):
-        picture = Image.fromarray(photographs[index % len(photographs)]).convert("RGB")
-        side = int(random.uniform(0.5, 1) * min(picture.size))
-        left, top = (int(random.integers(size - side + 1)) for size in picture.size)
-        crop = picture.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+        image = Image.fromarray(photographs[index % len(photographs)]).convert("RGB")
+        side = int(random.uniform(0.5, 1) * min(image.size))
+        left, top = (int(random.integers(size - side + 1)) for size in image.size)
+        crop = image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
         pixels = (np.asarray(crop, np.float32) / 255 - _MEAN) / _DEVIATION
         yield {"pixel_values": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])}
 
@@ -38,7 +38,7 @@ def held_out_crops(count: int = 200) -> Iterator[zoo.Feeds]:
     return crops(count, seed=2)
 
 
-def _quantise_in_onnx_runtime(path: Path) -> None:
+def _quantize_in_onnx_runtime(path: Path) -> None:
     """QDQ, int8 weights for each channel, and activations by min-max: uint8, with which it is fastest on x86."""
     from onnxruntime import quantization
 
@@ -60,5 +60,5 @@ def _quantise_in_onnx_runtime(path: Path) -> None:
 
 
 RESNET_INT8 = zoo.Model(
-    "resnet50-uint8", _quantise_in_onnx_runtime, lambda random: next(crops(1, int(random.integers(3, 2**31))))
+    "resnet50-uint8", _quantize_in_onnx_runtime, lambda random: next(crops(1, int(random.integers(3, 2**31))))
 )

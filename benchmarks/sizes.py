@@ -1,4 +1,4 @@
-"""What free input sizes cost: speed, the first call at a new size, and memory. Prints a Markdown table."""
+"""What dynamic input sizes cost: speed, the first call at a new size, and memory. Prints a Markdown table."""
 
 from __future__ import annotations
 

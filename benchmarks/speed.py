@@ -19,7 +19,7 @@ from pathlib import Path
 import netfold as nf
 from benchmarks import chart, zoo
 from benchmarks.engines import ENGINES, NETFOLD, NETFOLD_AVX2, PEERS, open_netfold_with_avx2
-from benchmarks.harness import against, command_line, is_right, isolated, markdown, shapes_of
+from benchmarks.harness import command_line, is_right, isolated, markdown, shapes_of
 from benchmarks.ncnn_peer import NotConvertedError
 from netfold.codegen.machine import current_machine
 from netfold.ir import dims
@@ -28,9 +28,6 @@ from netfold.verification.peers import open_onnxruntime
 from netfold.verification.timing import FEWEST_ROUNDS, time_in_turns
 
 _PEAK, _MEAN = "FMA peak", "geometric mean"
-_LEAST_MEAN = {1: 1.25, 2: 1.15}  # by the number of threads
-_LEAST_RATIO = {1: 1.0}
-_LEAST_AVX2_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -103,11 +100,8 @@ def _lowest(figures: Sequence[float | None]) -> float | None:
     return None if None in figures else min(figures)
 
 
-def _cell(figure: float | None, least: float | None = None) -> str:
-    text = "none" if figure is None else f"{figure:.2f}"
-    if least is None:
-        return text
-    return f"{text} ({against(f'at least {least:.2f}', figure is not None and figure >= least)})"
+def _cell(figure: float | None) -> str:
+    return "none" if figure is None else f"{figure:.2f}"
 
 
 def format_table(results: Sequence[Result], threads: int) -> str:
@@ -115,14 +109,14 @@ def format_table(results: Sequence[Result], threads: int) -> str:
     ratios, blanks = [result.ratio for result in results], [""] * (1 + len(ENGINES))
     rows = [
         *map(_row, results),
-        [_MEAN, *blanks, _cell(_mean(ratios), _LEAST_MEAN.get(threads)), "", ""],
-        ["lowest", *blanks, _cell(_lowest(ratios), _LEAST_RATIO.get(threads)), "", ""],
+        [_MEAN, *blanks, _cell(_mean(ratios)), "", ""],
+        ["lowest", *blanks, _cell(_lowest(ratios)), "", ""],
     ]
     if any(result.tried_avx2 for result in results):
         header.append("share of own speed with AVX2")
         shares = [result.avx2_share for result in results]
         column = [result.untimed.get(NETFOLD_AVX2) or _cell(result.avx2_share) for result in results]
-        for row, cell in zip(rows, [*column, _cell(_mean(shares)), _cell(_lowest(shares), _LEAST_AVX2_SHARE)]):
+        for row, cell in zip(rows, [*column, _cell(_mean(shares)), _cell(_lowest(shares))]):
             row.append(cell)
     return markdown(header, rows)
 

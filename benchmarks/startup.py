@@ -20,14 +20,11 @@ import numpy as np
 
 import netfold as nf
 from benchmarks import zoo
-from benchmarks.harness import against, command_line, isolated, markdown, require_right
+from benchmarks.harness import command_line, isolated, markdown, require_right
 from netfold.verification.peers import open_onnxruntime
 
 _THREADS = 2
 _WARM_ROUNDS = 3
-_COLD_TIME_FACTOR = 10
-_WARM_EXTRA_MEGABYTES = 100
-_COLD_FILE_FACTOR, _COLD_EXTRA_MEGABYTES = 3, 400
 
 
 @dataclass(frozen=True)
@@ -95,36 +92,28 @@ def measure(model: zoo.Model, folder: Path) -> Starts:
 
 
 def format_times(results: Sequence[Starts]) -> str:
-    def cells(ours: Start, theirs: Start, limit: int) -> list[str]:
-        ratio = ours.seconds / theirs.seconds
-        figures = (f"{figure:.2f}" for figure in (ours.seconds, theirs.seconds, ratio))
-        return [*figures, against(f"at most {limit}", ratio <= limit)]
+    def cells(ours: Start, theirs: Start) -> list[str]:
+        return [f"{figure:.2f}" for figure in (ours.seconds, theirs.seconds, ours.seconds / theirs.seconds)]
 
     header = ["model"]
     for cache in ("cold", "warm"):
-        header += [f"netfold, {cache} (s)", f"openvino, {cache} (s)", "time ratio", "target"]
+        header += [f"netfold, {cache} (s)", f"openvino, {cache} (s)", "time ratio"]
     rows = [
-        [each.model, *cells(each.cold, each.openvino_cold, _COLD_TIME_FACTOR), *cells(each.warm, each.openvino_warm, 1)]
-        for each in results
+        [each.model, *cells(each.cold, each.openvino_cold), *cells(each.warm, each.openvino_warm)] for each in results
     ]
     return markdown(header, rows)
 
 
 def format_memory(results: Sequence[Starts]) -> str:
-    def cells(basis: float, ours: Start, limit: float) -> list[str]:
-        return [f"{basis:.0f}", f"{ours.megabytes:.0f}", against(f"at most {limit:.0f}", ours.megabytes <= limit)]
-
-    header = ["model", "onnxruntime", "netfold, warm", f"target: onnxruntime + {_WARM_EXTRA_MEGABYTES}"]
-    header += ["file", "netfold, cold", f"target: {_COLD_FILE_FACTOR} × file + {_COLD_EXTRA_MEGABYTES}"]
     rows = [
         [
             each.model,
-            *cells(each.onnxruntime.megabytes, each.warm, each.onnxruntime.megabytes + _WARM_EXTRA_MEGABYTES),
-            *cells(each.file_megabytes, each.cold, _COLD_FILE_FACTOR * each.file_megabytes + _COLD_EXTRA_MEGABYTES),
+            f"{each.file_megabytes:.0f}",
+            *(f"{start.megabytes:.0f}" for start in (each.onnxruntime, each.warm, each.cold)),
         ]
         for each in results
     ]
-    return markdown(header, rows)
+    return markdown(["model", "file", "onnxruntime", "netfold, warm", "netfold, cold"], rows)
 
 
 @isolated()

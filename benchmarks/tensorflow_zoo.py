@@ -22,7 +22,7 @@ _PIXEL_RANGES = {"MobileNetV2": (-1, 1), "EfficientNetB0": (0, 255), "ResNet50":
 _CLASSES = 100
 
 
-def pictures(name: str, count: int = 1, seed: int = 0) -> np.ndarray:
+def images(name: str, count: int = 1, seed: int = 0) -> np.ndarray:
     """Noise in the range that the network expects, channels last."""
     shape = (count, SIDES[name], SIDES[name], 3)
     return np.random.default_rng(seed).uniform(*_PIXEL_RANGES[name], shape).astype(np.float32)
@@ -30,7 +30,7 @@ def pictures(name: str, count: int = 1, seed: int = 0) -> np.ndarray:
 
 @cache
 def network(name: str) -> Any:
-    """Batch norm has the statistics of some pictures, since with its initial ones the output is constant."""
+    """Batch norm has the statistics of some images, since with its initial ones the output is constant."""
     import keras
 
     keras.utils.set_random_seed(0)
@@ -47,7 +47,7 @@ def network(name: str) -> Any:
             layer.beta.assign(random.uniform(0.2, 0.8, layer.beta.shape))
         elif isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0
-    model([pictures(name, 8, seed=1)], training=True)
+    model([images(name, 8, seed=1)], training=True)
     return model
 
 

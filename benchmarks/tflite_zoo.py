@@ -16,8 +16,8 @@ def _portrait(name: str, side: int) -> Callable[[np.random.Generator], Feeds]:
         from PIL import Image
         from skimage import data
 
-        picture = np.asarray(Image.fromarray(data.astronaut()[:320, 64:384]).resize((side, side)), np.float32) / 255
-        return {name: picture[None] + random.normal(0, 0.01, (1, side, side, 3)).astype(np.float32)}
+        image = np.asarray(Image.fromarray(data.astronaut()[:320, 64:384]).resize((side, side)), np.float32) / 255
+        return {name: image[None] + random.normal(0, 0.01, (1, side, side, 3)).astype(np.float32)}
 
     return draw
 

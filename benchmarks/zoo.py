@@ -130,7 +130,7 @@ class Model:
         return self.draw(np.random.default_rng(seed))
 
 
-_PICTURE = normal("pixel_values", 1, 3, 224, 224)
+_IMAGE = normal("pixel_values", 1, 3, 224, 224)
 
 SUITE = {
     model.name: model
@@ -138,13 +138,13 @@ SUITE = {
         Model(
             "resnet50",
             from_transformers(*RESNET, "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e"),
-            _PICTURE,
+            _IMAGE,
         ),
-        Model("mobilenetv2", lambda path: _export_classifier(mobilenet(), path), _PICTURE),
+        Model("mobilenetv2", lambda path: _export_classifier(mobilenet(), path), _IMAGE),
         Model(
             "vit",
             from_transformers(*VIT, "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d"),
-            _PICTURE,
+            _IMAGE,
         ),
         Model(
             "yolox",

@@ -28,7 +28,7 @@ def _problem(seed: int, large: float) -> Any:
 
 
 def _finish(problem: Any, core: Value) -> Sample:
-    graph, runs = problem.finish([_tests("cpu.moves").moved(problem, problem.tail(core))])
+    graph, runs = problem.finish([_tests("cpu.moves").moved(problem, problem.epilogue(core))])
     return graph, runs
 
 

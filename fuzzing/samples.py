@@ -19,7 +19,7 @@ LARGEST = 6_000  # bytes
 
 
 def graphs(every: int = 1) -> Iterator[nf.Graph]:
-    """A third have free sizes, and a third are optimised, since some ops come only from rules."""
+    """A third have dynamic sizes, and a third are optimised, since some ops come only from rules."""
     cases = list(importlib.import_module("tests.cases").CASES.values())
     for number, case in enumerate(cases[::every]):
         try:

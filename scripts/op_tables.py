@@ -37,7 +37,7 @@ NOTES = {
     "empty": "gives zeros",
     "interpolate": "floats only; no antialias with align_corners",
     "layers": "an LSTM with proj_size is unrolled; no packed sequences",
-    "nearest": "nearest-exact on a free axis breaks ties in its first cells as PyTorch does in small pictures",
+    "nearest": "nearest-exact on a dynamic axis breaks ties in its first cells as PyTorch does in small images",
     "permutation": "a fresh order in each run, whatever PyTorch's seed",
     "slice_": "a fixed step",
 }
@@ -78,7 +78,7 @@ def _tflite() -> list[Table]:
     from netfold.importers.tflite.converters import CONVERTERS
 
     rows = [(name, "yes" if row.moves else "", row.limits) for name, row in CONVERTERS.items()]
-    return [(("Op", "Stays on quantised integers", "Limits"), sorted(rows))]
+    return [(("Op", "Stays on quantized integers", "Limits"), sorted(rows))]
 
 
 def _pytorch() -> list[Table]:

@@ -1,7 +1,7 @@
 """Trains the model that `netfold demo` ships, and writes it with a few held-out samples into the package.
 
 The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak, from the UCI Machine Learning
-Repository (CC BY 4.0), as scikit-learn ships it: 1,797 pictures of 8×8 pixels.
+Repository (CC BY 4.0), as scikit-learn ships it: 1,797 images of 8×8 pixels.
 
     python scripts/train_demo_model.py
 """
@@ -27,15 +27,15 @@ def block(channels_in: int, channels_out: int) -> list[nn.Module]:
     return [nn.Conv2d(channels_in, channels_out, 3, padding=1, bias=False), nn.BatchNorm2d(channels_out), nn.ReLU()]
 
 
-def train(pictures: torch.Tensor, digits: torch.Tensor) -> nn.Module:
+def train(images: torch.Tensor, digits: torch.Tensor) -> nn.Module:
     features = [*block(1, 16), *block(16, 32), nn.MaxPool2d(2), *block(32, 32), nn.MaxPool2d(2)]
     model = nn.Sequential(*features, nn.Flatten(), nn.Linear(32 * 2 * 2, 10))
     optimiser = torch.optim.AdamW(model.parameters(), lr=3e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
     for _ in range(EPOCHS):
-        for batch in torch.randperm(len(pictures)).split(BATCH):
+        for batch in torch.randperm(len(images)).split(BATCH):
             optimiser.zero_grad()
-            nn.functional.cross_entropy(model(pictures[batch]), digits[batch]).backward()
+            nn.functional.cross_entropy(model(images[batch]), digits[batch]).backward()
             optimiser.step()
         schedule.step()
     return model.eval()
@@ -55,9 +55,9 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     data = load_digits()
-    pictures = (data.images[:, None] / 16).astype(np.float32)
+    images = (data.images[:, None] / 16).astype(np.float32)
     seen, held_out, seen_digits, held_out_digits = train_test_split(
-        pictures, data.target, test_size=0.2, random_state=0, stratify=data.target
+        images, data.target, test_size=0.2, random_state=0, stratify=data.target
     )
     model = train(torch.from_numpy(seen), torch.from_numpy(seen_digits))
     right = (model(torch.from_numpy(held_out)).argmax(1).numpy() == held_out_digits).sum()

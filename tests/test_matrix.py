@@ -20,7 +20,7 @@ _random = np.random.default_rng(0)
 STEM, DEPTHWISE, POINTWISE, DENSE, BIAS = (
     _random.standard_normal(shape, np.float32) / 3 for shape in ((3, 3, 3, 8), (3, 3, 8, 1), (1, 1, 8, 8), (8, 5), (8,))
 )
-PICTURE = _random.standard_normal((1, 3, 18, 14), np.float32)
+IMAGE = _random.standard_normal((1, 3, 18, 14), np.float32)
 
 
 class Network(torch.nn.Module):
@@ -42,7 +42,7 @@ def in_tensorflow(x):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, example = tmp_path_factory.mktemp("sources"), (torch.tensor(PICTURE),)
+    folder, example = tmp_path_factory.mktemp("sources"), (torch.tensor(IMAGE),)
     exported = torch.export.export(Network().eval(), example)
     torch.export.save(exported, folder / "PyTorch.pt2")
     torch.onnx.export(exported, f=folder / "ONNX.onnx", external_data=False, verbose=False)
@@ -53,13 +53,13 @@ def files(tmp_path_factory):
 
 
 def feeds_for(graph):
-    (picture,) = graph.inputs
-    return {picture.name: PICTURE if picture.shape == PICTURE.shape else PICTURE.transpose(0, 2, 3, 1).copy()}
+    (image,) = graph.inputs
+    return {image.name: IMAGE if image.shape == IMAGE.shape else IMAGE.transpose(0, 2, 3, 1).copy()}
 
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_sources_are_one_network(source, files):
-    graph, expected = nf.load(files[source]), Network()(torch.tensor(PICTURE)).numpy()
+    graph, expected = nf.load(files[source]), Network()(torch.tensor(IMAGE)).numpy()
     assert expected.std() > 0.05 and expected.max() < 0.95
     for run in (choose_oracle(graph, files[source]).peer.run, nf.compile(graph).run):
         assert compare(*run(feeds_for(graph)).values(), expected).ok

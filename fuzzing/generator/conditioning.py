@@ -27,14 +27,14 @@ _JUMPS = (*_STEPPED, "less", "less_equal", "equal", "mod", "rem", "arg_max", "ar
 def is_steady(case: Case) -> bool:
     """All floats are finite and moderate, and the disturbance moves no output by half of the tolerance."""
     floats = (array.astype(np.float64) for array in case.values.values() if dtypes.is_float(array.dtype))
-    if not all((np.abs(array) < _LARGEST).all() for array in floats) or _jumps_after_quantising(case):
+    if not all((np.abs(array) < _LARGEST).all() for array in floats) or _jumps_after_quantizing(case):
         return False
     tolerance = HALF_TOLERANCE if computes_in_halves(case.graph) else TOLERANCE
     trials = (_disturbed(case, seed, sign) for seed in (0, 1) for sign in (1, -1))
     return all(each.ok for outputs in trials for each in compare_outputs(outputs, case.expected, tolerance / 2))
 
 
-def _jumps_after_quantising(case: Case) -> bool:
+def _jumps_after_quantizing(case: Case) -> bool:
     """A device may be a whole step off after a Quantize, or leave the rounding out, which no comparison survives."""
     rough: set[Value] = set()
     for node in case.steps:

@@ -34,9 +34,9 @@ class Drawing:
 
     def __init__(self, random: Random) -> None:
         self.random, self.numbers = random, np.random.default_rng(random.getrandbits(64))
-        self.portable, self.has_free_sizes, self.quantises = self.chance(0.6), self.chance(0.35), self.chance(0.15)
+        self.portable, self.has_dynamic_sizes, self.quantizes = self.chance(0.6), self.chance(0.35), self.chance(0.15)
         self.b = GraphBuilder()
-        self.bindings: list[dict[str, int]] = [{} for _ in range(_RUNS if self.has_free_sizes else 1)]
+        self.bindings: list[dict[str, int]] = [{} for _ in range(_RUNS if self.has_dynamic_sizes else 1)]
         self.values: list[Value] = []
         self.weights: list[Value] = []
         self.grids: list[tuple[Value, Value]] = []
@@ -61,7 +61,7 @@ class Drawing:
     def size(self, low: int, high: int) -> Dim:
         """An int, or a symbol with a value for each run. The last run takes the lowest."""
         low = 0 if not self.portable and self.chance(0.04) else low
-        if not (self.has_free_sizes and self.chance(0.6)):
+        if not (self.has_dynamic_sizes and self.chance(0.6)):
             return self.random.randint(low, high) if low else 0
         name = f"size{len(self.bindings[0])}"
         for binding in self.bindings:

@@ -1,4 +1,4 @@
-"""Steps with windows or weights, in floats or quantised."""
+"""Steps with windows or weights, in floats or quantized."""
 
 from __future__ import annotations
 
@@ -35,17 +35,17 @@ def _weights(d: Drawing, x: Value, shape: Shape, terms: int, axis: int, narrow: 
     return d.b.emit(ops.Dequantize(axis), steps, d.b.constant(scales), d.b.constant(np.zeros(scales.shape, np.int8)))
 
 
-def _is_quantised(x: Value) -> bool:
+def _is_quantized(x: Value) -> bool:
     return isinstance(x.op, ops.Dequantize)
 
 
 def _finished(d: Drawing, x: Value, result: Value, axis: int) -> Value:
-    """Perhaps with a bias, and quantised as `x` is."""
+    """Perhaps with a bias, and quantized as `x` is."""
     if isinstance(result.shape[axis], int) and d.chance(0.5):
         shape = (result.shape[axis], *[1] * (result.rank - axis - 1))
         result = d.b.add(result, d.operand(shape, x.dtype, constant=0.95))
-    if _is_quantised(x) and d.chance(0.8):
-        return requantise(d, d.b.emit(ops.Activation("relu"), result) if d.chance(0.3) else result)
+    if _is_quantized(x) and d.chance(0.8):
+        return requantize(d, d.b.emit(ops.Activation("relu"), result) if d.chance(0.3) else result)
     return result
 
 
@@ -77,7 +77,7 @@ def convolution(d: Drawing, x: Value) -> Value:
     channels = _fixed(x.shape[1])
     groups, outputs = _groups(d, channels)
     shape = (groups * outputs, channels // groups, *window)
-    weights = _weights(d, x, shape, math.prod(shape[1:]), 0, _is_quantised(x))
+    weights = _weights(d, x, shape, math.prod(shape[1:]), 0, _is_quantized(x))
     return _finished(d, x, d.b.emit(ops.Conv(strides, dilations, padding, groups), x, weights), 1)
 
 
@@ -86,7 +86,7 @@ def transposed_convolution(d: Drawing, x: Value) -> Value:
     channels = _fixed(x.shape[1])
     groups, outputs = _groups(d, channels)
     padding = tuple((before, after - d.pick(0, 0, 1)) for before, after in padding)
-    weights = _weights(d, x, (channels, outputs, *window), channels // groups * max(window), 1, _is_quantised(x))
+    weights = _weights(d, x, (channels, outputs, *window), channels // groups * max(window), 1, _is_quantized(x))
     result = d.b.emit(ops.ConvTranspose(strides, dilations, padding, groups), x, weights)
     needs(all(isinstance(size, int) or d.least(size) > 0 for size in result.shape))  # or else ONNX Runtime refuses
     return _finished(d, x, result, 1)
@@ -105,7 +105,7 @@ def matmul(d: Drawing, x: Value) -> Value:
     needs(x.rank and (dtypes.is_float(x.dtype) or x.dtype == dtypes.INT32))
     terms, form = d.most(x.shape[-1]), d.pick("dense", "dense", "dense", "batched", "left", "earlier")
     if form == "dense" or x.rank == 1:
-        result = d.b.matmul(x, _weights(d, x, (x.shape[-1], d.channels()), terms, 1, _is_quantised(x)))
+        result = d.b.matmul(x, _weights(d, x, (x.shape[-1], d.channels()), terms, 1, _is_quantized(x)))
         return _finished(d, x, result, result.rank - 1)
     batch = tuple(size if d.chance(0.7) else 1 for size in x.shape[:-2])
     if form == "batched":
@@ -154,9 +154,9 @@ def _meets_tie(d: Drawing, op: ops.Resize, axis: int, source: Dim) -> bool:
     return False
 
 
-def requantise(d: Drawing, x: Value) -> Value:
+def requantize(d: Drawing, x: Value) -> Value:
     """The integers are left for later steps, now and then."""
-    needs(x.dtype == dtypes.FLOAT32 and d.quantises)
+    needs(x.dtype == dtypes.FLOAT32 and d.quantizes)
     dtype, zero = d.pick(("int8", 0), ("int8", 0), ("int8", -128), ("int8", 11), ("uint8", 0), ("uint8", 120))
     grid = d.b.constant(d.random.uniform(0.02, 0.1), np.float32), d.b.constant(zero, dtype)
     if d.grids and d.chance(0.3):
@@ -175,5 +175,5 @@ STEPS: dict[Step, float] = {
     matmul: 8,
     attention: 1.5,
     resize: 4,
-    requantise: 35,
+    requantize: 35,
 }

@@ -89,7 +89,7 @@ def pad(d: Drawing, x: Value) -> Value:
     needs(all(d.least(size) + min(low, 0) + min(high, 0) > 0 for size, (low, high) in zip(x.shape, amounts)))
     if d.chance(0.6):
         return d.b.pad(x, amounts, value=d.pick(0, 0, 0, 1, -2.5 if dtypes.is_float(x.dtype) else 3))
-    # The exporters mirror or wrap a free axis only once, and say so.
+    # The exporters mirror or wrap a dynamic axis only once, and say so.
     once = all(isinstance(size, int) or d.least(size) > sum(map(abs, pair)) for size, pair in zip(x.shape, amounts))
     return d.b.pad(x, amounts, d.pick("reflect", "edge", "symmetric", "wrap") if once else "edge")
 

@@ -84,8 +84,8 @@ def _on_device(graph: Graph, all_feeds: Sequence[Feeds], path: Path, variant: in
         if path.suffix == ".param":
             written = ncnn.write(graph, path, ExportOptions())
         else:
-            pictures = any(value.rank == 4 for value in graph.inputs)
-            written = tflite.write(graph, path, ExportOptions(channels_last=pictures and variant % 3 == 2))
+            images = any(value.rank == 4 for value in graph.inputs)
+            written = tflite.write(graph, path, ExportOptions(channels_last=images and variant % 3 == 2))
     except nf.UnsupportedError as error:
         return Outcome("refused", str(error))
     if written.stand_in:
@@ -110,7 +110,7 @@ def _compare(graph: Graph, all_feeds: Sequence[Feeds], run: Run, device: Written
     for feeds in all_feeds:
         actual, expected = run(feeds), reference.run(feeds)
         if device:
-            found = compare_results(graph, feeds, actual, expected, usual=tolerance, requantised=device.requantised)
+            found = compare_results(graph, feeds, actual, expected, usual=tolerance, requantized=device.requantized)
         else:
             found = compare_outputs(actual, expected, tolerance)
         if wrong := next((each for each in found if not each.ok), None):

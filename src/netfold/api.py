@@ -86,7 +86,7 @@ def verify(
 
     Where that is not installed, or `source` is a graph, the unoptimised graph on `ref` takes its place.
     Inputs that `feeds` lacks are the example inputs, or drawn from `seed`. `tolerance` is a share of each channel's
-    largest value. Without it, 1e-4 is allowed, and after quantised activations whatever their rounding explains.
+    largest value. Without it, 1e-4 is allowed, and after quantized activations whatever their rounding explains.
     """
     from netfold.verification.checking import verify_program
     from netfold.verification.oracles import choose_oracle
@@ -152,7 +152,7 @@ def quantize(
 ) -> Graph:
     """A smaller graph with the same inputs and outputs. The mode is "int8", "int8-weights" or "fp16".
 
-    `calibration` is an iterable of feed dicts, a .npz file or a folder of pictures, and is read once. `method` finds
+    `calibration` is an iterable of feed dicts, a .npz file or a folder of images, and is read once. `method` finds
     the activations' ranges: "min-max", "percentile" or "least-error". `symmetric` makes every zero point 0.
     `max_error` keeps the worst layers in float until |output - float output| / |float output|, in Euclidean norms
     over the calibration data, is at most that for every output.
@@ -165,7 +165,7 @@ def quantize(
         raise OptionError(f"report must be a function that takes the report, such as print, not {report!r}")
     model = _Model.of(source, shapes, outputs, example_inputs, dynamic_shapes)
 
-    from netfold.quantization.quantiser import quantize_graph
+    from netfold.quantization.quantizer import quantize_graph
 
     with progress.shown_if_slow():
         graph, findings = quantize_graph(model.load(), settings, calibration, report is not None)

@@ -22,5 +22,5 @@ def sum_and_difference():
 
 def channel_means():
     """A classifier that answers with the strongest colour."""
-    text = "(float[1, 3, 8, 8] picture) => (float[1, 3] scores) { scores = ReduceMean<keepdims=0>(picture, axes) }"
+    text = "(float[1, 3, 8, 8] image) => (float[1, 3] scores) { scores = ReduceMean<keepdims=0>(image, axes) }"
     return parse(text, axes=np.array([2, 3]))

@@ -42,7 +42,7 @@ def test_shapes_and_outputs_change_the_interface():
         (b"PK\x03\x04\x00\x00readme.txt", "archive"),
         (pickle.dumps({"weight": [1.0]}), "pickle"),
         (b'\x40\x00\x00\x00\x00\x00\x00\x00{"weight":', "safetensors"),
-        (b"\x89PNG\r\n", "picture"),
+        (b"\x89PNG\r\n", "image"),
         (b"404: Not Found", "is text"),
         (models.dense().SerializeToString()[:-40], "truncated|cut short"),
     ],

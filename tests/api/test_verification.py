@@ -104,7 +104,7 @@ def test_random_feeds_follow_the_seed_and_the_feeds_given():
     assert complete_feeds(graph, {"x": np.ones((2, 8))})["attention_mask"].tolist() == [[1] * 7 + [0]] * 2
 
 
-def test_free_sizes_satisfy_the_guards():
+def test_dynamic_sizes_satisfy_the_guards():
     b = GraphBuilder()
     height, width = symbol("height"), symbol("width")
     x = b.input("x", np.float32, (symbol("n"), 3, height, width))

@@ -43,7 +43,7 @@ def test_arrays_on_the_cpu_target(netfold):
     assert_results("out", expected)
 
 
-def test_pictures_whose_names_are_alike_keep_their_own_results(netfold):
+def test_images_whose_names_are_alike_keep_their_own_results(netfold):
     names = ["a.png", "a.bmp", "sub/a.png", "a.png.npz/a.png", "a.png.npz_/a.png", "b [é].PNG"]
     for number, name in enumerate(names):
         paint(f"in/{name}", (number, 100, 200))
@@ -193,7 +193,7 @@ def test_a_terminal_gets_a_bar(netfold, monkeypatch):
         ("in/a.png -o out", 2, "netfold run"),
         ("in -o in", 2, "a folder of their own"),
         ("in -o dense.onnx", 2, "is a file"),
-        ("empty -o out", 1, "holds no pictures"),
+        ("empty -o out", 1, "holds no images"),
         ("in -o out --workers 2", 2, "is for --ray"),
         ("in -o out --mean 1,2", 2, "--mean takes"),
     ],

@@ -73,7 +73,7 @@ def test_the_bare_option_starts_an_instance(netfold, python):
     os.mkdir("in")
     for number in range(5):
         Image.new("RGB", (9, 5), (number, 50, 9 * number)).save(f"in/{number}.png")
-    Path("in/bad.png").write_text("no picture")
+    Path("in/bad.png").write_text("no image")
     run = python(*"-m netfold batch colours.onnx in -o out --ray --threads 2 --white 255 --json".split())  # noqa: SIM905
     assert run.returncode == 1, run.stderr
     report = json.loads(run.stdout)

@@ -25,7 +25,7 @@ class Case:
         return replace(self, fixed=names)
 
     def symbolic(self):
-        """The same with free sizes. Equal sizes share a symbol, and 1 stays, since it may broadcast."""
+        """The same with dynamic sizes. Equal sizes share a symbol, and 1 stays, since it may broadcast."""
         return self._renamed(lambda axis, size: f"size{size}" if size != 1 else None)
 
     def stretchable(self):

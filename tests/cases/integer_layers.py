@@ -1,4 +1,4 @@
-"""Layers with stored integer weights and scales, as quantisers write them, against ONNX Runtime."""
+"""Layers with stored integer weights and scales, as quantizers write them, against ONNX Runtime."""
 
 import ml_dtypes
 import numpy as np
@@ -56,8 +56,8 @@ def _products():
     matrix, bias = codes(1, np.int8, 19, 7), Stored(integers(2, -9000, 9000, 7))
     columns = scales(3, 7), Stored(np.zeros(7, np.int8))
     yield "qlinear_matmul_stored", single("QLinearMatMul", *x, Stored(matrix), *columns, *result)
-    picture, kernel = (codes(4, np.uint8, 2, 4, 5, 6), *x[1:]), Stored(codes(5, np.int8, 7, 4, 3, 2))
-    yield "qlinear_conv_stored", single("QLinearConv", *picture, kernel, *columns, *result, bias, pads=(1, 0, 2, 1))
+    image, kernel = (codes(4, np.uint8, 2, 4, 5, 6), *x[1:]), Stored(codes(5, np.int8, 7, 4, 3, 2))
+    yield "qlinear_conv_stored", single("QLinearConv", *image, kernel, *columns, *result, bias, pads=(1, 0, 2, 1))
     yield "QGemm", contributed("QGemm", *x, Stored(matrix.T), *columns, bias, *result, transB=1)
     whole = Stored(codes(6, np.uint8, 5, 7)), *grid(0.013, 99)
     yield "QGemm_to_float", contributed("QGemm", *x, *whole, bias, transA=1, alpha=0.5)

@@ -1,4 +1,4 @@
-"""Quantising, dequantising, products of quantised integers, and reading bits."""
+"""Quantizing, dequantizing, products of quantized integers, and reading bits."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Ops that read a picture at computed positions."""
+"""Ops that read an image at computed positions."""
 
 import numpy as np
 

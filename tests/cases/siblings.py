@@ -6,12 +6,12 @@ from onnx import TensorProto
 from tests.cases.building import build, f32, i64, integers, op, rand
 from tests.cases.oracles import bn_params
 
-PICTURE = rand(1, 2, 3, 5, 5)
+IMAGE = rand(1, 2, 3, 5, 5)
 SQUARE = rand(2, 4, 4)
 
 
 def padding():
-    negative, border = -1 - np.abs(PICTURE), {"p": i64(0, 0, 1, 2, 0, 0, 2, 1), "w": rand(3, 3, 3, 3, 3)}
+    negative, border = -1 - np.abs(IMAGE), {"p": i64(0, 0, 1, 2, 0, 0, 2, 1), "w": rand(3, 3, 3, 3, 3)}
     layers = {
         "conv": op("Conv", "t w", "y"),
         "same_conv": op("Conv", "t w", "y", auto_pad="SAME_LOWER", strides=[2, 2]),
@@ -26,7 +26,7 @@ def padding():
             nodes = [op("Pad", "x p", "t", mode=mode), layer]
             yield f"{mode}_pad_into_{name}", build(nodes, {"x": negative}, border, "y", stretch=(2, 3))
     channels = {"p": i64(0, 1, 0, 0, 0, 0, 0, 0), "w": rand(4, 2, 4, 1, 1)}
-    yield "channel_pad_into_conv", build([op("Pad", "x p", "t"), layers["conv"]], {"x": PICTURE}, channels, "y")
+    yield "channel_pad_into_conv", build([op("Pad", "x p", "t"), layers["conv"]], {"x": IMAGE}, channels, "y")
     twice = [op("Pad", "x crop", "t"), op("Pad", "t grow", "y")]
     yield "crop_then_pad", build(twice, {"x": SQUARE}, {"crop": i64(-1, 0, 0, -1), "grow": i64(1, 0, 0, 1)}, "y")
 
@@ -102,7 +102,7 @@ def boundaries():
     yield "outputs_without_layers", build(nodes, {"x": SQUARE}, {"k": rand(20, 3)}, "y z again")
     nodes = [op("Neg", "constant", "size_out", name="a"), op("Add", "size_out k", "a_out", name="b")]
     yield "names_like_generated_ones", build(nodes, {"constant": SQUARE}, {"k": f32(2)}, "a_out size_out")
-    feeds = {"x": PICTURE, "w": rand(21, 3, 3, 1, 1)}
+    feeds = {"x": IMAGE, "w": rand(21, 3, 3, 1, 1)}
     nodes = [op("Conv", "x w", "t"), op("BatchNormalization", "t g b m v", "y")]
     constants = {"w": rand(22, 3, 3, 1, 1), **bn_params(23, 3)}
     yield "overridden_conv_weight", build(nodes, feeds, constants, "y").with_fixed("w")

@@ -369,7 +369,7 @@ def int64_is_not_int32():
 
 @case
 def uint8_add_wraps():
-    """Plain uint8 arithmetic wraps around; only quantised operators saturate."""
+    """Plain uint8 arithmetic wraps around; only quantized operators saturate."""
     a, b = np.array([250, 3, 129], np.uint8), np.array([9, 4, 129], np.uint8)
     return build([op("Add", "a b", "y")], {"a": a, "b": b}, {}, {"y": a + b})
 

@@ -96,7 +96,7 @@ def test_the_first_of_two_faults_is_named(netfold, monkeypatch):
     assert summary(bisected(netfold)) == ("branch", "kernel", ["sigmoid"])
 
 
-def test_a_kernel_that_is_wrong_only_when_fused_and_only_for_free_sizes(netfold, monkeypatch):
+def test_a_kernel_that_is_wrong_only_when_fused_and_only_for_dynamic_sizes(netfold, monkeypatch):
     right = arithmetic.compute
 
     def compute(frame, formula, place, known, load):
@@ -105,7 +105,7 @@ def test_a_kernel_that_is_wrong_only_when_fused_and_only_for_free_sizes(netfold,
         )
         return right(frame, formula, place, known, load) * (1.5 if fused and frame._sizes else 1)
 
-    monkeypatch.setattr("netfold.targets.cpu.kernels.tail.compute", compute)
+    monkeypatch.setattr("netfold.targets.cpu.kernels.epilogue.compute", compute)
     found = bisected(netfold, "net.onnx --no-fast-math")
     assert summary(found) == ("residual", "kernel", ["conv+add", "copy"]) and found["ops"] == 2
 

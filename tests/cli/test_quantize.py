@@ -29,10 +29,10 @@ def test_the_file_has_the_error_that_is_reported(netfold, feeds, mode, suffix):
 
 
 @pytest.mark.usefixtures("feeds")
-def test_pictures_are_read_as_the_options_say(netfold):
-    Path("pictures").mkdir()
-    Image.new("RGB", (20, 30), "white").save("pictures/a.png")
-    result = netfold("quantize net.onnx pictures -o small.nf --white 254 --symmetric --method percentile")
+def test_images_are_read_as_the_options_say(netfold):
+    Path("images").mkdir()
+    Image.new("RGB", (20, 30), "white").save("images/a.png")
+    result = netfold("quantize net.onnx images -o small.nf --white 254 --symmetric --method percentile")
     assert grids(nf.load("small.nf"))[0] == (pytest.approx(2), 0)
     assert "error added" in result.out
     assert "a.png was resized" in result.err

@@ -41,7 +41,7 @@ def test_the_summary_counts_what_is_not_finite(netfold):
     assert summary["first"] == [1, None, 3]
 
 
-def test_a_picture_is_classified_and_the_assumptions_are_told(netfold):
+def test_an_image_is_classified_and_the_assumptions_are_told(netfold):
     Image.new("RGB", (30, 20), (10, 240, 90)).save("leaf.png")
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     line = "run colours.onnx leaf.png --labels labels.txt --target ref"

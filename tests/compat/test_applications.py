@@ -29,7 +29,7 @@ def answers(application, files):
 
 
 def test_rapidocr_reads_a_page(tmp_path):
-    """The second picture has other sizes and batches, and is upside down, which the classifier must notice."""
+    """The second image has other sizes and batches, and is upside down, which the classifier must notice."""
     page, turned = write_page(tmp_path), tmp_path / "turned.png"
     Image.open(page).crop((0, 0, 384, 105)).rotate(180).resize((500, 250)).save(turned)
     ours, theirs = answers("rapidocr", [page, turned])

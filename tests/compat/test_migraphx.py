@@ -56,7 +56,7 @@ def test_the_usual_program(tmp_path, target):
         ({"dim_params": {"batch": RANGE(6, 6)}, "default_dim_value": 2}, [6, 2, 3]),
     ],
 )
-def test_free_sizes(tmp_path, keywords, lens):
+def test_dynamic_sizes(tmp_path, keywords, lens):
     (tmp_path / "model.onnx").write_bytes(affine())
     assert migraphx.parse_onnx(tmp_path / "model.onnx", **keywords).get_output_shapes()[0].lens() == lens
 
@@ -125,7 +125,7 @@ def test_generated_arguments_follow_their_seed(kind):
     assert (first == again) is True and (first != other) is True
 
 
-def test_quantising_changes_the_program_in_place():
+def test_quantizing_changes_the_program_in_place():
     plain, halved, integer = parsed(), parsed(), parsed()
     halved.compile(REF)
     migraphx.quantize_fp16(halved)
@@ -201,7 +201,7 @@ node { name: "largest" op: "Max" input: "x" input: "axes" }
         ({"is_nhwc": False, "default_dim_value": 2}, [2, 4, 6, 5]),
     ],
 )
-def test_tensorflow_pictures_become_channels_first(tmp_path, keywords, lens):
+def test_tensorflow_images_become_channels_first(tmp_path, keywords, lens):
     pytest.importorskip("tensorboard")
     (tmp_path / "frozen.pb").write_text(GRAPH_DEF)
     program = migraphx.parse_tf(str(tmp_path / "frozen.pb"), **keywords)

@@ -76,7 +76,7 @@ def conv_block(problem):
         groups = inputs if not last and problem.chance(0.4) else 1
         outputs = channels if last else inputs if groups > 1 else problem.channels()
         weights = problem.weights((outputs, inputs // groups, taps, taps), inputs // groups * taps**2)
-        x = problem.tail(b.emit(ops.Conv((1, 1), (1, 1), ((taps // 2,) * 2,) * 2, groups), x, weights))
+        x = problem.epilogue(b.emit(ops.Conv((1, 1), (1, 1), ((taps // 2,) * 2,) * 2, groups), x, weights))
     return b.add(x, skip) if problem.chance(0.5) else b.concat([skip, x], 1)
 
 
@@ -107,7 +107,7 @@ def _axes(problem, x):
 def reduce(problem):
     b, dtype = problem.b, _dtype(problem)
     kind = problem.random.choice(["max", "min"] + ["sum", "mean", "prod"] * (dtype != "bool"))
-    x = problem.tail(arriving(problem, problem.shape(lowest=0 if kind in ("sum", "prod") else 1), dtype))
+    x = problem.epilogue(arriving(problem, problem.shape(lowest=0 if kind in ("sum", "prod") else 1), dtype))
     if x.dtype.kind == "f" and kind == "prod":
         x = b.add(b.mul(b.pointwise("tanh", x), 0.001 if not problem.large else 1e-5), 1)  # to stay finite
     axes = _axes(problem, x)
@@ -117,7 +117,7 @@ def reduce(problem):
 
 
 def norm(problem):
-    x = problem.tail(arriving(problem, problem.shape(), scale=problem.random.choice([1, 10])))
+    x = problem.epilogue(arriving(problem, problem.shape(), scale=problem.random.choice([1, 10])))
     axes = _axes(problem, x)
     choices = [ops.Softmax(axes), ops.LogSoftmax(axes), ops.LayerNorm(axes, 1e-3), ops.RmsNorm(axes, 1e-3)]
     return problem.b.emit(problem.random.choice(choices), x)
@@ -154,7 +154,7 @@ def attention(problem):
 def broadcast(problem):
     b, x = problem.b, arriving(problem, problem.shape(lowest=0), _dtype(problem))
     condition = b.pointwise("equal" if x.dtype == bool else "less", x, problem.broadcast_operand(x))
-    return b.select(condition, problem.tail(x), problem.tail(problem.broadcast_operand(x)))
+    return b.select(condition, problem.epilogue(x), problem.epilogue(problem.broadcast_operand(x)))
 
 
 def gather(problem):
@@ -174,7 +174,9 @@ def gather(problem):
 
 
 def moves(problem):
-    return moved(problem, problem.tail(moved(problem, problem.input(problem.shape(lowest=0), _dtype(problem)), 3)), 3)
+    return moved(
+        problem, problem.epilogue(moved(problem, problem.input(problem.shape(lowest=0), _dtype(problem)), 3)), 3
+    )
 
 
 # These are float32, and must not fall back on NumPy, which would agree with `ref` and prove nothing.

@@ -33,7 +33,7 @@ def _reshape(problem, x):
 def _concat(problem, x):
     axis = problem.random.randrange(x.rank)
     other = problem.operand((*x.shape[:axis], problem.random.randint(1, 9), *x.shape[axis + 1 :]), x.dtype.name)
-    parts = [x, problem.tail(other), x][: problem.random.randint(2, 3)]
+    parts = [x, problem.epilogue(other), x][: problem.random.randint(2, 3)]
     problem.random.shuffle(parts)
     return problem.b.concat(parts, axis)
 

@@ -83,7 +83,7 @@ class Problem:
         keeps = self.random.choice([lambda axis: True, lambda axis: axis == along, lambda axis: self.chance(0.4)])
         return self.operand([size if keeps(axis) else 1 for axis, size in enumerate(x.shape)], x.dtype.name)
 
-    def tail(self, x):
+    def epilogue(self, x):
         """Up to three continuous pointwise ops, so that rounding in `x` is never magnified into a jump."""
         earlier = [x]
         for _ in range(self.random.randint(0, 3)):

@@ -26,11 +26,11 @@ def quick_cut(items, count):
 @pytest.mark.parametrize("seed", quick_cut(range(12), 3))
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_random_problem(family, seed, instruction_set):
-    # Each vector width meets other problems, and every four turns cover fixed and free sizes, small and large.
+    # Each vector width meets other problems, and every four turns cover fixed and dynamic sizes, small and large.
     turn = seed + runnable_instruction_sets().index(instruction_set)
     problem = Problem(f"{family.__name__} {seed} {instruction_set}", symbolic=turn % 2 == 1, large=turn % 4 >= 2)
     core = family(problem)
-    results = [moved(problem, problem.tail(core))] + [core] * problem.chance(0.2)
+    results = [moved(problem, problem.epilogue(core))] + [core] * problem.chance(0.2)
     graph, runs = problem.finish(results)
     verify_graph(graph)
     print(format_graph(graph), problem.bindings)

@@ -42,7 +42,7 @@ def test_a_frame_of_unknown_scale_is_refused():
 
 
 @pytest.mark.full
-def test_a_quantised_tflite_file_takes_and_gives_real_numbers():
+def test_a_quantized_tflite_file_takes_and_gives_real_numbers():
     pytest.importorskip("ai_edge_litert")
     from tests.tflite.building import constant, fed, result, single
 
@@ -79,9 +79,9 @@ def test_ssd_with_tflites_own_post_processing():
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(models.brightness(12), "model.onnx")
-    picture = Image.new("RGB", (401, 401), (255, 255, 255))
-    picture.paste((0, 0, 0), (0, 0, 401, 80))  # which a crop to the model's proportions would lose
-    picture.save("grey.png")
+    image = Image.new("RGB", (401, 401), (255, 255, 255))
+    image.paste((0, 0, 0), (0, 0, 401, 80))  # which a crop to the model's proportions would lose
+    image.save("grey.png")
     return tmp_path
 
 
@@ -104,9 +104,9 @@ def test_run_prints_and_draws_the_boxes(folder, capsys):
     ("words", "status", "text"),
     [
         ("grey.png --detect yolo", 2, "only ssd, yolo-generic"),
-        ("--detect ssd", 2, "one picture"),
+        ("--detect ssd", 2, "one image"),
         ("grey.png --detect yolonas -o grey.png", 2, "which this call reads"),
-        ("grey.png --detect yolonas -o out.npz", 2, "names a picture"),
+        ("grey.png --detect yolonas -o out.npz", 2, "names an image"),
         ("grey.png --detect rfdetr", 1, "'rows' [1, 7]"),
     ],
 )

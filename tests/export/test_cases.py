@@ -21,7 +21,7 @@ GROWTHS = (0, 1, 2, 5)
 RUNTIME_FAULTS = {
     "searches/ArgMax_nan": "it passes over NaN",
     "searches/ArgMin_nan": "it passes over NaN",
-    "sampling/GridSample-far": "it reads the picture for a coordinate that is beyond every integer",
+    "sampling/GridSample-far": "it reads the image for a coordinate that is beyond every integer",
     "movement/Pad-reflect-wide": "it refuses to reflect twice",
 }
 both_sizings = pytest.mark.parametrize("sizing", ["fixed", "symbolic"])

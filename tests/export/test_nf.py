@@ -129,7 +129,7 @@ def test_a_lowered_graph_is_refused(tmp_path):
         nf.load(tmp_path / "lowered.nf")
 
 
-def test_free_sizes_can_be_set_and_outputs_chosen(tmp_path):
+def test_dynamic_sizes_can_be_set_and_outputs_chosen(tmp_path):
     nf.export(models.sum_and_difference(), tmp_path / "pair.nf")
     graph = nf.load(tmp_path / "pair.nf", shapes={"a": (3,)}, outputs=["gap"])
     assert [(value.name, value.shape) for value in (*graph.inputs, *graph.outputs)] == [
@@ -139,6 +139,6 @@ def test_free_sizes_can_be_set_and_outputs_chosen(tmp_path):
     ]
     with pytest.raises(nf.OptionError, match="only its own outputs"):
         nf.load(tmp_path / "pair.nf", outputs=["hidden"])
-    for shape, problem in (((1, 3, 4, 4), "only have its free sizes set"), ((1, 2, 2, 2), "window must fit")):
+    for shape, problem in (((1, 3, 4, 4), "only have its dynamic sizes set"), ((1, 2, 2, 2), "window must fit")):
         with pytest.raises(nf.ModelError, match=problem):
             nf.load(VERSION_1, shapes={"x": shape})

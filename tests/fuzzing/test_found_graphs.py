@@ -45,7 +45,7 @@ def test_onert_multiplies_by_a_constant_on_the_left(agrees, shape):
 
 
 @pytest.mark.full
-def test_litert_keeps_free_sizes_through_a_one_sided_clip(agrees):
+def test_litert_keeps_dynamic_sizes_through_a_one_sided_clip(agrees):
     def build(b, x):
         layer = b.emit(ops.Conv((2, 2), (1, 1), NO_PADDING, 5), x, b.constant(random(5, 1, 1, 1)))
         return b.transpose(b.max(layer, -0.5), (0, 2, 3, 1))
@@ -63,7 +63,7 @@ def test_a_narrow_integer_input_that_is_only_cast_keeps_its_whole_range(agrees, 
 
 @pytest.mark.full
 @pytest.mark.parametrize("width", [2, "width"])
-def test_onert_slides_a_window_as_large_as_the_picture_into_trailing_padding(agrees, width):
+def test_onert_slides_a_window_as_large_as_the_image_into_trailing_padding(agrees, width):
     def build(b, x):
         return b.emit(ops.Conv((1,), (1,), ((0, 1),)), x, b.constant(random(4, 3, 2)))
 

@@ -91,7 +91,7 @@ def test_unsteady_cases_are_told_from_steady_ones(build, steady, unsteady):
     assert not is_steady(replace(case, feeds={"x0": np.float32(unsteady)}))
 
 
-def test_a_comparison_after_quantising_is_unsteady():
+def test_a_comparison_after_quantizing_is_unsteady():
     def rounded(b, x):
         grid = b.constant(0.1, np.float32), b.constant(0, np.int8)
         return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), x, *grid), *grid)

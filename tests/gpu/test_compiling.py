@@ -64,7 +64,7 @@ def test_a_float32_matmul_keeps_its_precision():
     assert "tf32" not in assembly
 
 
-def test_loads_are_wide_and_pipelined_whatever_the_free_sizes():
+def test_loads_are_wide_and_pipelined_whatever_the_dynamic_sizes():
     net = Layers("float16")
     x = net.b.transpose(net.b.input("x", "float16", (symbol("batch"), 14, 14, 128)), (0, 3, 1, 2))
     y = net.b.emit(ops.Conv((1, 1), (1, 1), ((1, 1),) * 2), x, net.weights(128, 128, 3, 3))

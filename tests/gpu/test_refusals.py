@@ -67,7 +67,7 @@ def sources(name, rows):
 
 
 @pytest.mark.parametrize("name", ["size1", "pointer0", '"""\nraise SystemExit #'])
-def test_neither_names_nor_free_sizes_reach_the_source(name):
+def test_neither_names_nor_dynamic_sizes_reach_the_source(name):
     assert sources(name, 1) == sources("plain", 48)
     assert not any("plain" in source.text for source in sources("plain", 48))
 

@@ -47,7 +47,7 @@ def test_random_problem(family, seed, monkeypatch):
     if seed >= 4:  # 64-bit offsets
         monkeypatch.setattr(plans, "NARROW_REACH", 0)
     problem = Problem(f"{family.__name__} {seed} gpu", symbolic=seed % 2 == 1, large=seed == 2)
-    graph, runs = problem.finish([moved(problem, problem.tail(family(problem)))])
+    graph, runs = problem.finish([moved(problem, problem.epilogue(family(problem)))])
     program = nf.compile(graph, "gpu")
     for feeds in runs[problem.large :]:
         assert_like_ref(program, feeds)

@@ -79,7 +79,7 @@ def test_random_problems(preset, tmp_path):
     for family in FAMILIES:
         for seed in range(4 if preset in PIS else 2):
             problem = Problem(f"{family.__name__} {seed} {preset}", symbolic=False, large=seed % 2 == 1)
-            graph, runs = problem.finish([moved(problem, problem.tail(family(problem)))])
+            graph, runs = problem.finish([moved(problem, problem.epilogue(family(problem)))])
             problems += [(graph, runs[0])] * (family in NATIVE or not needs_the_host(graph))
     for at, (found, expected) in enumerate(results(preset, tmp_path, problems)):
         assert compare(found[0], expected[0]).ok, at

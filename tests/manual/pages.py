@@ -16,5 +16,10 @@ def blocks(name, language):
     return [code for kind, code in _FENCE.findall(text_of(name)) if kind == language]
 
 
+def all_blocks(name):
+    """Each with its language, in order."""
+    return _FENCE.findall(text_of(name))
+
+
 def prose(name):
     return _FENCE.sub("", text_of(name))

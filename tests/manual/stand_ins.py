@@ -8,7 +8,7 @@ import netfold as nf
 from tests.api.models import parse
 from tests.cases.building import i64, rand
 
-_PICTURE = (1, 3, 224, 224)
+_IMAGE = (1, 3, 224, 224)
 
 
 def _classifier(first, shape, ahead=""):
@@ -22,14 +22,14 @@ def _classifier(first, shape, ahead=""):
     return parse(text, kernel=rand(0, 8, 3, 3, 3), dense=rand(1, 8, 5), axes=i64(2, 3))
 
 
-def _picture(path, seed=0):
+def _image(path, seed=0):
     Image.fromarray(np.random.default_rng(seed).integers(0, 256, (60, 80, 3), np.uint8)).save(path)
 
 
-def _pictures(path):
+def _images(path):
     path.mkdir()
     for seed in range(3):
-        _picture(path / f"{seed}.png", seed)
+        _image(path / f"{seed}.png", seed)
 
 
 def _page(path):
@@ -56,7 +56,7 @@ def _torch(path):
     import torch
 
     layers = torch.nn.Conv2d(3, 8, 3, 16), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
-    module, example = torch.nn.Sequential(*layers).eval(), (torch.zeros(_PICTURE),)
+    module, example = torch.nn.Sequential(*layers).eval(), (torch.zeros(_IMAGE),)
     if path.suffix == ".pt2":
         torch.export.save(torch.export.export(module, example), path)
     else:
@@ -84,11 +84,11 @@ _MAKERS = {
     "frozen.pb": _tensorflow,
     "saved_model/": _tensorflow,
     "yolo.onnx": _detector,
-    "picture.png": _picture,
-    "street.jpg": _picture,
+    "image.png": _image,
+    "street.jpg": _image,
     "page.png": _page,
-    "pictures/": _pictures,
-    "batch.npy": lambda path: np.save(path, rand(4, 3, *_PICTURE[1:])),
+    "images/": _images,
+    "batch.npy": lambda path: np.save(path, rand(4, 3, *_IMAGE[1:])),
     "labels.txt": lambda path: path.write_text("ant\nbee\ncat\ndog\neel\n"),
     "coco-80.txt": lambda path: path.write_text("".join(f"class{index}\n" for index in range(80))),
 }

@@ -24,7 +24,7 @@ SETTING_UP = ("pip install ", "make ", "micromamba create ", "export ")
 
 
 def having(language):
-    return [name for name in PAGES if blocks(name, language)]
+    return [name for name in PAGES if blocks(name, language) and name != "tutorial.md"]  # it has its own test
 
 
 @pytest.mark.parametrize("page", having("python"))
@@ -77,7 +77,7 @@ def test_c(tmp_path, monkeypatch):
     provide("model.onnx", tmp_path)
     assert main(["build", "model.onnx", "--shape", "1,3,224,224", "-o", "."]) == 0
     header, _, body = example.partition("\n")
-    arrays = "static float picture[MODEL_INPUT0_ELEMENTS], scores[MODEL_OUTPUT0_ELEMENTS];"
+    arrays = "static float image[MODEL_INPUT0_ELEMENTS], scores[MODEL_OUTPUT0_ELEMENTS];"
     source = f"#include <stdio.h>\n#include <stdlib.h>\n{header}\n{arrays}\nint main(void) {{{body}return status;}}\n"
     (tmp_path / "example.c").write_text(source)
     link("native", tmp_path, "example.c", "model.o")

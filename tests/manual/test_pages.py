@@ -31,9 +31,8 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target.name)), link
 
 
-def test_every_page_is_linked():
-    linked = {link.partition("#")[0].rpartition("/")[2] for page in PAGES for link in links(page)}
-    assert PAGES.keys() - linked == {"README.md"}
+def test_the_index_has_every_page():
+    assert PAGES.keys() - {link.partition("#")[0] for link in links("index.md")} == {"README.md", "index.md"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

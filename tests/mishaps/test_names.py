@@ -37,9 +37,9 @@ ALL = "".join(name for name in NAMES if len(name) < 100)
 OWN_CODES = re.compile(r"\r?\x1b\[([01]m|\?25[hl]|2K|1A)")  # of bold headings and progress bars
 
 
-def hostile_model(free_size=True):
+def hostile_model(dynamic_size=True):
     """Each name is that of an input, and part of those of a layer, a weight and an output. A size has them all."""
-    rows = ALL if free_size else 1
+    rows = ALL if dynamic_size else 1
     nodes, weights, inputs, outputs = [], [], [], []
     for index, name in enumerate(NAMES):
         inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, 5]))
@@ -62,7 +62,7 @@ def feeds(tmp_path, monkeypatch):
     """Fills the working folder, and gives feeds by the names that netfold reads."""
     monkeypatch.chdir(tmp_path)
     save(hostile_model(), "free.onnx")
-    save(hostile_model(free_size=False), "fixed.onnx")
+    save(hostile_model(dynamic_size=False), "fixed.onnx")
     unknown = hostile_model()
     unknown.graph.node[2].op_type = unknown.graph.node[2].name = ALL
     save(unknown, "unknown.onnx")
@@ -143,7 +143,7 @@ def test_bisect(command, monkeypatch):
 
 def test_arrays_by_name(command, feeds):
     """What `run` saves, `batch` and `quantize` read."""
-    identity = hostile_model(free_size=False)
+    identity = hostile_model(dynamic_size=False)
     del identity.graph.node[:], identity.graph.output[:]
     identity.graph.output.extend(identity.graph.input)
     save(identity, "identity.onnx")

@@ -68,7 +68,7 @@ def test_fixed_sizes(model, threads):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("model", models(OTHER_FEEDS))
-def test_free_sizes(model, threads):
+def test_dynamic_sizes(model, threads):
     program = nf.compile(model.path(), "cpu", threads=threads)
     assert all(dims.static(value.shape) is None for value in program.inputs)
     oracle = open_onnxruntime(model.path(), optimise=False)
@@ -80,10 +80,10 @@ def test_free_sizes(model, threads):
 def test_the_command_calls_a_cat_a_cat(tmp_path):
     from skimage import data
 
-    picture, labels = tmp_path / "chelsea.png", tmp_path / "labels.txt"
-    Image.fromarray(data.chelsea()).save(picture)
+    image, labels = tmp_path / "chelsea.png", tmp_path / "labels.txt"
+    Image.fromarray(data.chelsea()).save(image)
     labels.write_text("\n".join(zoo.imagenet_labels()), encoding="utf-8")
-    command = [sys.executable, "-m", "netfold", "run", zoo.SUITE["resnet50"].path(), picture, "--labels", labels]
+    command = [sys.executable, "-m", "netfold", "run", zoo.SUITE["resnet50"].path(), image, "--labels", labels]
     options = ["--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225", "--top", "1", "--json"]
     done = subprocess.run([*command, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""Quantised graphs, built by hand."""
+"""Quantized graphs, built by hand."""
 
 import numpy as np
 

@@ -25,7 +25,7 @@ def test_every_broadcast(shape, tmp_path):
     check(graph_of(build, *sorted(shapes, reverse=True)), tmp_path)
 
 
-def test_a_broadcast_over_free_sizes_with_a_batch(tmp_path):
+def test_a_broadcast_over_dynamic_sizes_with_a_batch(tmp_path):
     def build(b, x):
         return b.broadcast(b.reduce("max", x, [0, 2]), x.shape), b.full(x.shape[::-1], 3, x.dtype)
 

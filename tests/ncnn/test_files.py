@@ -129,7 +129,7 @@ def test_one_refusal_names_every_layer_and_leaves_the_old_files(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old", "old"]
 
 
-def test_a_refusal_for_a_free_size_names_the_mend(tmp_path):
+def test_a_refusal_for_a_dynamic_size_names_the_mend(tmp_path):
     def build(b, x):
         return b.pad(x, [(0, 0), (x.shape[1], 0)])
 

@@ -1,4 +1,4 @@
-"""Graphs with quantised activations, as int8 layers in the real ncnn."""
+"""Graphs with quantized activations, as int8 layers in the real ncnn."""
 
 import numpy as np
 import pytest
@@ -58,7 +58,7 @@ def test_a_convolution_is_within_a_step(seed, tmp_path):
 
     graph = graph_of(build, (["n", 1, 1][seed % 3], channels, ["h", 13][seed % 2], 18))
     written, apart = steps_apart(graph, tmp_path, n=2, h=11)
-    assert apart <= 1 and written.requantised and set(scale_terms(tmp_path)) in ({1}, {2})
+    assert apart <= 1 and written.requantized and set(scale_terms(tmp_path)) in ({1}, {2})
     assert not any("--symmetric" in note for note in written.notes)
 
 

@@ -40,7 +40,7 @@ def test_a_weight_takes_one_byte(name, axis, tmp_path):
     check(graph, tmp_path)
     assert 18432 < stored_bytes(tmp_path) < 18432 + 2048
     written, _ = exported(graph, tmp_path)
-    assert not written.requantised and "widens to float32 as it loads" in written.notes[-1]
+    assert not written.requantized and "widens to float32 as it loads" in written.notes[-1]
 
 
 def test_small_weights_stay_in_their_layer(tmp_path):
@@ -56,7 +56,7 @@ def test_a_table_is_int8(axis, tmp_path):
 
 
 @pytest.mark.parametrize(("zero", "dtype"), [(0, np.int8), (90, np.uint8)])
-def test_rows_that_are_dequantised_after_the_lookup(zero, dtype, tmp_path):
+def test_rows_that_are_dequantized_after_the_lookup(zero, dtype, tmp_path):
     table = np.random.default_rng(0).integers(0, 256, (300, 64)).astype(dtype)
     graph = graph_of(lambda b, ids: dequantized(b, b.gather(b.constant(table), ids, 0), 0.1, zero), (1, 3), dtype=int)
     assert check(graph, tmp_path, {"x0": np.array([[0, 299, 7]])}, 1e-6) == {"Embed": 1}

@@ -25,7 +25,7 @@ def test_any_pad(rank, mode, free, tmp_path):
     draw = np.random.default_rng([rank, MODES.index(mode), free])
     for _ in range(12):
         shape = drawn_shape(draw, rank)
-        # On a free axis, a border repeats the axis only once.
+        # On a dynamic axis, a border repeats the axis only once.
         widest = (lambda kept: kept - 1) if free and mode not in ("constant", "edge") else (lambda kept: 99)
         amounts = [drawn_amounts(draw, size, widest) for size in shape]
         value = float(draw.choice([0, -1.5, 1e-30, 3e38, -np.inf, np.nan]))
@@ -56,6 +56,6 @@ def test_a_pad_to_a_multiple(mode, width, tmp_path):
     check(graph, tmp_path, tolerance=0, n=2, w=width)
 
 
-def test_a_reflection_of_a_free_axis_states_its_limit():
+def test_a_reflection_of_a_dynamic_axis_states_its_limit():
     (guard,) = lower(graph_of(lambda b, x: b.pad(x, [(0, 0), (3, 0)], "reflect"), (1, "w"))).guards
     assert str(guard) == "4 <= w"

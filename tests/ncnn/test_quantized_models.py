@@ -1,4 +1,4 @@
-"""Whole quantised models in the real ncnn, held to `convert`'s own check."""
+"""Whole quantized models in the real ncnn, held to `convert`'s own check."""
 
 from pathlib import Path
 

@@ -77,7 +77,7 @@ def test_real_onnx_models(tmp_path, name, attentions):
     assert written.ops["SDPA"] == attentions
 
 
-def test_minilm_from_onnx_with_free_sizes(tmp_path):
+def test_minilm_from_onnx_with_dynamic_sizes(tmp_path):
     path = zoo.SUITE["minilm"].path()
     (written, run), oracle = exported(nf.load(path), tmp_path), open_onnxruntime(path)
     for shape in ((1, 1), (1, 37), (3, 16)):

@@ -21,7 +21,7 @@ def integers(draw, low, high, count):
     return tuple(int(number) for number in draw.integers(low, high + 1, count))
 
 
-def picture(draw, channels, spatial):
+def image(draw, channels, spatial):
     """A shape with symbols, and their values. The channels stay fixed."""
     names, sizes = freed(draw, (int(draw.choice([1, 1, 3])), *spatial))
     return (names[0], channels, *names[1:]), sizes
@@ -35,7 +35,7 @@ def test_a_convolution_holds_its_bias_and_activation(kind, rank, seed, tmp_path)
     window, strides, dilations = (integers(draw, 1, high, rank) for high in (3, 3, 2))
     groups, inputs, outputs = (int(draw.choice(sizes)) for sizes in ([1, 1, 2, 8], [1, 3, 4], [1, 2, 8]))
     padding = tuple(zip(integers(draw, 0, 2, rank), integers(draw, -2 * (kind is ops.ConvTranspose), 2, rank)))
-    shape, sizes = picture(draw, groups * inputs, integers(draw, 5, 8, rank))
+    shape, sizes = image(draw, groups * inputs, integers(draw, 5, 8, rank))
     weights = random(*((groups * outputs, inputs) if kind is ops.Conv else (groups * inputs, outputs)), *window)
 
     def build(b, x):
@@ -48,7 +48,7 @@ def test_a_convolution_holds_its_bias_and_activation(kind, rank, seed, tmp_path)
 
 @ranks
 @pytest.mark.parametrize("stride", [1, 2, 3])
-def test_many_pictures_of_one_sample_need_no_batch(rank, stride, tmp_path):
+def test_many_images_of_one_sample_need_no_batch(rank, stride, tmp_path):
     geometry = (stride,) * rank, (2,) * rank, ((1, 2),) * rank
 
     def build(b, x):
@@ -72,7 +72,7 @@ def test_any_pool(kind, rank, seed, tmp_path):
     padding = tuple(integers(draw, 0, taps - 1, 2) for taps in window)
     some = tuple((min(before, 1), after // 2) for before, after in padding)
     counted = [((0, 0),) * rank, padding, some][seed % 3 if kind == "average" else 0]
-    shape, sizes = picture(draw, int(draw.choice([3, 4, 16])), integers(draw, 7, 10, rank))
+    shape, sizes = image(draw, int(draw.choice([3, 4, 16])), integers(draw, 7, 10, rank))
     pool = ops.Pool(strides, dilations, padding, kind, window, counted)
     check(graph_of(lambda b, x: b.emit(pool, x), shape), tmp_path, **sizes)
 
@@ -80,7 +80,7 @@ def test_any_pool(kind, rank, seed, tmp_path):
 @ranks
 @pytest.mark.parametrize(("taps", "stride"), [(3, 2), (4, 3), (1, 2), (2, 3)])
 @pytest.mark.parametrize("lower", [False, True])
-def test_same_padding_follows_free_sizes(rank, taps, stride, lower, tmp_path):
+def test_same_padding_follows_dynamic_sizes(rank, taps, stride, lower, tmp_path):
     def build(b, x):
         totals = [dims.maximum((size - 1) // stride * stride + extent(taps, 1) - size, 0) for size in x.shape[2:]]
         padding = tuple((total // 2, total - total // 2)[:: -1 if lower else 1] for total in totals)
@@ -130,7 +130,7 @@ def test_any_resize(mode, transform, seed, tmp_path):
         ("cubic", "align_corners", "floor"),
     ],
 )
-def test_a_zoom_of_free_sizes_is_one_layer(mode, transform, rounding, tmp_path):
+def test_a_zoom_of_dynamic_sizes_is_one_layer(mode, transform, rounding, tmp_path):
     def build(b, x):
         shape = (*x.shape[:2], 2 * x.shape[2], 3 * x.shape[3])
         return b.emit(ops.Resize(shape, ((1, 1), (1, 1), (2, 1), (3, 1)), mode, transform, rounding), x)
@@ -140,7 +140,7 @@ def test_a_zoom_of_free_sizes_is_one_layer(mode, transform, rounding, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(1, 4, "h", "w"), (1, 4, 9, "w"), (1, 4, "h", 11)])
-def test_a_nearest_resize_of_free_sizes_by_a_fraction(shape, tmp_path):
+def test_a_nearest_resize_of_dynamic_sizes_by_a_fraction(shape, tmp_path):
     def build(b, x):
         sizes = (1, 4, x.shape[2] // 2, x.shape[3] * 3 // 2)
         return b.emit(ops.Resize(sizes, ((1, 1), (1, 1), (1, 2), (3, 2)), "nearest", "asymmetric", "floor"), x)

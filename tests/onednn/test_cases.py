@@ -42,7 +42,7 @@ def test_other_sizes(name):
 def test_random_problem(family, seed):
     problem = Problem(f"{family.__name__} {seed} onednn", symbolic=seed % 2 == 1, large=seed % 4 >= 2)
     core = family(problem)
-    graph, runs = problem.finish([moved(problem, problem.tail(core))] + [core] * problem.chance(0.2))
+    graph, runs = problem.finish([moved(problem, problem.epilogue(core))] + [core] * problem.chance(0.2))
     print(format_graph(graph), problem.bindings)
     program, reference = nf.compile(graph, "onednn", threads=1 + problem.chance(0.6)), nf.compile(graph, "ref")
     for feeds in runs:

@@ -68,7 +68,7 @@ def test_a_size_without_an_implementation_takes_a_generated_kernel():
         check(program, graph, numbers(depth, 24))
 
 
-def test_a_free_size_that_makes_a_sum_too_long_takes_a_generated_kernel():
+def test_a_dynamic_size_that_makes_a_sum_too_long_takes_a_generated_kernel():
     graph = graph_of(lambda b, x: b.reduce("mean", x, [1]), (2, symbol("length")))
     program = nf.compile(graph, "onednn")
     for length, expected in ((100, ["reduce_mean"]), (100_000, [])):

@@ -77,7 +77,7 @@ def test_layer_norm_far_from_zero():
     assert check(graph_of(lambda b, x: b.emit(ops.LayerNorm((1,), 1e-5), x), x.shape), {"x": x}) == ["layer_norm"]
 
 
-def spoilt_picture():
+def spoilt_image():
     x = numbers(1, 32, 9, 11) / 4
     x[0, 1, 2, 3], x[0, 2, 6, 8], x[0, 3, 5:, :4] = np.nan, np.inf, -np.inf
     return x
@@ -86,14 +86,14 @@ def spoilt_picture():
 @pytest.mark.parametrize(("kind", "counted"), [("max", NONE), ("average", NONE), ("average", BORDER)])
 @pytest.mark.parametrize("padding", [BORDER, ((1, 2), (1, 2))])
 def test_pools(kind, counted, padding):
-    x, op = spoilt_picture(), ops.Pool((2, 2), ONES, padding, kind, (3, 3), counted)
+    x, op = spoilt_image(), ops.Pool((2, 2), ONES, padding, kind, (3, 3), counted)
     check(graph_of(lambda b, x: b.emit(op, x), x.shape), {"x": x})
 
 
 @both_maths
 @pytest.mark.parametrize("groups", [1, 32])
 def test_relu_after_a_convolution_keeps_nan(groups, fast_math):
-    x = spoilt_picture()
+    x = spoilt_image()
     graph = graph_of(lambda b, x: b.emit(RELU, conv(b, x, groups)), x.shape)
     assert check(graph, {"x": x}, fast_math) == ["conv+relu"]
     y = nf.compile(graph, "onednn", fast_math=fast_math)(x)

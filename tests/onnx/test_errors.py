@@ -16,7 +16,7 @@ from tests.cases.building import Stored, assert_same, build, f32, i64, op, rand,
 from tests.export.running import in_onnx_runtime
 from tests.onnx.test_loading import X, adding, multiplying, saved_with_external_data
 
-PICTURE, FILTERS, PAIR = rand(1, 1, 2, 5, 6), Stored(rand(2, 3, 2, 3, 3)), Stored(f32([1, 2]))
+IMAGE, FILTERS, PAIR = rand(1, 1, 2, 5, 6), Stored(rand(2, 3, 2, 3, 3)), Stored(f32([1, 2]))
 
 
 def fails(kind, text):
@@ -49,17 +49,17 @@ def fails(kind, text):
         (single("Pad", X, [0, -2, 0, -2]), GraphError, "cannot crop more than there is"),
         (single("Tile", X, [2]), GraphError, "a repeat for each axis"),
         (single("Range", *map(Stored, i64(0, 5, 0))), GraphError, "its step cannot be 0"),
-        (single("Conv", PICTURE, FILTERS, strides=[1]), GraphError, "its strides must have 2 entries"),
-        (single("Conv", PICTURE, FILTERS, kernel_shape=[2, 2]), GraphError, "does not fit the weights"),
-        (single("Conv", PICTURE, FILTERS, dilations=[3, 1]), GraphError, "the window must fit"),
-        (single("Conv", PICTURE[:, :1], FILTERS), GraphError, "the channels do not fit"),
-        (single("Gemm", PICTURE, X), GraphError, "it multiplies matrices"),
+        (single("Conv", IMAGE, FILTERS, strides=[1]), GraphError, "its strides must have 2 entries"),
+        (single("Conv", IMAGE, FILTERS, kernel_shape=[2, 2]), GraphError, "does not fit the weights"),
+        (single("Conv", IMAGE, FILTERS, dilations=[3, 1]), GraphError, "the window must fit"),
+        (single("Conv", IMAGE[:, :1], FILTERS), GraphError, "the channels do not fit"),
+        (single("Gemm", IMAGE, X), GraphError, "it multiplies matrices"),
         (single("Resize", X, None, PAIR, [2, 6]), GraphError, "either scales or sizes"),
         (single("Resize", X, None, PAIR, mode="area"), GraphError, "'area' is none of nearest, linear, cubic"),
         (single("Resize", X, None, Stored(f32([1, 0]))), GraphError, "a scale must be positive"),
         (single("Resize", X[:0], None, None, [1, 3]), GraphError, "an empty axis cannot be resized"),
         (single("Dropout", X, None, Stored(np.array(True))), UnsupportedError, "training mode"),
-        (single("BatchNormalization", PICTURE, *[PAIR] * 4, training_mode=1), UnsupportedError, "training mode"),
+        (single("BatchNormalization", IMAGE, *[PAIR] * 4, training_mode=1), UnsupportedError, "training mode"),
         (single("Cast", X, to=TensorProto.STRING), UnsupportedError, "the element type string"),
         (single("Cast", X, to=999), ModelError, "the unknown element type 999"),
         (single("Constant", value_string="text"), UnsupportedError, "the element type string"),

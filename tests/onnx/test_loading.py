@@ -56,7 +56,7 @@ def test_a_path_bytes_and_a_protobuf_load_alike(tmp_path):
     assert model.SerializeToString() == data
 
 
-def test_free_sizes_become_symbols():
+def test_dynamic_sizes_become_symbols():
     graph = load(declare(adding(), a=["batch", None], b=["?", "a_1"]))
     assert [value.shape for value in graph.inputs] == [
         (symbol("batch"), symbol("a_1_")),

@@ -41,7 +41,7 @@ def gathered(b, indices, size=6):
     return b.gather(b.x(b.size(), size, 2), b.constant(indices), 1)
 
 
-def picture(b):
+def image(b):
     return b.x(b.size(), 2, b.size(4, 6), b.size(4, 6))
 
 
@@ -139,28 +139,28 @@ CASES = {
         [lambda b: gathered(b, b.pick([0, 1, 3], [2, 2])), lambda b: gathered(b, [-1, 0, 1], unknown(b, 6))],
     ),
     "fold_pad_into_conv": (
-        [lambda b: b.conv(bordered(b, picture(b)), b.weights(3, 2, 3, 3), padding=((0, 2), (1, 0)))],
+        [lambda b: b.conv(bordered(b, image(b)), b.weights(3, 2, 3, 3), padding=((0, 2), (1, 0)))],
         [
-            lambda b: b.conv(bordered(b, picture(b), *b.pick(("edge",), ("constant", 2))), b.weights(3, 2, 3, 3)),
-            lambda b: b.conv(bordered(b, picture(b), channels=(1, 0)), b.weights(3, 3, 3, 3)),
+            lambda b: b.conv(bordered(b, image(b), *b.pick(("edge",), ("constant", 2))), b.weights(3, 2, 3, 3)),
+            lambda b: b.conv(bordered(b, image(b), channels=(1, 0)), b.weights(3, 3, 3, 3)),
         ],
     ),
     "fold_pad_into_average_pool": (
-        [lambda b: b.pool("average", bordered(b, picture(b)))],
-        [lambda b: b.pool("average", bordered(b, picture(b), "edge"))],
+        [lambda b: b.pool("average", bordered(b, image(b)))],
+        [lambda b: b.pool("average", bordered(b, image(b), "edge"))],
     ),
     "fold_pad_into_max_pool": (
         [
-            lambda b: b.pool("max", bordered(b, picture(b), value=-np.inf)),
-            lambda b: b.pool("max", bordered(b, picture(b), b.pick("edge", "reflect", "symmetric"))),
-            lambda b: b.pool("max", bordered(b, b.call("relu", picture(b)))),
+            lambda b: b.pool("max", bordered(b, image(b), value=-np.inf)),
+            lambda b: b.pool("max", bordered(b, image(b), b.pick("edge", "reflect", "symmetric"))),
+            lambda b: b.pool("max", bordered(b, b.call("relu", image(b)))),
             lambda b: b.pool("max", bordered(b, b.x(1, 1, 4, 4, dtype=np.uint8))),
         ],
         [
-            lambda b: b.pool("max", bordered(b, picture(b), value=b.pick(0, -3e38, np.nan))),
-            lambda b: b.pool("max", bordered(b, picture(b), "wrap")),
-            lambda b: b.pool("max", bordered(b, b.call("relu", picture(b))), (1, 1)),
-            lambda b: b.pool("max", bordered(b, b.call("relu", picture(b)), value=1)),
+            lambda b: b.pool("max", bordered(b, image(b), value=b.pick(0, -3e38, np.nan))),
+            lambda b: b.pool("max", bordered(b, image(b), "wrap")),
+            lambda b: b.pool("max", bordered(b, b.call("relu", image(b))), (1, 1)),
+            lambda b: b.pool("max", bordered(b, b.call("relu", image(b)), value=1)),
         ],
     ),
     "crop_as_slice": (

@@ -1,4 +1,4 @@
-"""The models of the speed suite come out clean, with fixed and with free sizes."""
+"""The models of the speed suite come out clean, with fixed and with dynamic sizes."""
 
 import numpy as np
 import pytest

@@ -133,7 +133,7 @@ def test_what_would_answer_differently_is_refused(function, x, reason):
         calling(lambda: function, x).prepare()
 
 
-def test_a_free_axis_too_short_for_its_scale_is_refused():
+def test_a_dynamic_axis_too_short_for_its_scale_is_refused():
     """PyTorch would copy an axis of 4 cells, and not zoom it."""
     case = calling(lambda: F.interpolate, floats(1, 1, "w"), scale_factor=1.125, mode="linear").prepare(free=True)
     _check(case, "ref")

@@ -143,7 +143,7 @@ def test_half_weights(dtype):
 
 
 @every_kind
-def test_free_sizes_may_be_zero_and_one(kind):
+def test_dynamic_sizes_may_be_zero_and_one(kind):
     module = module_of(lambda self, past, new: self.layer(torch.cat([past, new])), layer=nn.Linear(3, 2))
     graph = load_as(kind, module, (sample(4, 3), sample(2, 3)), ({0: FREE}, {0: Dim.AUTO}))
     assert interface(graph)[0] == {"past": "[past_0, 3]", "new": "[new_0, 3]"}

@@ -46,14 +46,14 @@ def test_a_folder_of_arrays(tmp_path):
     assert calibrated(str(tmp_path)) == calibrated(GOOD)
 
 
-def test_a_folder_of_pictures(tmp_path):
+def test_a_folder_of_images(tmp_path):
     for colour in ("white", "black"):
         Image.new("RGB", (20, 30), colour).save(tmp_path / f"{colour}.png")
-    (tmp_path / "labels.txt").write_text("no picture")
-    (tmp_path / "._white.png").write_text("no picture")
+    (tmp_path / "labels.txt").write_text("no image")
+    (tmp_path / "._white.png").write_text("no image")
     scale, _ = calibrated(tmp_path, residual(symbol("batch")))[0]
     assert scale == pytest.approx(((1 - 0.406) / 0.225 + 0.485 / 0.229) / 255)
-    (tmp_path / "broken.jpg").write_text("no picture")
+    (tmp_path / "broken.jpg").write_text("no image")
     with pytest.raises(nf.InputError, match=r"broken\.jpg"):
         calibrated(tmp_path, residual())
 

@@ -44,7 +44,7 @@ def test_the_reported_error_is_true_and_half_of_it_can_be_met(mode):
     )
 
 
-def test_the_report_says_when_no_layer_can_be_quantised():
+def test_the_report_says_when_no_layer_can_be_quantized():
     graph = with_a_fragile_layer()
     result, report = quantized(graph, "int8", calibration=samples(graph), max_error=0)
     assert (report.error, nodes(result, "dequantize")) == (0, [])

@@ -1,4 +1,4 @@
-"""Small float networks, what ONNX Runtime's quantiser makes of them, and what its optimiser makes of a file."""
+"""Small float networks, what ONNX Runtime's quantizer makes of them, and what its optimiser makes of a file."""
 
 from collections import Counter
 from pathlib import Path
@@ -65,7 +65,7 @@ def samples(model, count=8):
     return [{"x": rand(seed, *shape)} for seed in range(count)]
 
 
-def statically_quantised(model, path, form="QDQ", activations="QInt8", per_channel=True):
+def statically_quantized(model, path, form="QDQ", activations="QInt8", per_channel=True):
     from onnxruntime import quantization
 
     feeds = iter(samples(model))

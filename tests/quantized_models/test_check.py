@@ -1,4 +1,4 @@
-"""The check of quantised models passes other rounding, and fails other numbers."""
+"""The check of quantized models passes other rounding, and fails other numbers."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,12 +13,12 @@ from netfold.exporters import nf as nf_exporter
 from netfold.verification.agreement import compare_results
 from netfold.verification.peers import open_onnxruntime
 from tests.cases.building import build, f32, op, rand, single
-from tests.quantized_models.making import convolutional, samples, statically_quantised
+from tests.quantized_models.making import convolutional, samples, statically_quantized
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return onnx.load(statically_quantised(convolutional(), tmp_path_factory.mktemp("check") / "model.onnx"))
+    return onnx.load(statically_quantized(convolutional(), tmp_path_factory.mktemp("check") / "model.onnx"))
 
 
 def changed(model, name, change):
@@ -42,11 +42,11 @@ def test_other_rounding_passes_and_is_described(model):
     assert comparison.ok and comparison.error > 1e-3
     assert "steps on average" in str(comparison) and "rounding explains" in str(comparison)
     assert not verdict(model, nudged, tolerance=1e-4).ok
-    assert "after quantised layers" in str(nf.verify(model, "ref"))
-    assert "after quantised layers" not in str(nf.verify(model, "ref", tolerance=0.1))
+    assert "after quantized layers" in str(nf.verify(model, "ref"))
+    assert "after quantized layers" not in str(nf.verify(model, "ref", tolerance=0.1))
 
 
-@pytest.mark.parametrize("requantised", [False, True])
+@pytest.mark.parametrize("requantized", [False, True])
 @pytest.mark.parametrize(
     ("name", "change"),
     [
@@ -58,14 +58,14 @@ def test_other_rounding_passes_and_is_described(model):
         pytest.param("b4_quantized", lambda bias: bias * (np.arange(200) != bias.argmax()), id="one bias"),
     ],
 )
-def test_a_fault_fails(model, name, change, requantised):
-    assert not verdict(model, changed(model, name, change), requantised=requantised).ok
+def test_a_fault_fails(model, name, change, requantized):
+    assert not verdict(model, changed(model, name, change), requantized=requantized).ok
 
 
-def test_only_a_requantised_file_may_hide_a_fault_of_less_than_a_step(model):
+def test_only_a_requantized_file_may_hide_a_fault_of_less_than_a_step(model):
     wrong = changed(model, "w3_scale", lambda scale: scale * 1.1)
     assert not verdict(model, wrong).ok
-    assert verdict(model, wrong, requantised=True).ok
+    assert verdict(model, wrong, requantized=True).ok
 
 
 def _one_layer():
@@ -115,7 +115,7 @@ def test_a_stand_in_is_run_in_place_of_the_file(tmp_path, monkeypatch):
 
 def test_a_wrong_file_is_not_written(model, tmp_path, monkeypatch):
     write, wrong = nf_exporter.write, nf.load(changed(model, "b2_quantized", np.zeros_like))
-    monkeypatch.setattr(nf_exporter, "write", lambda graph, path: replace(write(wrong, path), requantised=True))
+    monkeypatch.setattr(nf_exporter, "write", lambda graph, path: replace(write(wrong, path), requantized=True))
     with pytest.raises(nf.CompileError, match="rounding explains"):
         nf.export(model, tmp_path / "out.nf")
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""Each form that ONNX Runtime's quantiser writes comes in, and leaves in one that it runs on integers."""
+"""Each form that ONNX Runtime's quantizer writes comes in, and leaves in one that it runs on integers."""
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +11,7 @@ from tests.cases.building import Stored, assert_same, f32, rand, single
 from tests.cases.integer_layers import codes
 from tests.cases.microsoft import contributed
 from tests.export.running import in_onnx_runtime, on_ref
-from tests.quantized_models.making import convolutional, dense, fused_counts, op_counts, samples, statically_quantised
+from tests.quantized_models.making import convolutional, dense, fused_counts, op_counts, samples, statically_quantized
 
 FLOAT_LAYERS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul", "ReduceMean", "GlobalAveragePool"}
 both_networks = pytest.mark.parametrize("network", [convolutional, dense])
@@ -35,7 +35,7 @@ def factors(source):
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QDQ", "QUInt8"), ("QOperator", "QUInt8")])
 def test_static_forms(network, form, activations, per_channel, tmp_path):
-    source = statically_quantised(network(), tmp_path / "source.onnx", form, activations, per_channel)
+    source = statically_quantized(network(), tmp_path / "source.onnx", form, activations, per_channel)
     assert {type(x.op) for x in factors(source)} == {Dequantize}
     assert not FLOAT_LAYERS & fused_counts(check_everywhere(source, tmp_path)).keys()
 
@@ -57,9 +57,9 @@ def test_the_dynamic_form(network, tmp_path):
 def test_four_bit_weights(form, symmetric, tmp_path):
     blocks = pytest.importorskip("onnxruntime.quantization.matmul_nbits_quantizer")
     how = {"block_size": 32, "is_symmetric": symmetric, "accuracy_level": 4, "quant_format": blocks.QuantFormat[form]}
-    quantiser = blocks.MatMulNBitsQuantizer(dense(), **how)
-    quantiser.process()
-    onnx.save(quantiser.model.model, source := tmp_path / "source.onnx", save_as_external_data=True)
+    quantizer = blocks.MatMulNBitsQuantizer(dense(), **how)
+    quantizer.process()
+    onnx.save(quantizer.model.model, source := tmp_path / "source.onnx", save_as_external_data=True)
     assert [x.op for x in factors(source)[1::2]] == [Dequantize(0, 32)] * 2
     path = check_everywhere(source, tmp_path)
     assert path.stat().st_size < 0.18 * dense().ByteSize()

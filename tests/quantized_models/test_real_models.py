@@ -66,7 +66,7 @@ After the lights went out, we sat on the stairs and told stories until the candl
 """.splitlines()
 
 
-def picture(random, value):
+def image(random, value):
     """Smooth patches with some grain: white noise drives a classifier to one sure answer, which hides all error."""
     _, height, width, channels = value.shape if value.shape[3] <= 3 else np.take(value.shape, (0, 2, 3, 1))
     patch = random.integers(2, 12)
@@ -84,7 +84,7 @@ def test_int8_files_end_as_near_the_reference_kernels_as_xnnpack_does(name, coun
     path, random = shared_file(name), np.random.default_rng(0)
     graph = nf.load(path)
     engines = open_litert(path, graph, reference=True), open_litert(path, graph), nf.compile(graph, threads=1)
-    all_feeds = [{value.name: picture(random, value) for value in graph.inputs} for _ in range(count)]
+    all_feeds = [{value.name: image(random, value) for value in graph.inputs} for _ in range(count)]
     reference, xnnpack, ours = (
         np.array([engine.run(feeds)[graph.outputs[0].name] for feeds in all_feeds], np.int32) for engine in engines
     )
@@ -103,7 +103,7 @@ def test_int8_files_leave_as_onnx_with_integer_kernels(name, tmp_path):
     assert (fused["QLinearConv"], fused["QGemm"]) == (op_counts(path)["Conv"], 1)
 
 
-def test_quantised_minilm_gives_the_embeddings_of_onnx_runtime(record_property):
+def test_quantized_minilm_gives_the_embeddings_of_onnx_runtime(record_property):
     tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(str(zoo.hub_file(*MINILM, "tokenizer.json")))
     tokenizer.no_padding()
     path, cosines, embeddings = zoo.MINILM_INT8.path(), [], []

@@ -194,4 +194,4 @@ def test_detr_is_uploaded_and_finds_the_cat(start):
     server.wait_for("saved 'detr.onnx'")
     ((category, score, top, left, bottom, right),) = client.detect(pixels.transpose(2, 0, 1)[None], "rfdetr")
     assert category == 16 and score > 0.95
-    assert (bottom - top) * (right - left) > 0.6  # it fills the picture
+    assert (bottom - top) * (right - left) > 0.6  # it fills the image

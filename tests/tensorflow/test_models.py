@@ -40,7 +40,7 @@ def assert_like_tensorflow(source, feeds, **options):
 @pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize(("name", "form"), [model for model in zoo.MODELS if model[1] != "tflite"])
 def test_keras_applications(name, form):
-    assert_like_tensorflow(zoo.model_path(name, form), {zoo.INPUT: zoo.pictures(name, 2)})
+    assert_like_tensorflow(zoo.model_path(name, form), {zoo.INPUT: zoo.images(name, 2)})
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the shared models are not beside this checkout")

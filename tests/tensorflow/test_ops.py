@@ -54,7 +54,7 @@ def test_a_case_matches_tensorflow(name):
 
 @pytest.mark.rotates(one_in=4)
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if any(item.free for item in case.inputs)])
-def test_a_case_matches_tensorflow_with_free_sizes(name):
+def test_a_case_matches_tensorflow_with_dynamic_sizes(name):
     _check(name, free=True)
 
 
@@ -128,7 +128,7 @@ def test_one_strided_slice_serves_every_size():
             assert found.tolist() == x[part].tolist(), (size, part)
 
 
-def test_a_dilation_is_found_through_quantisation():
+def test_a_dilation_is_found_through_quantization():
     b = GraphBuilder()
     scale, zero = b.constant(0.05, np.float32), b.constant(3, np.int8)
 

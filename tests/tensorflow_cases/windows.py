@@ -73,7 +73,7 @@ def _patches(x):
 
 
 def in_blocks(function, blocks, borders):
-    """As TensorFlow 1 spelt a dilation. With free sizes, the paddings and the crops are computed from the shape."""
+    """As TensorFlow 1 spelt a dilation. With dynamic sizes, the paddings and the crops are computed from the shape."""
 
     def dilated(x):
         paddings, crops = tf.required_space_to_batch_paddings(tf.shape(x)[1 : 1 + len(blocks)], blocks, borders)

@@ -1,4 +1,4 @@
-"""Files with recurrent layers, detection, subgraphs and quantised tensors."""
+"""Files with recurrent layers, detection, subgraphs and quantized tensors."""
 
 import struct
 

@@ -53,12 +53,12 @@ def test_op_matches_the_default_kernels(net):
 
 
 @each(composed.QUANTIZED)
-def test_quantised_op_is_within_a_step(net):
+def test_quantized_op_is_within_a_step(net):
     compare(net.bytes(), net.feeds, steps=int(net.ops != ["LESS"]))
 
 
 @each(composed.WEIGHTED)
-def test_weights_are_dequantised_last(net):
+def test_weights_are_dequantized_last(net):
     nodes = nf.load(net.bytes()).nodes
     (product,) = (node for node in nodes if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul))
     weights = product.inputs[1]

@@ -13,7 +13,7 @@ from netfold.exporters import ExportOptions
 from netfold.exporters.tflite import write
 from netfold.exporters.tflite.kernels import LITERT
 from netfold.exporters.tflite.model import lower
-from netfold.verification.rounding import quantises_activations
+from netfold.verification.rounding import quantizes_activations
 from tests.cases.building import assert_same
 from tests.cases.refusals import WAYS, read_list, reason_of, sized, write_list
 from tests.export.running import on_ref
@@ -68,7 +68,7 @@ def outcome(name, sizing, path):
             return "XNNPACK gives an empty result of another shape"
         if name in NOT_FINITE and path.suffix == ".circle":
             found = [np.where(np.isfinite(wanted), array, wanted) for array, wanted in zip(found, expected)]
-        if quantises_activations(graph):
+        if quantizes_activations(graph):
             found = list(map(less_one_step, lower(graph, LITERT, ExportOptions())[0].outputs, found, expected))
         assert_same(found, expected)
     return None

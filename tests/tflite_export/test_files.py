@@ -57,7 +57,7 @@ def tables(path):
     return TFLITE.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
 
 
-def test_a_network_is_fused_and_transposed_only_at_its_ends(path):
+def test_a_network_is_fused_and_transposed_only_at_its_ports(path):
     assert check(graph_of(network, (2, 3, 7, 6)), path).ops == {**NETWORK, "TRANSPOSE": 2}
 
 

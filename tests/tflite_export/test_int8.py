@@ -1,4 +1,4 @@
-"""Quantised patterns in the real LiteRT and onert, held to `ref` within one step."""
+"""Quantized patterns in the real LiteRT and onert, held to `ref` within one step."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ pytest.importorskip("onert")
 pytestmark = [pytest.mark.full, pytest.mark.parametrize("suffix", SUFFIXES)]
 
 GRID, OTHER, PROBABILITIES = (0.03, -7), (0.05, 11), (1 / 256, -128)
-PICTURE, ONES, NONE = (2, 4, 7, 6), (1, 1), ((0, 0), (0, 0))
+IMAGE, ONES, NONE = (2, 4, 7, 6), (1, 1), ((0, 0), (0, 0))
 AROUND = ((1, 1), (1, 1))
 
 
@@ -149,7 +149,7 @@ def float_layers(written):
     return "".join(note.partition(": ")[2] for note in written.notes if "stay in float" in note)
 
 
-def pattern(build, grid, shape=PICTURE, dtype=np.int8):
+def pattern(build, grid, shape=IMAGE, dtype=np.int8):
     return graph_of(lambda b, x: q(b, build(b, dq(b, x)), grid, dtype), shape, dtype=dtype)
 
 
@@ -183,7 +183,7 @@ def test_integer_ends_keep_their_type_and_grid(dtype, suffix, tmp_path):
 def test_float_ends_run_in_the_formats_own_runtime(name, suffix, tmp_path):
     build, grid, _ = PATTERNS[name]
     build = (lambda b, x: getattr(b, name)(x, x)) if name in ("add", "mul") else build
-    graph = graph_of(lambda b, x: dq(b, q(b, build(b, dq(b, q(b, x, GRID))), grid), grid), PICTURE)
+    graph = graph_of(lambda b, x: dq(b, q(b, build(b, dq(b, q(b, x, GRID))), grid), grid), IMAGE)
     assert within_a_step(graph, tmp_path / f"m{suffix}", grid[0]).stand_in is None
 
 
@@ -194,7 +194,7 @@ def test_moves_on_the_integers(suffix, tmp_path):
         moved = b.transpose(pool(b, joined, "max", AROUND), (0, 2, 3, 1))
         return moved, moved, padded
 
-    written = within_a_step(graph_of(build, PICTURE, dtype=np.int8), tmp_path / f"m{suffix}")
+    written = within_a_step(graph_of(build, IMAGE, dtype=np.int8), tmp_path / f"m{suffix}")
     assert not {"QUANTIZE", "DEQUANTIZE", "CAST"} & set(written.ops)
 
 
@@ -203,12 +203,12 @@ def test_integers_with_two_meanings(suffix, tmp_path):
         integers = q(b, x, GRID)
         return b.add(dq(b, integers, GRID), dq(b, integers, OTHER))
 
-    check(graph_of(build, PICTURE), tmp_path / f"m{suffix}")
+    check(graph_of(build, IMAGE), tmp_path / f"m{suffix}")
 
 
 def test_layers_with_equal_biases_keep_their_own_scales(suffix, tmp_path):
     graph = graph_of(
-        lambda b, x: [q(b, conv(b, dq(b, x), bias=0, axis=axis)) for axis in (0, None)], PICTURE, dtype=np.int8
+        lambda b, x: [q(b, conv(b, dq(b, x), bias=0, axis=axis)) for axis in (0, None)], IMAGE, dtype=np.int8
     )
     assert within_a_step(graph, tmp_path / f"m{suffix}").ops["CONV_2D"] == 2
 

@@ -1,4 +1,4 @@
-"""Whole quantised models as TFLite and circle, through the check of `export`."""
+"""Whole quantized models as TFLite and circle, through the check of `export`."""
 
 from collections import Counter
 from pathlib import Path
@@ -79,8 +79,8 @@ def test_a_small_network(mode, suffix, runtime, tmp_path):
 def test_resnet(tmp_path):
     pytest.importorskip("transformers")
     model = zoo.SUITE["resnet50"]
-    quantised = nf.quantize(model.path(), "int8", calibration=[model.feeds()])
-    report = nf.export(quantised, tmp_path / "m.tflite", feeds=model.feeds())
+    quantized = nf.quantize(model.path(), "int8", calibration=[model.feeds()])
+    report = nf.export(quantized, tmp_path / "m.tflite", feeds=model.feeds())
     layers = {"CONV_2D": 53, "ADD": 16, "MAX_POOL_2D": 1, "MEAN": 1, "FULLY_CONNECTED": 1}
     assert report.ops_after == {**layers, "PAD": 5, "TRANSPOSE": 1, "RESHAPE": 1, "QUANTIZE": 1, "DEQUANTIZE": 2}
     assert report.check.ok and report.bytes_after < 0.26 * model.path().stat().st_size

@@ -60,10 +60,10 @@ def test_minilm_from_onnx_at_any_size(tmp_path):
 @pytest.mark.parametrize("form", ["pb", "tflite"])
 def test_mobilenet_gains_no_transpose(form, tmp_path):
     pytest.importorskip("tensorflow")
-    pictures = tensorflow_zoo.pictures("MobileNetV2", 2)
-    expected = np.asarray(tensorflow_zoo.network("MobileNetV2")(pictures))
+    images = tensorflow_zoo.images("MobileNetV2", 2)
+    expected = np.asarray(tensorflow_zoo.network("MobileNetV2")(images))
     graph = nf.load(tensorflow_zoo.model_path("MobileNetV2", form))
     for suffix in SUFFIXES:
-        ops = held_to(graph, tmp_path / f"m{suffix}", [{graph.inputs[0].name: pictures}], [[expected]])
+        ops = held_to(graph, tmp_path / f"m{suffix}", [{graph.inputs[0].name: images}], [[expected]])
         layers = {"CONV_2D": 35, "DEPTHWISE_CONV_2D": 17, "ADD": 10, "MEAN": 1, "FULLY_CONNECTED": 1}
         assert ops == {**layers, "RESHAPE": 1}

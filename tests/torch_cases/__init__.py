@@ -29,5 +29,5 @@ __all__ = [
 
 @cache
 def prepared(name, free=False):
-    """Imported once in each process. With `free`, the case's free axes are symbolic and the feeds have other sizes."""
+    """Imported once in each process. With `free`, its dynamic axes are symbolic and the feeds have other sizes."""
     return CASES[name].prepare(free)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from netfold.batch.job import Outcome
 from netfold.batch.results import LOCK_NAME
-from netfold.data.preparation import picture_suffixes
+from netfold.data.preparation import image_suffixes
 
 
 @dataclass
@@ -32,7 +32,7 @@ class InputFolder:
 
     def listing(self, output: Path) -> Listing:
         """Hidden files and folders are left out, and so is `output`."""
-        found, suffixes = Listing(), {".npy", ".npz", *picture_suffixes()}
+        found, suffixes = Listing(), {".npy", ".npz", *image_suffixes()}
 
         def note(error: OSError) -> None:
             found.unreadable.append(unreadable(self._name(Path(error.filename)), error))

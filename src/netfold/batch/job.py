@@ -11,7 +11,7 @@ from pathlib import Path
 from netfold.batch.results import Origin, pack_result
 from netfold.compilation import compile_here, graph_digest
 from netfold.data.arrays import given_names, read_arrays
-from netfold.data.preparation import Preparation, picture_as_input
+from netfold.data.preparation import Preparation, image_as_input
 from netfold.errors import InputError, NetfoldError, OptionError
 from netfold.ir import Array, Graph
 from netfold.runtime.executable import Options
@@ -21,7 +21,7 @@ from netfold.runtime.program import Program
 
 @dataclass(frozen=True)
 class Outcome:
-    """`result` is the content of the input's result file, or None with a `problem`. `story` is a picture's."""
+    """`result` is the content of the input's result file, or None with a `problem`. `story` is an image's."""
 
     name: str
     result: bytes | None = None
@@ -64,7 +64,7 @@ class Job:
     def _feeds(self, path: Path, data: bytes) -> tuple[dict[str, Array], str]:
         inputs, arrays = self.graph.inputs, read_arrays(io.BytesIO(data), path)
         if arrays is None:
-            array, story = picture_as_input(path, only_input(inputs, "a picture"), self.preparation, data, self.graph)
+            array, story = image_as_input(path, only_input(inputs, "an image"), self.preparation, data, self.graph)
             return {inputs[0].name: array}, story
         names = [name for name in assign_inputs(given_names(arrays), inputs) if name is not None]
         if len(names) < len(arrays):

@@ -64,7 +64,7 @@ def run_batch(
     folder, results = InputFolder(inputs.resolve()), ResultFolder(output)
     job, listing = replace(job, folder=folder.identity), folder.listing(output.resolve())
     if not listing.names and not listing.unreadable:
-        raise InputError(f"{inputs} holds no pictures, .npy files or .npz files")
+        raise InputError(f"{inputs} holds no images, .npy files or .npz files")
     summary = Summary(len(listing.names) + len(listing.unreadable), ignored=listing.ignored)
     with results.locked():
         run = _Run(folder, results, summary, observe)

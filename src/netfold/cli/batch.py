@@ -14,8 +14,8 @@ import typer
 from typer.core import TyperCommand
 
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.errors import OptionError
 from netfold.names import printable
 from netfold.system import progress
@@ -37,10 +37,10 @@ class BatchCommand(TyperCommand):
 
 def batch(
     source: ModelOptions,
-    inputs: Annotated[Path, typer.Argument(metavar="INPUTS", help="A folder of pictures, .npy files or .npz files.")],
+    inputs: Annotated[Path, typer.Argument(metavar="INPUTS", help="A folder of images, .npy files or .npz files.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The folder for the results.")],
     compilation: CompileOptions,
-    pictures: PictureOptions,
+    images: ImageOptions,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", "--force", help="Replace the results of another model, options or folder.")
     ] = False,
@@ -64,7 +64,7 @@ def batch(
     if workers and ray is None:
         raise OptionError("--workers is for --ray; without it, one process uses all of --threads")
     engine: Engine = run_here if ray is None else RayEngine(ray, workers)
-    job = Job(source.graph, compilation.target, compilation.options, pictures.preparation)
+    job = Job(source.graph, compilation.target, compilation.options, images.preparation)
     with _reporting() as observe:
         summary = run_batch(job, inputs.expanduser(), output.expanduser(), engine, overwrite=overwrite, observe=observe)
     if as_json:
@@ -78,7 +78,7 @@ def batch(
 
 @contextmanager
 def _reporting() -> Iterator[Observer]:
-    """Tells each failure as it comes, and how the first picture was prepared. A terminal also gets a bar."""
+    """Tells each failure as it comes, and how the first image was prepared. A terminal also gets a bar."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 

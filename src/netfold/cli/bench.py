@@ -12,11 +12,10 @@ from typing import Annotated, Any
 import typer
 
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.errors import CompileError
-from netfold.importers.sources import checked_source
 from netfold.ir import Array, format_shape
 from netfold.runtime.program import Program
 from netfold.verification.agreement import compare_results
@@ -35,7 +34,7 @@ def bench(
     source: ModelOptions,
     inputs: InputOptions,
     compilation: CompileOptions,
-    pictures: PictureOptions,
+    images: ImageOptions,
     against: Annotated[
         Rival | None, typer.Option(case_sensitive=False, help="Take turns with this runtime, at its best settings.")
     ] = None,
@@ -50,7 +49,7 @@ def bench(
     start = time.perf_counter()
     program = compilation.compile(source)
     compiling = time.perf_counter() - start
-    feeds = complete_feeds(program.graph, inputs.read(program, pictures), inputs.seed)
+    feeds = complete_feeds(program.graph, inputs.read(program, images), inputs.seed)
     start = time.perf_counter()
     results = program.run(feeds)
     ready = compiling + time.perf_counter() - start
@@ -84,9 +83,7 @@ def _agreeing_rival(
     source: ModelOptions, program: Program, feeds: Mapping[str, Array], results: Mapping[str, Array]
 ) -> Peer:
     shapes = {value.name: feeds[value.name].shape for value in program.inputs}
-    rival = open_onnxruntime(
-        checked_source(source.model), program.options.threads, shapes=shapes, outputs=source.tensor
-    )
+    rival = open_onnxruntime(source.path, program.options.threads, shapes=shapes, outputs=source.tensor)
     for comparison in compare_results(program.graph, feeds, results, rival.run(feeds)):
         if not comparison.ok:
             raise CompileError(f"netfold and {rival.name} disagree, so their times mean nothing: output {comparison}")

@@ -10,7 +10,6 @@ from typing import Any
 
 from netfold.cli import console
 from netfold.cli.options import ModelOptions
-from netfold.importers.sources import checked_source
 from netfold.ir import Array
 from netfold.runtime.program import Program
 from netfold.verification.bisection import search
@@ -48,9 +47,7 @@ class Bisection:
 def bisect_mismatch(
     source: ModelOptions, program: Program, feeds: Mapping[str, Array], tolerance: float | None, folder: Path | None
 ) -> Bisection:
-    finding = search.bisect(
-        program, source.oracle(program.graph), feeds, tolerance, checked_source(source.model), source.shapes
-    )
+    finding = search.bisect(program, source.oracle(program.graph), feeds, tolerance, source.path, source.shapes)
     if finding.sample is None and finding.tensor is None:
         return Bisection(finding)
     folder = search.unused_folder(folder or Path(f"{source.model.stem}-bisect"))

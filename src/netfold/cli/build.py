@@ -12,9 +12,9 @@ import typer
 import netfold as nf
 from netfold import targets
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import FastMath, Force, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields
 from netfold.codegen import presets
 from netfold.destinations import Destination, is_sealed, seal
@@ -37,7 +37,7 @@ def build(
     source: ModelOptions,
     inputs: InputOptions,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
-    pictures: PictureOptions,
+    images: ImageOptions,
     cpu: Annotated[
         str, typer.Option(metavar="PRESET", help=f"The processor to build for: {', '.join(presets.NAMES)}.")
     ] = presets.NATIVE,
@@ -72,7 +72,7 @@ def build(
     options = Options(threads or (usable_cores() if cpu == presets.NATIVE else _USUAL_CORES), fast_math)
     with progress.shown_if_slow():
         graph = source.graph
-        feeds = inputs.read(graph, pictures)
+        feeds = inputs.read(graph, images)
         library = build_library(graph, name, machine, options)
     report = _checked(library, graph, source, feeds, inputs.seed) if check and runs_here(machine) else None
     output.mkdir(parents=True, exist_ok=True)

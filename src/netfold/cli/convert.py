@@ -9,22 +9,21 @@ import typer
 
 import netfold as nf
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import Force, Json, ModelFile, ModelOptions, Tolerance
-from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import report_fields, verdict_fields
-from netfold.importers.sources import checked_source
 
 
 def convert(
     source: ModelOptions,
     inputs: InputOptions,
     output: ModelFile,
-    pictures: PictureOptions,
+    images: ImageOptions,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The ONNX opset. By default, the source's.")] = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Store large weights as float16.")] = False,
     channels_last: Annotated[
-        bool, typer.Option("--channels-last", help="Make the pictures that TFLite or circle takes and gives NHWC.")
+        bool, typer.Option("--channels-last", help="Make the images that TFLite or circle takes and gives NHWC.")
     ] = False,
     external_data: Annotated[
         bool, typer.Option("--external-data", help="Keep ONNX weights in a file of their own, even if they are small.")
@@ -40,9 +39,9 @@ def convert(
     """
     from netfold.exporting import destination_of
 
-    destination_of(output.expanduser(), checked_source(source.model), inputs.paths, force)
+    destination_of(output.expanduser(), source.path, inputs.paths, force)
     report = nf.export(
-        source.model,
+        source.path,
         output,
         opset=opset,
         fp16=fp16,
@@ -50,7 +49,7 @@ def convert(
         external_data=external_data or None,
         check=check,
         force=force,
-        feeds=inputs.read(source.graph, pictures) if inputs.files else None,
+        feeds=inputs.read(source.graph, images) if inputs.files else None,
         seed=inputs.seed,
         tolerance=tolerance,
         **source.keywords,

@@ -26,7 +26,7 @@ ASSETS = resources.files("netfold.cli") / "assets"
 _SHADES = " .:+#@"
 _NEXT = """Next, on a model of your own:
   netfold inspect model.onnx
-  netfold run model.onnx picture.png --labels labels.txt
+  netfold run model.onnx image.png --labels labels.txt
   netfold verify model.onnx
   netfold bench model.onnx --profile"""
 
@@ -71,9 +71,9 @@ def demo(compilation: CompileOptions, as_json: Json = False) -> None:
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _gallery(pictures: Array, captions: list[str]) -> str:
-    """Pictures with values from 0 to 1 side by side, each over its caption."""
-    shades = np.rint(pictures * (len(_SHADES) - 1)).astype(int)
+def _gallery(images: Array, captions: list[str]) -> str:
+    """Images with values from 0 to 1 side by side, each over its caption."""
+    shades = np.rint(images * (len(_SHADES) - 1)).astype(int)
     rows = [["".join(_SHADES[shade] for shade in line) for line in lines] for lines in shades.transpose(1, 0, 2)]
-    rows.append([caption.center(pictures.shape[2]) for caption in captions])
+    rows.append([caption.center(images.shape[2]) for caption in captions])
     return "\n".join(("   " + " ".join(row)).rstrip() for row in rows)

@@ -9,15 +9,14 @@ import numpy as np
 
 from netfold.cli import console
 from netfold.cli.drawing import draw_boxes, drawing_destination
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.data.labels import read_labels
-from netfold.data.preparation import Fit, picture_as_input
+from netfold.data.preparation import Fit, image_as_input
 from netfold.detection.decoders import Family, family_named
 from netfold.detection.detector import Detector, split_inputs
 from netfold.errors import OptionError
-from netfold.importers.sources import checked_source
 from netfold.ir import Array, Value, dtypes
 from netfold.names import printable
 from netfold.runtime.program import Program
@@ -28,7 +27,7 @@ def run_detector(
     source: ModelOptions,
     inputs: InputOptions,
     compilation: CompileOptions,
-    pictures: PictureOptions,
+    images: ImageOptions,
     output: Path | None,
     labels: Path | None,
     force: bool,
@@ -36,20 +35,20 @@ def run_detector(
 ) -> None:
     family = family_named(model_type)
     if inputs.files is None or len(inputs.files) != 1:
-        raise OptionError("--detect takes one picture, after the model")
-    (picture,) = inputs.paths
-    if picture.suffix.lower() in (".npy", ".npz"):
-        raise OptionError(f"--detect takes a picture to draw on, not the arrays in {picture.name}")
-    drawing = drawing_destination(output, picture, [*source.files, *filter(None, [labels])], force)
+        raise OptionError("--detect takes one image, after the model")
+    (image,) = inputs.paths
+    if image.suffix.lower() in (".npy", ".npz"):
+        raise OptionError(f"--detect takes an image to draw on, not the arrays in {image.name}")
+    drawing = drawing_destination(output, image, [*source.files, *filter(None, [labels])], force)
     label_file = read_labels(labels) if labels else None
     program = compilation.compile(source)
-    frame = _frame(program, picture, pictures, family)
-    candidates = Detector(program, checked_source(source.model)).candidates(frame, family)
+    frame = _frame(program, image, images, family)
+    candidates = Detector(program, source.path).candidates(frame, family)
     detections = candidates.best()
     classes = {found.category for found in detections}
     names = label_file.for_detections(classes, candidates.class_count, candidates.class_zero) if label_file else {}
     boxes = [(found, printable(names.get(found.category, f"class {found.category}"))) for found in detections]
-    draw_boxes(picture, boxes, drawing)
+    draw_boxes(image, boxes, drawing)
     console.note(f"drew {console.counted(len(boxes), 'detection')} in {drawing.path}")
     if as_json:
         rows = [{**asdict(found), "label": names.get(found.category)} for found in detections]
@@ -69,15 +68,15 @@ def run_detector(
         )
 
 
-def _frame(program: Program, picture: Path, pictures: PictureOptions, family: Family) -> Array:
-    """As Frigate would send it, unless the options say otherwise: all of the picture, with no mean or deviation."""
+def _frame(program: Program, image: Path, images: ImageOptions, family: Family) -> Array:
+    """As Frigate would send it, unless the options say otherwise: all of the image, with no mean or deviation."""
     value, _ = split_inputs(program.inputs)
-    scaled = (pictures.white, pictures.mean, pictures.std) != (None, None, None)
+    scaled = (images.white, images.mean, images.std) != (None, None, None)
     dtype = dtypes.FLOAT32 if scaled or dtypes.is_float(value.dtype) else dtypes.UINT8
     if not scaled and dtype == dtypes.FLOAT32:
-        pictures = replace(pictures, white=family.white)
-    pictures = replace(pictures, fit=Fit.STRETCH, bgr=pictures.bgr or family.bgr)
+        images = replace(images, white=family.white)
+    images = replace(images, fit=Fit.STRETCH, bgr=images.bgr or family.bgr)
     fed = Value(replace(value.type, dtype=dtype), name=value.name)
-    frame, story = picture_as_input(picture, fed, pictures.preparation)
+    frame, story = image_as_input(image, fed, images.preparation)
     console.note(story)
     return np.asarray(frame, dtype)

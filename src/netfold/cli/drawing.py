@@ -1,4 +1,4 @@
-"""Boxes and their captions on a picture."""
+"""Boxes and their captions on an image."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from netfold.data.preparation import Layout, Preparation, picture_as_input
+from netfold.data.preparation import Layout, Preparation, image_as_input
 from netfold.destinations import Destination, seal
 from netfold.detection.boxes import Detection
 from netfold.errors import OptionError
@@ -21,11 +21,11 @@ _SEAL_KEY = "Software"
 _HUE_STEP = 0.618  # the golden ratio keeps the colours of nearby classes apart
 
 
-def drawing_destination(output: Path | None, picture: Path, reads: Sequence[Path], force: bool) -> Destination:
-    path = output or Path(f"{picture.stem}.boxes.png")
+def drawing_destination(output: Path | None, image: Path, reads: Sequence[Path], force: bool) -> Destination:
+    path = output or Path(f"{image.stem}.boxes.png")
     if path.suffix.lower() not in _SUFFIXES:
-        raise OptionError(f"with --detect, -o names a picture ({', '.join(_SUFFIXES)}), not {path.name}")
-    return Destination(path, [picture, *reads], {} if output else {path: _is_own_drawing}, force)
+        raise OptionError(f"with --detect, -o names an image ({', '.join(_SUFFIXES)}), not {path.name}")
+    return Destination(path, [image, *reads], {} if output else {path: _is_own_drawing}, force)
 
 
 def _is_own_drawing(path: Path) -> bool:
@@ -34,9 +34,9 @@ def _is_own_drawing(path: Path) -> bool:
     return False
 
 
-def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destination: Destination) -> None:
-    """On the picture at its own size, turned and coloured as the model saw it. The first box lies on top."""
-    canvas = _canvas(picture)
+def draw_boxes(image: Path, boxes: Sequence[tuple[Detection, str]], destination: Destination) -> None:
+    """On the image at its own size, turned and coloured as the model saw it. The first box lies on top."""
+    canvas = _canvas(image)
     pen, thickness = ImageDraw.Draw(canvas), max(1, round(max(canvas.size) / 250))
     font = ImageFont.load_default(max(11, 7 * thickness))
     for found, label in reversed(boxes):
@@ -56,7 +56,7 @@ def draw_boxes(picture: Path, boxes: Sequence[tuple[Detection, str]], destinatio
         canvas.save(draft, pnginfo=texts)
 
 
-def _canvas(picture: Path) -> Image.Image:
+def _canvas(image: Path) -> Image.Image:
     any_size = Value(TensorType(dtypes.UINT8, (symbol("height"), symbol("width"), 3)))
-    pixels, _ = picture_as_input(picture, any_size, Preparation(layout=Layout.NHWC))
+    pixels, _ = image_as_input(image, any_size, Preparation(layout=Layout.NHWC))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

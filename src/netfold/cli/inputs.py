@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from netfold.cli import console
-from netfold.cli.pictures import PictureOptions
+from netfold.cli.images import ImageOptions
 from netfold.data.arrays import given_names, read_arrays
-from netfold.data.preparation import picture_as_input
+from netfold.data.preparation import image_as_input
 from netfold.errors import InputError, OptionError
 from netfold.ir import Array, Graph
 from netfold.runtime.feeds import assign_inputs, list_inputs, refuse_unknown
@@ -25,7 +25,7 @@ class InputOptions:
         list[str] | None,
         typer.Argument(
             metavar="[NAME=]FILE",
-            help="Inputs: .npy files, pictures, or a .npz file of named arrays. Without any, random ones.",
+            help="Inputs: .npy files, images, or a .npz file of named arrays. Without any, random ones.",
         ),
     ] = None
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random inputs.")] = 0
@@ -38,7 +38,7 @@ class InputOptions:
     def contents(self) -> list[tuple[str | None, Path, Array | None]]:
         return [item for argument in self.files or () for item in _contents(argument)]
 
-    def read(self, model: Graph | Program, pictures: PictureOptions) -> dict[str, Array]:
+    def read(self, model: Graph | Program, images: ImageOptions) -> dict[str, Array]:
         """The inputs that the files hold. Those without a name fill the remaining inputs in order."""
         given = [name for name, _, _ in self.contents]
         refuse_unknown((name for name in given if name is not None), model.inputs, model.defaults)
@@ -51,7 +51,7 @@ class InputOptions:
             if array is None:
                 graph = model.graph if isinstance(model, Program) else model
                 value = next(value for value in graph.parameters if value.name == name)
-                array, story = picture_as_input(path, value, pictures.preparation, graph=graph)
+                array, story = image_as_input(path, value, images.preparation, graph=graph)
                 console.note(story)
             feeds[name] = array
         return feeds
@@ -63,7 +63,7 @@ def _named_path(argument: str) -> tuple[str | None, Path]:
 
 
 def _contents(argument: str) -> list[tuple[str | None, Path, Array | None]]:
-    """What an argument holds: the input's name if it has one, the file, and the array unless it is a picture."""
+    """What an argument holds: the input's name if it has one, the file, and the array unless it is an image."""
     name, path = _named_path(argument)
     with path.open("rb") as file:
         arrays = read_arrays(file, path)

@@ -165,7 +165,7 @@ def _show(report: dict[str, Any]) -> None:
     console.show(f"parameters  {report['parameters']:,} ({console.quantity(report['parameter_bytes'], 'B')})")
     if report["sizes"]:
         sizes = ", ".join(f"{printable(name)}={size}" for name, size in report["sizes"].items())
-        console.show(f"free sizes  taken as {sizes}; set them with --shape")
+        console.show(f"dynamic sizes  taken as {sizes}; set them with --shape")
     if report["flops"] is not None:
         console.show(f"work        {console.quantity(report['flops'], 'FLOP')} in matmuls and convolutions")
     if plan := report["plan"]:

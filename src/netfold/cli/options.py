@@ -19,7 +19,7 @@ from netfold import targets
 from netfold.errors import OptionError
 from netfold.exporters import FORMATS
 from netfold.importers.signature import TypedShape, parse_shape
-from netfold.importers.sources import checked_source, input_names, source_files
+from netfold.importers.sources import input_names, local_model, source_files
 from netfold.runtime.executable import Options
 from netfold.verification.oracles import Oracle, choose_oracle
 
@@ -57,6 +57,11 @@ class ModelOptions:
     ] = None
 
     @functools.cached_property
+    def path(self) -> Path:
+        """On this machine."""
+        return local_model(self.model)
+
+    @functools.cached_property
     def shapes(self) -> dict[str, tuple[int | str, ...]] | None:
         """Names may be left out where every input gets a shape, in order."""
         shapes, unnamed = {}, []
@@ -70,7 +75,7 @@ class ModelOptions:
             else:
                 raise OptionError(f"--shape gives {name!r} {len(parsed)} shapes; repeat --shape for each input")
         if unnamed:
-            names = input_names(checked_source(self.model), self.tensor or None)
+            names = input_names(self.path, self.tensor or None)
             if len(names) != len(unnamed):
                 ways = "an input's name, as in NAME=1,128, or a shape for each input, as in [1,3,8,8],[1,8]i64"
                 raise OptionError(f"--shape needs {ways}; the model has {names}")
@@ -79,10 +84,10 @@ class ModelOptions:
 
     @property
     def files(self) -> list[Path]:
-        return source_files(checked_source(self.model))
+        return source_files(self.path)
 
     def oracle(self, graph: nf.Graph) -> Oracle:
-        return choose_oracle(graph, checked_source(self.model), edited=bool(self.shape or self.tensor))
+        return choose_oracle(graph, self.path, edited=bool(self.shape or self.tensor))
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -91,7 +96,7 @@ class ModelOptions:
 
     @functools.cached_property
     def graph(self) -> nf.Graph:
-        return nf.load(self.model, **self.keywords)
+        return nf.load(self.path, **self.keywords)
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class CompileOptions:
         return Options.given(self.threads, self.fast_math)
 
     def compile(self, source: ModelOptions) -> nf.Program:
-        return nf.compile(source.model, **dataclasses.asdict(self), **source.keywords)
+        return nf.compile(source.path, **dataclasses.asdict(self), **source.keywords)
 
 
 def parse_shapes(text: str) -> list[tuple[int | str, ...]]:

@@ -10,10 +10,10 @@ import typer
 
 import netfold as nf
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.options import Force, Json, ModelFile, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.cli.verify import verdict_fields
-from netfold.data.preparation import picture_as_input
+from netfold.data.preparation import image_as_input
 from netfold.exporters import ExportOptions, format_of
 from netfold.ir import Array, Value
 from netfold.quantization.files import calibration_files, open_path
@@ -24,10 +24,10 @@ from netfold.quantization.settings import METHODS, MODES, Settings
 def quantize(
     source: ModelOptions,
     output: ModelFile,
-    pictures: PictureOptions,
+    images: ImageOptions,
     calibration: Annotated[
         Path | None,
-        typer.Argument(metavar="[CALIBRATION]", help="Real inputs: a .npz or .npy file, or a folder of pictures."),
+        typer.Argument(metavar="[CALIBRATION]", help="Real inputs: a .npz or .npy file, or a folder of images."),
     ] = None,
     mode: Annotated[str, typer.Option(metavar="|".join(MODES), help="What becomes narrow.")] = "int8",
     method: Annotated[
@@ -38,7 +38,7 @@ def quantize(
         typer.Option(min=0, metavar="SHARE", help="Keep the worst layers in float until the outputs are this close."),
     ] = None,
     symmetric: Annotated[bool, typer.Option("--symmetric", help="Make every zero point 0, as ncnn needs.")] = False,
-    check: Annotated[bool, typer.Option(help="Run the new file against the quantised model first.")] = True,
+    check: Annotated[bool, typer.Option(help="Run the new file against the quantized model first.")] = True,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -55,13 +55,13 @@ def quantize(
     graph = source.graph
     stories: list[str] = []
 
-    def picture(path: Path, value: Value) -> Array:
-        array, story = picture_as_input(path, value, pictures.preparation, graph=graph)
+    def image(path: Path, value: Value) -> Array:
+        array, story = image_as_input(path, value, images.preparation, graph=graph)
         stories[:] = stories or [story]
         return array
 
     def stream() -> Stream | None:
-        return None if calibration is None else open_path(calibration.expanduser(), graph, picture)
+        return None if calibration is None else open_path(calibration.expanduser(), graph, image)
 
     reports: list[nf.QuantizeReport] = []
     small = nf.quantize(graph, calibration=stream(), report=reports.append, **asdict(settings))

@@ -10,9 +10,9 @@ import numpy as np
 import typer
 
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Force, Json, ModelOptions
-from netfold.cli.pictures import PictureOptions
 from netfold.data.arrays import save_arrays
 from netfold.data.classes import Guess, top_classes
 from netfold.data.labels import read_labels
@@ -28,11 +28,11 @@ def run(
     source: ModelOptions,
     inputs: InputOptions,
     compilation: CompileOptions,
-    pictures: PictureOptions,
+    images: ImageOptions,
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Save the outputs to a .npz or .npy file, or --detect's picture."
+            "--output", "-o", metavar="FILE", help="Save the outputs to a .npz or .npy file, or --detect's image."
         ),
     ] = None,
     labels: Annotated[
@@ -44,7 +44,7 @@ def run(
         str | None,
         typer.Option(
             metavar="TYPE",
-            help="Find and draw the objects in a picture: ssd, yolo-generic, yolox, yolonas, dfine or rfdetr.",
+            help="Find and draw the objects in an image: ssd, yolo-generic, yolox, yolonas, dfine or rfdetr.",
         ),
     ] = None,
     force: Force = False,
@@ -54,7 +54,7 @@ def run(
     if detect is not None:
         from netfold.cli.detect import run_detector
 
-        run_detector(detect, source, inputs, compilation, pictures, output, labels, force, as_json)
+        run_detector(detect, source, inputs, compilation, images, output, labels, force, as_json)
         return
     reads = [*source.files, *inputs.paths, *filter(None, [labels])]
     destination = Destination(output, reads, force=force) if output else None
@@ -64,7 +64,7 @@ def run(
     program = compilation.compile(source)
     if output and output.suffix.lower() == ".npy" and (count := len(program.outputs)) != 1:
         raise OptionError(f"the model has {count} outputs, and a .npy file holds one; save to a .npz file")
-    feeds = inputs.read(program, pictures)
+    feeds = inputs.read(program, images)
     if not contents and program.inputs:
         feeds = complete_feeds(program.graph, seed=inputs.seed)
         drawn = ", ".join(f"{name!r} {format_shape(array.shape)}" for name, array in feeds.items())

@@ -10,9 +10,9 @@ import typer
 
 import netfold as nf
 from netfold.cli import console
+from netfold.cli.images import ImageOptions
 from netfold.cli.inputs import InputOptions
 from netfold.cli.options import CompileOptions, Json, ModelOptions, Tolerance
-from netfold.cli.pictures import PictureOptions
 from netfold.errors import OptionError
 from netfold.verification.report import ExportReport, Report
 
@@ -21,7 +21,7 @@ def verify(
     source: ModelOptions,
     inputs: InputOptions,
     compilation: CompileOptions,
-    pictures: PictureOptions,
+    images: ImageOptions,
     tolerance: Tolerance = None,
     bisect: Annotated[
         bool, typer.Option("--bisect", help="On a mismatch, find the first wrong layer and save a model that shows it.")
@@ -35,13 +35,13 @@ def verify(
     """Check a compiled model against the source's own runtime.
 
     Where that is not installed, the unoptimised graph on ref takes its place. The usual tolerance is 1e-4, or what
-    a quantised model's rounding explains. Exits with 1 unless it passes.
+    a quantized model's rounding explains. Exits with 1 unless it passes.
     """
     if output and not bisect:
         raise OptionError("--output is the folder for what --bisect finds; add --bisect")
-    feeds = inputs.read(source.graph, pictures) if inputs.files else None
+    feeds = inputs.read(source.graph, images) if inputs.files else None
     report = nf.verify(
-        source.model, feeds=feeds, seed=inputs.seed, tolerance=tolerance, **asdict(compilation), **source.keywords
+        source.path, feeds=feeds, seed=inputs.seed, tolerance=tolerance, **asdict(compilation), **source.keywords
     )
     fields = report_fields(report) | ({"bisection": None} if bisect else {})
     if not as_json:

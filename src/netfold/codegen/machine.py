@@ -31,7 +31,7 @@ class Machine:
 
     @property
     def integer_products(self) -> str:
-        """The processor's name for the way in which it multiplies quantised numbers."""
+        """The processor's name for the way in which it multiplies quantized numbers."""
         return next((name for name, _ in self._byte_products() if self.processor.has(name)), "widening multiplies")
 
     def _byte_products(self) -> tuple[tuple[str, DType], ...]:

@@ -33,9 +33,9 @@ def read_image(path: Path, data: bytes | None = None) -> Image.Image:
     except UnidentifiedImageError:
         if path.suffix.lower() in (".tif", ".tiff"):
             raise InputError(f"{path} is no TIFF that Pillow reads, such as one of float colours; {_MEND}") from None
-        raise InputError(f"{path} is not a .npy file, a .npz file or a picture in a known format") from None
+        raise InputError(f"{path} is not a .npy file, a .npz file or an image in a known format") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"the picture {path} cannot be read: {error}") from None
+        raise InputError(f"the image {path} cannot be read: {error}") from None
 
 
 def planes_of(image: Image.Image, channels: int) -> list[Array]:

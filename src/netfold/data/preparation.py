@@ -1,4 +1,4 @@
-"""Turns a picture into a model's input, and says what it assumed."""
+"""Turns an image into a model's input, and says what it assumed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Fit(StrEnum):
 
 @dataclass(frozen=True)
 class Preparation:
-    """The picture options of the command line, of which `size` is a height and a width."""
+    """The image options of the command line, of which `size` is a height and a width."""
 
     size: tuple[int, int] | None = None
     fit: Fit = Fit.CROP
@@ -44,32 +44,32 @@ class Preparation:
     bgr: bool = False
 
 
-def picture_suffixes() -> set[str]:
+def image_suffixes() -> set[str]:
     return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
 
 
-def picture_as_input(
+def image_as_input(
     path: Path, value: Value, options: Preparation, data: bytes | None = None, graph: Graph | None = None
 ) -> tuple[Array, str]:
     """The array for the input `value` of `graph`, and in words how it was made. `data` is the file, if already read."""
-    picture = read_image(path, data)
+    image = read_image(path, data)
     layout = _layout(value, options.layout)
     declared = value.shape[-3:] if layout is Layout.NHWC else (*value.shape[-2:], value.shape[-3])
     channels = declared[2] if isinstance(declared[2], int) else 3
     if channels not in MODES:
         raise InputError(
-            f"input {value.name!r} is {value.type}: as {layout.name} that is no picture's 1, 3 or 4 channels"
+            f"input {value.name!r} is {value.type}: as {layout.name} that is no image's 1, 3 or 4 channels"
         )
-    height, width = options.size or _size(declared[0], declared[1], picture)
+    height, width = options.size or _size(declared[0], declared[1], image)
     limits.UNSTORED_BYTES.require(4 * height * width * channels, f"resizing {path} to {height}x{width}")
-    pixels = np.stack([_resized(plane, height, width, options.fit) for plane in planes_of(picture, channels)], -1)
+    pixels = np.stack([_resized(plane, height, width, options.fit) for plane in planes_of(image, channels)], -1)
     order = MODES[channels].replace("L", "grey")
     if options.bgr and channels > 1:
         pixels[..., :3], order = pixels[..., 2::-1].copy(), order.replace("RGB", "BGR")
     quantization = None if graph is None else input_quantization(graph, value)
     scaling, remark = _scaling(value, quantization, channels, options)
     array = scaling.apply(pixels).transpose((2, 0, 1) if layout is Layout.NCHW else (0, 1, 2))
-    change = "kept at" if (width, height) == picture.size else f"resized ({options.fit.value}) to"
+    change = "kept at" if (width, height) == image.size else f"resized ({options.fit.value}) to"
     story = f"{path.name} was {change} {height}x{width} and fed as {layout.name} {order}, {scaling}{remark}"
     array = array[None] if value.rank == 4 else array
     if dtypes.is_float(value.dtype):
@@ -83,22 +83,22 @@ def picture_as_input(
 
 def _layout(value: Value, asked: Layout | None) -> Layout:
     if not value.type.ranked or value.rank not in (3, 4):
-        raise InputError(f"input {value.name!r} is {value.type}, which is no picture; give it a .npy file")
+        raise InputError(f"input {value.name!r} is {value.type}, which is no image; give it a .npy file")
     return asked or (Layout.NHWC if value.shape[-1] in MODES and value.shape[-3] not in MODES else Layout.NCHW)
 
 
-def _size(height: Dim, width: Dim, picture: Image.Image) -> tuple[int, int]:
-    """Where the model fixes one side only, the other keeps the picture's proportions."""
+def _size(height: Dim, width: Dim, image: Image.Image) -> tuple[int, int]:
+    """Where the model fixes one side only, the other keeps the image's proportions."""
     if isinstance(height, int):
-        return height, width if isinstance(width, int) else max(1, round(picture.width * height / picture.height))
+        return height, width if isinstance(width, int) else max(1, round(image.width * height / image.height))
     if isinstance(width, int):
-        return max(1, round(picture.height * width / picture.width)), width
-    return picture.height, picture.width
+        return max(1, round(image.height * width / image.width)), width
+    return image.height, image.width
 
 
 def _resized(plane: Array, height: int, width: int, fit: Fit) -> Array:
-    picture, size, method = Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR
-    return np.asarray(ImageOps.fit(picture, size, method) if fit is Fit.CROP else picture.resize(size, method))
+    image, size, method = Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR
+    return np.asarray(ImageOps.fit(image, size, method) if fit is Fit.CROP else image.resize(size, method))
 
 
 def _scaling(

@@ -93,7 +93,7 @@ def _rfdetr(outputs: Outputs, size: Size) -> Candidates:
 
 @dataclass(frozen=True)
 class Family:
-    """`white` and `bgr` say how its models usually take a picture."""
+    """`white` and `bgr` say how its models usually take an image."""
 
     name: str
     read: Callable[[Outputs, Size], Candidates]
@@ -105,7 +105,7 @@ class Family:
         return self.candidates(outputs, size).best()
 
     def candidates(self, outputs: Outputs, size: Size) -> Candidates:
-        """The outputs hold real numbers, so quantised ones must have been scaled."""
+        """The outputs hold real numbers, so quantized ones must have been scaled."""
         wide = {
             name: array.astype(np.float32, copy=False) if dtypes.is_float(array.dtype) else array
             for name, array in outputs.items()

@@ -44,7 +44,7 @@ class Detector:
         """The outputs as real numbers, and the frame's size. The frame may have another layout than the model."""
         layout = _layout(frame.shape)
         if layout is None:
-            raise InputError(f"a frame of the shape {format_shape(frame.shape)} is not one picture")
+            raise InputError(f"a frame of the shape {format_shape(frame.shape)} is not one image")
         size = Size(frame.shape[layout.index("h")], frame.shape[layout.index("w")])
         wanted = (_layout(self.input.shape) if self.input.type.ranked else None) or layout
         feeds = {self.input.name: self._converted(frame.transpose([layout.index(axis) for axis in wanted]), wanted)}
@@ -94,7 +94,7 @@ def split_inputs(inputs: Sequence[Value]) -> tuple[Value, Value | None]:
     frames = [value for value in inputs if not value.type.ranked or value.rank == 4]
     sizes = [value for value in inputs if value.type.ranked and value.rank == 2 and _may_be(value.shape[1], 2)]
     if len(frames) != 1 or len(sizes) > 1 or len(inputs) != 1 + len(sizes):
-        takes = "one picture of four axes, and perhaps its size as [1, 2]"
+        takes = "one image of four axes, and perhaps its size as [1, 2]"
         raise ModelError(f"a detector takes {takes}, but this model takes {list_inputs(inputs)}")
     return frames[0], next(iter(sizes), None)
 
@@ -120,7 +120,7 @@ def _may_be(size: Dim, number: int) -> bool:
 
 
 def _layout(shape: Sequence[Dim]) -> str | None:
-    """The first in which the shape is one picture: in colour if that can be, or else grey."""
+    """The first in which the shape is one image: in colour if that can be, or else grey."""
     for channels in (3, 1) if len(shape) == 4 else ():
         for layout in _LAYOUTS if channels == 3 else _LAYOUTS[:2]:
             if _may_be(shape[layout.index("n")], 1) and shape[layout.index("c")] == channels:

@@ -37,7 +37,7 @@ class Written:
 
     A format whose interface may differ from the source's has `ports`, and `usage`: lines of Python that call the file.
 
-    Three fields guide the check. The file fails at sizes that break its `guards`. `requantised` says that it rounds to
+    Three fields guide the check. The file fails at sizes that break its `guards`. `requantized` says that it rounds to
     other steps than the graph does. Where the format's runtime cannot run the file, `stand_in` writes its twin at a
     given .tflite path, to be run in its place.
     """
@@ -48,7 +48,7 @@ class Written:
     notes: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
     usage: tuple[str, ...] = ()
-    requantised: bool = False
+    requantized: bool = False
     guards: tuple[Guard, ...] = ()
     stand_in: Callable[[Path], Written] | None = None
 

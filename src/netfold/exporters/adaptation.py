@@ -14,7 +14,7 @@ from netfold.ops import BitCast, Cast, Constant, GraphBuilder, Random, Reshape
 
 
 def never_empty(graph: Graph) -> Graph:
-    """Where no tensor can be empty, no free size of an input is 0. Many proofs need that."""
+    """Where no tensor can be empty, no dynamic size of an input is 0. Many proofs need that."""
     symbols = (dims.as_symbol(size) for value in graph.inputs for size in value.shape or ())
     raised = {each.name: dims.symbol(each.name, 1, each.high) for each in symbols if each and each.low < 1 <= each.high}
     narrowed = graph.map_sizes(lambda size: dims.substitute(size, raised)) if raised else graph
@@ -23,7 +23,7 @@ def never_empty(graph: Graph) -> Graph:
     return graph if emptied or any(guard.decide() is False for guard in narrowed.guards) else narrowed
 
 
-def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
+def adapted(graph: Graph, float_images: bool = False) -> Graph:
     """Defaults become constants, and 16-bit floats float32. So may narrow integers that are fed and only cast."""
     graph = without_index_checks(graph)
     readers, given = graph.readers(), {output.value for output in graph.outputs}
@@ -32,8 +32,8 @@ def adapted(graph: Graph, float_pictures: bool = False) -> Graph:
         if value in graph.defaults:
             return b.constant(graph.defaults[value], _wide(value.dtype))
         only_cast = value not in given and all(_widened(reader.op) == Cast(dtypes.FLOAT32) for reader in readers[value])
-        is_picture = float_pictures and only_cast and dtypes.is_integer(value.dtype) and value.dtype.itemsize <= 2
-        return b.input(value.name, dtypes.FLOAT32 if is_picture else _wide(value.dtype), value.shape)
+        is_image = float_images and only_cast and dtypes.is_integer(value.dtype) and value.dtype.itemsize <= 2
+        return b.input(value.name, dtypes.FLOAT32 if is_image else _wide(value.dtype), value.shape)
 
     return rebuild(graph, _widened_copy, GraphBuilder(), start=start)
 

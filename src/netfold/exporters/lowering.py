@@ -67,7 +67,7 @@ def _identity(node: Node) -> Hashable:
 
 @rule(Apply(Op).bind("op"), priority=-5)
 def compute_constant(b: GraphBuilder, root: Value, op: Op) -> Outcome:
-    """The passes keep a constant compact, such as a quantised weight, but a kernel needs it written out."""
+    """The passes keep a constant compact, such as a quantized weight, but a kernel needs it written out."""
     if not op.foldable or op.symbols or isinstance(op, Constant | Broadcast):
         return decline("it is no computation on fixed sizes")
     arrays = [array for operand in root.operands if (array := constant_array(operand)) is not None]

@@ -14,7 +14,7 @@ class Inexpressible(Exception):
 
 
 @dataclass(frozen=True)
-class _End(Op):
+class _Port(Op):
     role: str
 
     @property
@@ -22,9 +22,9 @@ class _End(Op):
         return self.role
 
 
-def end_node(name: str, is_input: bool) -> Node:
+def port_node(name: str, is_input: bool) -> Node:
     """What stands for an input or an output in a refusal."""
-    return Node(_End("input" if is_input else "output"), (), (), name)
+    return Node(_Port("input" if is_input else "output"), (), (), name)
 
 
 def refuse(format_name: str, problems: Iterable[tuple[Node, str]]) -> None:

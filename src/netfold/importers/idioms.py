@@ -11,8 +11,8 @@ from netfold.ir import Dim, DType, Guard, Value, dims, dtypes, require
 from netfold.ops import GatherElements, GatherND, GraphBuilder, NonMaxSuppression, ScatterND, Unique
 from netfold.ops.builder import positive_axes, positive_axis
 from netfold.ops.constants import scalar_constant
+from netfold.ops.data_dependent import data_dependent_size
 from netfold.ops.lookups import ScatterKind, coordinate_length, counting
-from netfold.ops.measuring import measured_size
 from netfold.ops.operands import placed
 from netfold.ops.progressions import pick
 from netfold.ops.selection import found_count
@@ -42,7 +42,9 @@ def arange(b: GraphBuilder, bounds: Sequence[Value], dtype: DType, working: DTyp
     length = b.select(b.pointwise("equal", delta, 0), -1, length)  # which is no size, and so is refused
     if not may_read and scalar_constant(length) is None:
         raise UnknownStructureError("its length is known only at run time", *bounds)
-    return b.cast(b.add(b.mul(b.cast(b.iota(measured_size(b, length, "range")), delta.dtype), delta), start), dtype)
+    return b.cast(
+        b.add(b.mul(b.cast(b.iota(data_dependent_size(b, length, "range")), delta.dtype), delta), start), dtype
+    )
 
 
 def _whole_number(value: Value) -> Dim | None:

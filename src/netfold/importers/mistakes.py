@@ -55,7 +55,7 @@ _OTHER_CONTENT = (
     ),
     (rb"7767517\s", "is an ncnn file, which netfold writes but does not read"),
     (rb"GGUF", f"is a GGUF file, {_NO_GRAPH}; export the model to ONNX"),
-    (rb"\x89PNG|\xff\xd8\xff|GIF8", "is a picture, not a model"),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8", "is an image, not a model"),
     (rb"\x93NUMPY", "is a NumPy array, not a model"),
     (rb".{1,11}\Z", "is cut short, or no model: it has only a few bytes"),
     (rb"(\xef\xbb\xbf)?[\t\n\r -~]+\Z", "is text, and no model, or a model's text that is cut short"),

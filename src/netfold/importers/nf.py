@@ -23,7 +23,7 @@ _ONNX_REMAINDER = " = onnx_remainder("
 def load(
     source: Path | bytes, shapes: Mapping[str, Sequence[int | str]] | None = None, outputs: Sequence[str] | None = None
 ) -> Graph:
-    """`shapes` fixes or renames free sizes, and `outputs` chooses among the outputs."""
+    """`shapes` fixes or renames dynamic sizes, and `outputs` chooses among the outputs."""
     try:
         text, weights = read_container(source)
         if _ONNX_REMAINDER in text:
@@ -57,7 +57,7 @@ def _trusted(graph: Graph) -> Graph:
 
 
 def _require_bindable(graph: Graph) -> None:
-    """A run learns a free size only from an axis that is nothing but that size."""
+    """A run learns a dynamic size only from an axis that is nothing but that size."""
     sizes = [size for value in graph.inputs for size in value.shape or ()]
     plain = set(map(dims.as_symbol, sizes))
     for size in sizes:
@@ -89,7 +89,7 @@ def _with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Gra
                 new = dims.symbol(renamed.name, symbol.low, symbol.high)
             in_range = symbol and dims.provably_at_most(symbol.low, new) and dims.provably_at_most(new, symbol.high)
             if (sizes.setdefault(symbol.name, new) if symbol and in_range else own) != new:
-                mend = "a .nf file can only have its free sizes set, so convert the source again"
+                mend = "a .nf file can only have its dynamic sizes set, so convert the source again"
                 raise GraphError(f"the input {name!r} is {value.type}, and cannot be {format_shape(given)}: {mend}")
     return graph.map_sizes(lambda size: dims.substitute(size, sizes))
 

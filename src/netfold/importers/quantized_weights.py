@@ -9,7 +9,7 @@ from netfold.ops import Dequantize, GraphBuilder
 
 
 def rearranged(b: GraphBuilder, weights: Value, order: Sequence[int]) -> Value:
-    """A transpose, which quantised weights undergo as integers."""
+    """A transpose, which quantized weights undergo as integers."""
     require(weights.rank == len(order), f"its weights {weights.type} must have {len(order)} axes")
     if not isinstance(weights.op, Dequantize):
         return b.transpose(weights, order)

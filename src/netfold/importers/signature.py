@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self, TypeAlias
 
 from netfold import limits
-from netfold.errors import GraphError, ModelError, NetfoldError, OptionError, UnsupportedError
-from netfold.importers.structure import UnknownStructureError
-from netfold.ir import Dim, DType, Guard, Shape, Value, dims, format_shape
+from netfold.errors import GraphError, OptionError
+from netfold.ir import Dim, DType, Guard, Shape, Value, dims
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 # For each input, None if even its rank is unknown. A size is a number, a name, or None where the model says nothing.
@@ -46,7 +44,9 @@ def parse_shape(text: str, option: str) -> tuple[int | str, ...]:
     separator = "," if "," in inner else r"\s*[xX×*]\s*|\s+" if re.search(r"\d\s*[xX×*\s]|[xX×*]\s*\d", inner) else ","
     words = [word.strip() for word in re.split(separator, inner)]
     if not all(word.isdecimal() or word.isidentifier() for word in words):
-        raise OptionError(f"{option} cannot read {text!r}: write sizes as in 1,3,224,224, with a name for a free size")
+        raise OptionError(
+            f"{option} cannot read {text!r}: write sizes as in 1,3,224,224, with a name for a dynamic size"
+        )
     return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
@@ -117,19 +117,3 @@ def chosen_outputs(outputs: Sequence[str], known: Collection[str]) -> list[str]:
         if name not in known:
             raise OptionError(f"outputs names {name!r}, but the model has no such value{hint(name, known)}")
     return list(outputs)
-
-
-@contextmanager
-def importing(model: object, shapes: Shapes | None) -> Iterator[None]:
-    """Errors name the model, and the shapes that it may have failed to follow."""
-    try:
-        yield
-    except NetfoldError as error:
-        kind, message = (
-            UnsupportedError if isinstance(error, UnknownStructureError) else type(error),
-            f"{model}: {error}",
-        )
-        if shapes and (isinstance(error, GraphError) or (isinstance(error, ModelError) and "export" in str(error))):
-            given = ", ".join(f"{name}={format_shape(map(as_size, shape))}" for name, shape in shapes.items())
-            message += f". The model cannot follow the shapes {given}"
-        raise kind(message) from error.__cause__

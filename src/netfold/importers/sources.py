@@ -63,14 +63,7 @@ def _checked(source: Any) -> CheckedSource:
         refuse_other_content(data, "the data given as a model")
         return data
     if isinstance(source, str | os.PathLike):
-        text = os.fspath(source)
-        if text.startswith(_HUB_SCHEME):
-            from netfold.importers.hub import fetch
-
-            text = str(fetch(text))
-        path = Path(os.path.expanduser(text))
-        refuse_other_content(path, str(path))
-        return path
+        return local_model(source)
     if _is_instance(source, "onnx", "ModelProto") or _is_instance(source, "torch.export", "ExportedProgram"):
         in_memory: CheckedSource = source
         return in_memory
@@ -79,6 +72,17 @@ def _checked(source: Any) -> CheckedSource:
         raise ModelError(f"this is a state dict, which holds weights but no graph; {mend}")
     kinds = "a path, bytes, an onnx.ModelProto, a torch.nn.Module or a torch.export.ExportedProgram"
     raise ModelError(f"a model must be {kinds}, not a {type(source).__name__}")
+
+
+def local_model(source: str | os.PathLike[str]) -> Path:
+    text = os.fspath(source)
+    if text.startswith(_HUB_SCHEME):
+        from netfold.importers.hub import fetch
+
+        text = str(fetch(text))
+    path = Path(os.path.expanduser(text))
+    refuse_other_content(path, str(path))
+    return path
 
 
 def _is_instance(item: object, module: str, name: str) -> bool:

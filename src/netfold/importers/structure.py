@@ -9,8 +9,9 @@ from functools import cache
 from typing import Any
 
 from netfold import limits
-from netfold.errors import ModelError, UnsupportedError, about
-from netfold.ir import Dim, Expr, Shape, Value, dims, dtypes, require
+from netfold.errors import GraphError, ModelError, NetfoldError, UnsupportedError, about
+from netfold.importers.signature import Shapes, as_size
+from netfold.ir import Dim, Expr, Shape, Value, dims, dtypes, format_shape, require
 from netfold.ops import Cast
 from netfold.ops.constants import constant_array, size_array
 
@@ -112,3 +113,19 @@ class StructuredLayer:
     def unknown(self, name: str) -> UnknownStructureError:
         message = f"its input {name!r} decides the shape of the result, but is known only at run time"
         return UnknownStructureError(message, self._structure.get(name))
+
+
+@contextmanager
+def importing(model: object, shapes: Shapes | None) -> Iterator[None]:
+    """Errors name the model, and the shapes that it may have failed to follow."""
+    try:
+        yield
+    except NetfoldError as error:
+        kind, message = (
+            UnsupportedError if isinstance(error, UnknownStructureError) else type(error),
+            f"{model}: {error}",
+        )
+        if shapes and (isinstance(error, GraphError) or (isinstance(error, ModelError) and "export" in str(error))):
+            given = ", ".join(f"{name}={format_shape(map(as_size, shape))}" for name, shape in shapes.items())
+            message += f". The model cannot follow the shapes {given}"
+        raise kind(message) from error.__cause__

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache, reduce
 from numbers import Integral
-from typing import Literal, TypeAlias, TypeVar, overload
+from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from netfold import limits
 from netfold.system.forks import cached_property
@@ -239,15 +239,16 @@ def compute(
     size: Dim,
     number: Callable[[int], T],
     atom: Callable[[Atom], T],
-    add: Callable[[T, T], T] = operator.add,
-    multiply: Callable[[T, T], T] = operator.mul,
+    add: Callable[[Any, Any], Any] = operator.add,
+    multiply: Callable[[Any, Any], Any] = operator.mul,
 ) -> T:
     """The sum of products that `size` is, in any arithmetic."""
     terms = (
         [*map(atom, monomial), *([number(factor)] if factor != 1 or not monomial else [])]
         for monomial, factor in terms_of(size).items()
     )
-    return reduce(add, (reduce(multiply, factors) for factors in terms))
+    total: T = reduce(add, (reduce(multiply, factors) for factors in terms))
+    return total
 
 
 def substitute(size: Dim, values: Mapping[str, Dim]) -> Dim:

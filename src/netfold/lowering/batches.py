@@ -12,10 +12,10 @@ from netfold.ops.windows import Windowed
 
 def independent_batch(graph: Graph) -> Dim | None:
     """A symbol that leads each input and output that has it, and whose samples never meet."""
-    ends = [*graph.parameters, *(output.value for output in graph.outputs)]
+    ports = [*graph.parameters, *(output.value for output in graph.outputs)]
     for batch in dict.fromkeys(value.shape[0] for value in graph.parameters if value.rank):
         symbol = dims.as_symbol(batch)
-        leads = symbol and symbol.low <= 1 and all(_axes(value, batch) in ([], [0]) for value in ends)
+        leads = symbol and symbol.low <= 1 and all(_axes(value, batch) in ([], [0]) for value in ports)
         if symbol and leads and _all_apart(graph.nodes, batch):
             return batch
     return None

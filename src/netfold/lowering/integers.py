@@ -1,4 +1,4 @@
-"""Quantised layers as exact integer sums, with one multiply-add and one rounding after them."""
+"""Quantized layers as exact integer sums, with one multiply-add and one rounding after them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from netfold.passes.patterns import Add, AveragePool, Cast, Constructor, Sub, an
 from netfold.passes.quantized import Dequantize, Quantize, unclamped
 from netfold.rewrite import Outcome, Rule, decline, rule, variable
 
-_MOST_TERMS = 12  # ops between a requantisation and its integers
+_MOST_TERMS = 12  # ops between a requantization and its integers
 _LARGEST_FACTOR = 2.0**60  # times an int32, it stays finite
 
 _Layer = Constructor((ops.Conv, ops.MatMul))
@@ -102,10 +102,10 @@ def _sums(b: GraphBuilder, layer: Op, x: Value, zero: Value, weights: Array, byt
 
 @rule(AveragePool(Dequantize(x, anything, anything).capture("numbers").shared()).bind("pool"))
 def average_integers(b: GraphBuilder, x: Value, numbers: Value, pool: ops.Pool) -> Outcome:
-    if (grid := QuantParams.per_tensor(numbers)) is None or 255 * np.prod(pool.window) >= 2**31:
+    if (params := QuantParams.per_tensor(numbers)) is None or 255 * np.prod(pool.window) >= 2**31:
         return decline("there is not one constant scale")
-    op = IntegerPool(pool.strides, pool.dilations, pool.padding, pool.kind, pool.window, pool.counted, grid.zero)
-    return b.mul(b.emit(op, x), grid.scale)
+    op = IntegerPool(pool.strides, pool.dilations, pool.padding, pool.kind, pool.window, pool.counted, params.zero)
+    return b.mul(b.emit(op, x), params.scale)
 
 
 @dataclass
@@ -128,9 +128,9 @@ class _LinearForm:
             self.terms.append((value, factor))
         elif isinstance(op, ops.Cast) and dtypes.is_integer(operands[0].dtype) and operands[0].dtype.itemsize <= 4:
             self.terms.append((operands[0], factor))
-        elif isinstance(op, ops.Dequantize) and (grid := QuantParams.per_tensor(value)):
-            self.terms.append((operands[0], factor * grid.scale))
-            self.offset = self.offset - factor * grid.scale * grid.zero
+        elif isinstance(op, ops.Dequantize) and (params := QuantParams.per_tensor(value)):
+            self.terms.append((operands[0], factor * params.scale))
+            self.offset = self.offset - factor * params.scale * params.zero
         elif op in (ops.Pointwise("add"), ops.Pointwise("sub")):
             return self.add(operands[0], factor) and self.add(operands[1], factor if op.label == "add" else -factor)
         elif op == ops.Pointwise("mul"):

@@ -1,6 +1,6 @@
 """Fused regions: nodes that one kernel computes without storing what lies between them.
 
-A region has one result. It is either an anchor (a matmul or a windowed op) with an elementwise tail, or elementwise
+A region has one result. It is either an anchor (a matmul or a windowed op) with an elementwise epilogue, or elementwise
 ops around any number of reductions over the same axes of the same shape.
 """
 
@@ -63,7 +63,7 @@ class _Partition:
         self.graph, self.readers = graph, graph.readers()
         self.results = {output.value for output in graph.outputs}
         self.region_of: dict[Node, _Region] = {}
-        self._find_tails()
+        self._find_epilogues()
         self.region_of = {node: region for node, region in self.region_of.items() if region.anchor}
         self._find_loops()
 
@@ -77,7 +77,7 @@ class _Partition:
         region.nodes.append(node)
         return region
 
-    def _find_tails(self) -> None:
+    def _find_epilogues(self) -> None:
         for node in reversed(self.graph.nodes):
             if not (node.op.takes_epilogue or isinstance(node.op, Elementwise)):
                 continue

@@ -33,16 +33,16 @@ def _border(move: Op) -> float:
 
 @rule(Where(_only_moves).bind("move"))
 def dequantize_after_move(b: GraphBuilder, root: Value, move: Op) -> Outcome:
-    grids = {
+    distinct = {
         QuantParams.per_tensor(operand) if isinstance(operand.op, ops.Dequantize) else None for operand in root.operands
     }
-    grid = grids.pop()
-    if grids or grid is None or _border(move) != 0 or is_stored(root.operands[0]):
-        return decline("the operands are not dequantised alike, or the border is not zero")
+    params = distinct.pop()
+    if distinct or params is None or _border(move) != 0 or is_stored(root.operands[0]):
+        return decline("the operands are not dequantized alike, or the border is not zero")
     if isinstance(move, ops.Pool) and not _always_reads_a_cell(move):
         return decline("a window may hold only padding, which is minus infinity")
-    moved = b.emit(_with_border(move, grid.zero), *(operand.operands[0] for operand in root.operands))
-    return grid.emit(b, ops.Dequantize, moved)
+    moved = b.emit(_with_border(move, params.zero), *(operand.operands[0] for operand in root.operands))
+    return params.emit(b, ops.Dequantize, moved)
 
 
 def _always_reads_a_cell(pool: ops.Pool) -> bool:
@@ -54,10 +54,10 @@ def _always_reads_a_cell(pool: ops.Pool) -> bool:
     Quantize(Constructor((ops.Reshape, ops.Transpose, ops.Concat))().bind("move").capture("moved"), anything, anything)
 )
 def quantize_before_move(b: GraphBuilder, root: Value, move: Op, moved: Value) -> Outcome:
-    """This puts it in the tail of the layer above."""
-    if (grid := QuantParams.per_tensor(root)) is None:
+    """This puts it in the epilogue of the layer above."""
+    if (params := QuantParams.per_tensor(root)) is None:
         return decline("there is not one constant scale")
-    return b.emit(move, *(grid.emit(b, ops.Quantize, operand) for operand in moved.operands))
+    return b.emit(move, *(params.emit(b, ops.Quantize, operand) for operand in moved.operands))
 
 
 @rule(Quantize(Dequantize(x, anything, anything).capture("numbers").shared(), anything, anything), priority=2)
@@ -81,12 +81,12 @@ def rules(byte: DType | None) -> list[Rule]:
 
     @rule(Quantize(x, anything, anything) | Dequantize(x, anything, anything), priority=1)
     def use_the_processors_bytes(b: GraphBuilder, root: Value, x: Value) -> Outcome:
-        grid = QuantParams.per_tensor(root)
-        if byte is None or grid is None or grid.dtype == byte or is_stored(x):
+        params = QuantParams.per_tensor(root)
+        if byte is None or params is None or params.dtype == byte or is_stored(x):
             return decline("these are weights, or have the type already")
-        shifted = grid.in_bytes(byte)
+        shifted = params.in_bytes(byte)
         if isinstance(root.op, ops.Quantize):
-            return b.emit(Recentre(grid.dtype), shifted.emit(b, ops.Quantize, x))
+            return b.emit(Recentre(params.dtype), shifted.emit(b, ops.Quantize, x))
         return shifted.emit(b, ops.Dequantize, b.emit(Recentre(byte), x))
 
     moving = [dequantize_after_move, quantize_before_move, recentre_before_move, fold_quantized_pad]

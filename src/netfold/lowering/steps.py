@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from netfold.ir import Dim, Op
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import copy_formula
 from netfold.lowering.operands import Slots
 from netfold.lowering.placement import scratch
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import Elementwise
 
@@ -36,23 +36,23 @@ class IndexCheck(Op):
 
 @dataclass(frozen=True)
 class Job:
-    """An op on views. Its result goes through `tail`, which for an op that takes none only stores it.
+    """An op on views. Its result goes through `epilogue`, which for an op that takes none only stores it.
 
-    For `Elementwise` and `Reduce`, the tail is the whole formula, and there are no operands. An op that takes a tail
+    For `Elementwise` and `Reduce`, the epilogue is the whole formula, and there are no operands. An op that takes one
     has stride 1 along the last axis of `result_order`. Any other has dense results, and the later ones in `others`.
     """
 
     operands: Sequence[View]
-    tail: TailViews
+    epilogue: EpilogueViews
     label: str
     others: Sequence[View] = ()
 
     @property
     def result(self) -> View:
-        return self.tail.views[0]
+        return self.epilogue.views[0]
 
-    def with_tail(self, tail: TailViews) -> Job:
-        return replace(self, tail=tail)
+    def with_epilogue(self, epilogue: EpilogueViews) -> Job:
+        return replace(self, epilogue=epilogue)
 
 
 # For a class of op and its subclasses, `lower(steps, op, job)`, which adds the steps that do the job.
@@ -79,13 +79,13 @@ class Steps(Generic[Kernel]):
         assert lower, f"the target has no kernel for {op.label}"
         lower(self, op, job)
 
-    def map(self, tail: TailViews, label: str) -> None:
+    def map(self, epilogue: EpilogueViews, label: str) -> None:
         """A formula without an anchor or a reduction."""
-        if 0 not in tail.shape:
-            self.emit(Elementwise(), Job((), tail, label))
+        if 0 not in epilogue.shape:
+            self.emit(Elementwise(), Job((), epilogue, label))
 
     def copy(self, source: View, target: View) -> None:
-        self.map(TailViews(copy_formula(source.dtype), (target, source)), "gather" if source.lookups else "copy")
+        self.map(EpilogueViews(copy_formula(source.dtype), (target, source)), "gather" if source.lookups else "copy")
 
     def dense_copy(self, source: View, order: Sequence[int] | None = None) -> View:
         """`source` in memory of its own, in `order`. A constant is copied now, and anything else in each run."""

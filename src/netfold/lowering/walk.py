@@ -7,11 +7,11 @@ from typing import Any
 
 from netfold.errors import InputError
 from netfold.ir import Dim, Graph, Node, Op, Value, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import formula_of
 from netfold.lowering.placement import Placement, concat_parts, preferred_order, result_order, scratch
 from netfold.lowering.regions import Fused
 from netfold.lowering.steps import IndexCheck, Job, KernelTable, Steps, entry_for
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
 from netfold.ops import (
     Assume,
@@ -85,7 +85,7 @@ class Lowering:
             except InputError:
                 pass  # it is an error only if this runs
         result = scratch(dtypes.INT64, indices.shape)
-        self.steps.emit(IndexCheck(limit), Job([indices], TailViews.storing(result), IndexCheck.label))
+        self.steps.emit(IndexCheck(limit), Job([indices], EpilogueViews.storing(result), IndexCheck.label))
         return result
 
     def primitive(self, node: Node, operands: list[View]) -> None:
@@ -96,7 +96,7 @@ class Lowering:
             is_dense = placed and placed.strides == View.dense(placed.buffer, value.shape, order).strides
             self.views[value] = placed if placed and is_dense else scratch(value.dtype, value.shape, order)
         first, *others = (self.views[value] for value in node.outputs)
-        self.steps.emit(node.op, Job(operands, TailViews.storing(first), node.op.label, others))
+        self.steps.emit(node.op, Job(operands, EpilogueViews.storing(first), node.op.label, others))
 
     def region(self, node: Node, op: Fused, *operands: View) -> View:
         views: dict[Value, View] = dict(zip(op.body.inputs, operands))
@@ -110,9 +110,9 @@ class Lowering:
         else:
             order = preferred_order(reads) if reads else tuple(range(len(shape)))
         result = self.placement.place(node.output, order, strict=anchor is not None)
-        tail = TailViews(formula, (result.broadcast(shape), *reads))
+        epilogue = EpilogueViews(formula, (result.broadcast(shape), *reads))
         main = anchor or reduction
-        job = Job([views[value] for value in anchor.inputs] if anchor else (), tail, op.label)
+        job = Job([views[value] for value in anchor.inputs] if anchor else (), epilogue, op.label)
         self.steps.emit(main.op if main else Elementwise(), job)
         return result
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from netfold import limits
 from netfold.ir import Dim, Shape, dims
-from netfold.lowering.tails import TailViews
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.views import View
 from netfold.ops import Conv, ConvTranspose, Pool
 from netfold.ops.windows import extent
@@ -49,25 +49,25 @@ def weights_by_tap(conv: Conv | ConvTranspose, weights: View) -> View:
 
 
 def transposed_phases(
-    conv: ConvTranspose, x: View, by_tap: View, tail: TailViews
-) -> Iterator[tuple[View, tuple[WindowAxis, ...], TailViews]]:
+    conv: ConvTranspose, x: View, by_tap: View, epilogue: EpilogueViews
+) -> Iterator[tuple[View, tuple[WindowAxis, ...], EpilogueViews]]:
     """The outputs with the same remainders by the strides form an ordinary convolution with some of the taps.
 
-    Gives the weights, the window and the tail of each.
+    Gives the weights, the window and the epilogue of each.
     """
     limits.PARTS.require(math.prod(conv.strides), f"a transposed convolution with the strides {list(conv.strides)}")
     for phase in itertools.product(*map(range, conv.strides)):
-        part, part_tail, window = by_tap, tail, []
+        part, part_epilogue, window = by_tap, epilogue, []
         for axis, (remainder, stride, dilation) in enumerate(zip(phase, conv.strides, conv.dilations)):
             shift = remainder + dims.evaluate(conv.padding[axis][0], {})
             every = range(dims.evaluate(by_tap.shape[1 + axis], {}))
             taps = [tap for tap in every if (shift - tap * dilation) % stride == 0]
             last, common = max(taps, default=0), math.gcd(stride, dilation)
-            outputs = dims.ceil_divide(tail.shape[2 + axis] - remainder, stride)
+            outputs = dims.ceil_divide(epilogue.shape[2 + axis] - remainder, stride)
             part = part.slice_axis(1 + axis, last, len(taps), -stride // common)
-            views = (view.slice_axis(2 + axis, remainder, outputs, stride) for view in part_tail.views)
-            part_tail = TailViews(tail.formula, tuple(views))
+            views = (view.slice_axis(2 + axis, remainder, outputs, stride) for view in part_epilogue.views)
+            part_epilogue = EpilogueViews(epilogue.formula, tuple(views))
             before = (last * dilation - shift) // stride
             window.append(_window_axis(len(taps), 1, dilation // common, before, x.shape[2 + axis], outputs))
-        if 0 not in part_tail.shape:
-            yield part, tuple(window), part_tail
+        if 0 not in part_epilogue.shape:
+            yield part, tuple(window), part_epilogue

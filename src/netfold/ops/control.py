@@ -18,7 +18,9 @@ from netfold.system.forks import ForkSafeLock, cached_property
 
 FLAG = TensorType(dtypes.BOOL, ())
 COUNT = TensorType(dtypes.INT64, ())
-LOOP_TURNS: ContextVar[tuple[int, ...]] = ContextVar("loop_turns", default=())  # of the running loops, outermost first
+LOOP_ITERATIONS: ContextVar[tuple[int, ...]] = ContextVar(
+    "loop_iterations", default=()
+)  # of the running loops, outermost first
 _MOST_RESOLUTIONS = 16
 
 
@@ -138,16 +140,16 @@ class Loop(ControlFlow):
         for index in range(int(count)):
             if not flag:
                 break
-            outside = LOOP_TURNS.set((*LOOP_TURNS.get(), index))
+            outside = LOOP_ITERATIONS.set((*LOOP_ITERATIONS.get(), index))
             try:
                 flag, *given = call(self.body, [np.array(index, np.int64), *carried, *fixed], sizes)
             finally:
-                LOOP_TURNS.reset(outside)
+                LOOP_ITERATIONS.reset(outside)
             carried = given[: self.carried]
             for stack, layer in zip(stacks, given[self.carried :]):
                 stack.append(layer)
         if any(layer.shape != stack[0].shape for stack in stacks for layer in stack):
-            raise InputError(f"layer {node.origin!r} stacks results whose shape changes from turn to turn")
+            raise InputError(f"layer {node.origin!r} stacks results whose shape changes between iterations")
         stacked = zip(stacks, self.results[self.carried :])
         return [*carried, *(np.stack(stack) if stack else _empty(type, sizes) for stack, type in stacked)]
 

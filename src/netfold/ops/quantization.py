@@ -1,4 +1,4 @@
-"""Linear quantisation, in which the integer q stands for (q - zero point) * scale."""
+"""Linear quantization, in which the integer q stands for (q - zero point) * scale."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _Linear(Composite):
 
     def _check(self, x: TensorType, scale: TensorType, zero: TensorType) -> None:
         require(dtypes.is_float(scale.dtype), "the scale must be a float")
-        require(dtypes.is_integer(zero.dtype), "the quantised type must be an integer")
+        require(dtypes.is_integer(zero.dtype), "the quantized type must be an integer")
         require(scale.shape == zero.shape, "the scale and the zero point differ in shape")
         require(self.block_size >= 0, "a block size cannot be negative")
         require(scale.rank == x.rank if self.block_size else scale.rank <= 1, "the scale has the wrong rank")
@@ -82,7 +82,7 @@ class Dequantize(_Linear):
     name = "dequantize"
 
     def folds(self, *operands: TensorType) -> bool:
-        """Quantised weights stay so, however small, so that every layer of a model has one spelling."""
+        """Quantized weights stay so, however small, so that every layer of a model has one spelling."""
         return operands[0].dtype.itemsize > 1 or operands[0].rank < 2
 
     def infer(self, *operands: TensorType) -> TensorType:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from netfold.ir import Array, DType, Guard, Op, Shape, TensorType, dims, dtypes, require
-from netfold.ops.control import LOOP_TURNS
+from netfold.ops.control import LOOP_ITERATIONS
 
 Distribution: TypeAlias = Literal["uniform", "normal"]
 
@@ -17,7 +17,7 @@ Distribution: TypeAlias = Literal["uniform", "normal"]
 class Random(Op):
     """Uniform numbers in [0, 1), or standard normal ones, as float32 or float64.
 
-    Without a seed they are fresh each time. With one they depend only on it and on the turns of the loops around
+    Without a seed they are fresh each time. With one they depend only on it and on the iterations of the loops around
     the node, so every run gives the same, on any target.
     """
 
@@ -43,7 +43,7 @@ class Random(Op):
 
     def evaluate(self, *operands: Array) -> Array:
         entropy = None if self.seed is None else int(np.float64(self.seed).view(np.uint64))
-        generator = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=LOOP_TURNS.get()))
+        generator = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=LOOP_ITERATIONS.get()))
         shape = tuple(dims.evaluate(size, {}) for size in self.shape)
         if self.distribution == "uniform":
             return generator.random(shape, self.dtype)

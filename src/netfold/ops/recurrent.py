@@ -117,7 +117,7 @@ class Recurrent(Composite):
         bounded = x if self.clip is None else b.min(b.max(x, -self.clip), self.clip)
         return _apply(b, self.functions[function], bounded)
 
-    def _turn(
+    def _iteration(
         self, b: GraphBuilder, time: Value, entering: Value, states: Sequence[Value], fixed: Sequence[Value]
     ) -> list[Value]:
         """The output at `time`, and the next states."""
@@ -134,7 +134,7 @@ class Recurrent(Composite):
             return [b.full((0, *states[0].shape), 0, entering.dtype), *states]
         for time in reversed(range(count)) if self.reverse else range(count):
             now = b.squeeze(b.slice_axis(entering, 0, time, 1), [0])
-            outputs[time], *states = self._turn(b, b.sizes(time), now, states, fixed)
+            outputs[time], *states = self._iteration(b, b.sizes(time), now, states, fixed)
         return [b.concat([b.unsqueeze(outputs[time], [0]) for time in range(count)], 0), *states]
 
     def _looped(self, b: GraphBuilder, entering: Value, states: list[Value], fixed: list[Value]) -> list[Value]:
@@ -151,7 +151,7 @@ class Recurrent(Composite):
         now = body.gather(taken(entering), time, 0)
         # A target can pack only those weights that are constants of the body itself.
         inside = [body.emit(value.op) if isinstance(value.op, Constant) else taken(value) for value in fixed]
-        output, *following = self._turn(body, time, now, carried, inside)
+        output, *following = self._iteration(body, time, now, carried, inside)
         given = {f"result{place}": value for place, value in enumerate([body.constant(True), *following, output])}
         types = (*(state.type for state in states), output.type.with_shape((count, *output.shape)))
         loop = Loop(body.finish(given), len(states), types)

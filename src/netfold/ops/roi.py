@@ -31,7 +31,7 @@ def _edges(b: GraphBuilder, boxes: Value, axis: int) -> list[Value]:
     return [_per_region(b, b.slice_axis(boxes, 1, column - axis, 1)) for column in (1, 3)]
 
 
-def _pictures(b: GraphBuilder, x: Value, places: Value) -> Value:
+def _images(b: GraphBuilder, x: Value, places: Value) -> Value:
     """The gather checks them against the batch."""
     return _per_region(b, b.gather(b.iota(x.shape[0]), places, 0))
 
@@ -65,7 +65,7 @@ class RoiAlign(Composite):
 
     def infer(self, *operands: TensorType) -> TensorType:
         x, boxes, places = operands
-        require(x.rank == 4 and dtypes.is_float(x.dtype), "it takes a batch of float pictures")
+        require(x.rank == 4 and dtypes.is_float(x.dtype), "it takes a batch of float images")
         require(places.rank == 1 and dtypes.is_integer(places.dtype), "the places must be a vector of integers")
         require(boxes == x.with_shape((*places.shape, 4)), "it needs a box of four floats for each place")
         require(min(self.bins) > 0 and self.kind in ("mean", "max"), "it needs a bin, and a mean or a max")
@@ -90,7 +90,7 @@ class RoiAlign(Composite):
             near = b.min(b.pointwise("less_equal", -1, position), b.pointwise("less_equal", position, size))
             cells = neighbours(b, clamped(b, position, size), "linear")
             taps.append([Tap(tap_at(b, cell, size).cells, weight, b.min(near, used[-1])) for cell, weight in cells])
-        terms, total = weighted_reads(b, x, _pictures(b, x, places), taps), b.unsqueeze(b.mul(*counts), [-1])
+        terms, total = weighted_reads(b, x, _images(b, x, places), taps), b.unsqueeze(b.mul(*counts), [-1])
         if self.kind == "mean":
             pooled = b.div(b.reduce("sum", reduce(b.add, terms), _SAMPLE_AXES), b.max(total, 1))
         else:
@@ -119,5 +119,5 @@ def max_roi_pool(b: GraphBuilder, x: Value, boxes: Value, places: Value, bins: t
         offsets = _counting(b, _largest(b, b.sub(high, low)), _SAMPLE_AXES[axis], boxes)
         cells = b.min(b.add(low, offsets), b.sub(high, 1))  # a narrow bin repeats its last cell
         taps.append([Tap(tap_at(b, cells, size).cells, None, b.less(low, high))])
-    (cells,) = weighted_reads(b, x, _pictures(b, x, places), taps)
+    (cells,) = weighted_reads(b, x, _images(b, x, places), taps)
     return channels_first(b, b.reduce("max", cells, _SAMPLE_AXES, keep_axes=False))

@@ -1,4 +1,4 @@
-"""Reading a picture at positions that are computed at run time. Every read is a gather of all channels at one cell."""
+"""Reading an image at positions that are computed at run time. Every read is a gather of all channels at one cell."""
 
 from __future__ import annotations
 
@@ -50,16 +50,16 @@ def neighbours(b: GraphBuilder, position: Value, mode: ResizeMode) -> list[tuple
     return [(b.add(below, offset), filter_weight(b, distance, mode)) for offset, distance in distances.items()]
 
 
-def weighted_reads(b: GraphBuilder, x: Value, pictures: Value, taps: Sequence[Sequence[Tap]]) -> Iterator[Value]:
+def weighted_reads(b: GraphBuilder, x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> Iterator[Value]:
     """A term for each choice of one tap on every spatial axis of x, which is [batch, channels, *spatial].
 
-    `pictures` holds places in the batch. It broadcasts with the taps, and the terms have the channels after that shape.
+    `images` holds places in the batch. It broadcasts with the taps, and the terms have the channels after that shape.
     """
     batch, channels, *spatial = x.shape
     table = b.reshape(b.transpose(x, (0, *range(2, x.rank), 1)), (batch * dims.product(spatial), channels))
     limits.PARTS.require(math.prod(map(len, taps)), "its interpolation")
     for chosen in itertools.product(*taps):
-        rows = pictures
+        rows = images
         for tap, size in zip(chosen, spatial):
             rows = b.add(b.mul(rows, size), tap.cells)
         term = b.gather(table, rows, 0)
@@ -75,16 +75,16 @@ def channels_first(b: GraphBuilder, x: Value) -> Value:
 
 
 def sample(b: GraphBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> Value:
-    """Each picture of `x` at its own taps, which have the shape [batch, *places]. Gives [batch, channels, *places]."""
-    pictures = b.reshape(b.iota(x.shape[0]), (x.shape[0], *[1] * (taps[0][0].cells.rank - 1)))
-    return channels_first(b, reduce(b.add, weighted_reads(b, x, pictures, taps)))
+    """Each image of `x` at its own taps, which have the shape [batch, *places]. Gives [batch, channels, *places]."""
+    images = b.reshape(b.iota(x.shape[0]), (x.shape[0], *[1] * (taps[0][0].cells.rank - 1)))
+    return channels_first(b, reduce(b.add, weighted_reads(b, x, images, taps)))
 
 
 @dataclass(frozen=True)
 class GridSample(Composite):
     """Samples x [batch, channels, *spatial] at a grid [batch, *places, axes] of coordinates, the last axis's first.
 
-    -1 and 1 are the outer edges of the picture, or with `align_corners` the centres of its outer cells. A nearest
+    -1 and 1 are the outer edges of the image, or with `align_corners` the centres of its outer cells. A nearest
     cell is chosen by rounding halves to even. Integers are interpolated as floats and rounded toward zero.
     """
 
@@ -97,8 +97,8 @@ class GridSample(Composite):
         x, grid = operands
         for choice, choices in ((self.mode, ResizeMode), (self.outside, Outside)):
             require(choice in get_args(choices), f"{choice!r} is none of {', '.join(get_args(choices))}")
-        require(x.rank == grid.rank > 2 and dtypes.is_float(grid.dtype), "it takes a picture and a grid of floats")
-        require((grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2), "the grid does not fit the picture")
+        require(x.rank == grid.rank > 2 and dtypes.is_float(grid.dtype), "it takes an image and a grid of floats")
+        require((grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2), "the grid does not fit the image")
         require(self.mode == "nearest" or x.dtype != dtypes.BOOL, "bool cannot be interpolated")
         return x.with_shape((*x.shape[:2], *grid.shape[1:-1]))
 
@@ -129,7 +129,7 @@ class GridSample(Composite):
 
 
 def affine_grid(b: GraphBuilder, theta: Value, sizes: Shape, corners: bool) -> Value:
-    """The grid for a result of `sizes`, moved by a matrix [axes, axes + 1] for each picture."""
+    """The grid for a result of `sizes`, moved by a matrix [axes, axes + 1] for each image."""
     batch, _, *spatial = sizes
     count = len(spatial)
     matrix = b.reshape(b.assume(precise(b, theta), (batch, count, count + 1)), (batch, *[1] * count, count, count + 1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from netfold.ir import Dim, DType, dtypes, require
 from netfold.ops.builder import GraphBuilder
-from netfold.ops.measuring import measured_size
+from netfold.ops.data_dependent import data_dependent_size
 from netfold.ops.resize import Ratio, intended_fraction
 
 _CHECKED_SIZES = 1 << 20
@@ -31,4 +31,4 @@ def scaled_size(b: GraphBuilder, size: Dim, scale: float, dtype: DType = dtypes.
     zoom = intended_fraction(float(np.float32(scale)))
     if zoom == intended_fraction(scale) and _follows_fraction(scale, dtype):
         return size * zoom.numerator // zoom.denominator, zoom.as_integer_ratio()
-    return measured_size(b, b.mul(b.scalar(size, dtype), scale), "scaled"), zoom.as_integer_ratio()
+    return data_dependent_size(b, b.mul(b.scalar(size, dtype), scale), "scaled"), zoom.as_integer_ratio()

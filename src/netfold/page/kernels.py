@@ -14,7 +14,7 @@ from netfold.verification.timing import FEWEST_ROUNDS, Timing
 
 
 def measure(program: Program, feeds: Mapping[str, Array], boxes: Sequence[Box]) -> Run:
-    """Equal steps, as in the turns of a loop, are one kernel. Its time is the lower quartile of several runs."""
+    """Equal steps, as in the iterations of a loop, are one kernel. Its time is the lower quartile of several runs."""
     plan, peak = program.describe(feeds), _peak(program)
     calls = Counter(plan.steps)
     totals = [_totals(program.profile(feeds)) for _ in range(FEWEST_ROUNDS)]

@@ -1,6 +1,6 @@
 """Sinking and cancelling transposes.
 
-Ops that work in any order of axes form regions, whose edges are convolutions, reshapes, the graph's ends and so on.
+Ops that work in any order of axes form regions, whose edges are convolutions, reshapes, the graph's ports and so on.
 Each region takes the order in which the fewest elements are transposed at its edges. Rules that push one transpose
 past one op cannot tell whether it will ever cancel, and multiply it at each fork; this never adds work.
 

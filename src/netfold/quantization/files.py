@@ -1,4 +1,4 @@
-"""Calibration data in a .npz file, a .npy file, or a folder of pictures or of such files."""
+"""Calibration data in a .npz file, a .npy file, or a folder of images or of such files."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from netfold.data.arrays import array_name
-from netfold.data.preparation import Preparation, picture_as_input, picture_suffixes
+from netfold.data.preparation import Preparation, image_as_input, image_suffixes
 from netfold.errors import InputError
 from netfold.ir import Array, Graph, Value, format_shape
 from netfold.quantization.samples import Calibration, Stream
 from netfold.runtime.feeds import Feeds, only_input, refuse_missing, refuse_unknown
 
-PictureReader: TypeAlias = Callable[[Path, Value], Array]
+ImageReader: TypeAlias = Callable[[Path, Value], Array]
 
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
@@ -30,7 +30,7 @@ def calibration_files(path: Path) -> list[Path]:
         raise InputError(f"the calibration data {path} does not exist")
     if not path.is_dir():
         return [path]
-    suffixes = (*picture_suffixes(), *_ARRAY_SUFFIXES)
+    suffixes = (*image_suffixes(), *_ARRAY_SUFFIXES)
     visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
     return sorted(file for file in visible if file.suffix.lower() in suffixes)
 
@@ -48,11 +48,11 @@ def open_stream(calibration: Calibration | Stream, graph: Graph) -> Stream:
     return Stream(((f"sample {index}", feeds) for index, feeds in enumerate(samples)), count)
 
 
-def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = None) -> Stream:
+def open_path(path: Path, graph: Graph, read_image: ImageReader | None = None) -> Stream:
     files = calibration_files(path)
 
-    def usual_picture(file: Path, value: Value) -> Array:
-        return picture_as_input(file, value, Preparation(), graph=graph)[0]
+    def usual_image(file: Path, value: Value) -> Array:
+        return image_as_input(file, value, Preparation(), graph=graph)[0]
 
     def items() -> Iterator[tuple[str, Feeds]]:
         for file in files:
@@ -60,7 +60,7 @@ def open_path(path: Path, graph: Graph, read_picture: PictureReader | None = Non
                 yield from _array_samples(file, graph)
             else:
                 value = only_input(graph.inputs, file)
-                yield f"picture {file}", {value.name: (read_picture or usual_picture)(file, value)}
+                yield f"image {file}", {value.name: (read_image or usual_image)(file, value)}
 
     counted = all(file.suffix.lower() not in _ARRAY_SUFFIXES for file in files)
     return Stream(items(), len(files) if counted else None, f"the calibration data {path}")
@@ -83,7 +83,7 @@ class _Rows:
         if shape and len(shape) == value.rank + 1:
             self.count, self._shape = shape[0], shape[1:]
         elif shape and len(shape) == value.rank:
-            # A free first axis is a batch, except in a vector, where it is the length.
+            # A dynamic first axis is a batch, except in a vector, where it is the length.
             batch = value.shape[0] if isinstance(value.shape[0], int) else 1 if value.rank > 1 else shape[0]
             if batch and shape[0] % batch == 0:
                 self.count, self._shape = shape[0] // batch, (batch, *shape[1:])

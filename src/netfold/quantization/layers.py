@@ -62,7 +62,7 @@ def _channel_axis(node: Node, operand: int) -> int | None:
     return None
 
 
-class Tails:
+class Epilogues:
     """The bias and the activation that follow a node, which a kernel applies before it rounds."""
 
     def __init__(self, graph: Graph) -> None:

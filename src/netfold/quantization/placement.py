@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 from netfold import ops
 from netfold.ir import Graph, Node, Value
-from netfold.quantization.layers import Layer, Tails
+from netfold.quantization.layers import Epilogues, Layer
 
 Edge: TypeAlias = tuple[Value, Node]
 
 
 @dataclass(frozen=True)
 class Placement:
-    """On each of `edges` a node reads a value rounded to int8, on a grid that covers the value's `sources`."""
+    """On each of `edges` a node reads a value rounded to int8, with parameters that cover the value's `sources`."""
 
     edges: tuple[Edge, ...] = ()
     sources: Mapping[Value, tuple[Value, ...]] = field(default_factory=dict)
@@ -23,15 +23,15 @@ class Placement:
 
 def place(graph: Graph, layers: Iterable[Layer]) -> Placement:
     """An op between layers is int8 if its operands are to be had as int8 and an int8 op reads its result."""
-    tails = Tails(graph)
+    epilogues = Epilogues(graph)
     products = {layer.node for layer in layers if layer.multiplies}
-    available = {value for node in products for value in (node.inputs[0], tails.result(node))}
+    available = {value for node in products for value in (node.inputs[0], epilogues.result(node))}
     steps: list[tuple[Node, tuple[Value, ...], Value]] = []
     for node in graph.nodes:
         if node in products:
-            steps.append((node, node.inputs[:1], tails.result(node)))
+            steps.append((node, node.inputs[:1], epilogues.result(node)))
         elif (operands := _moved(node) or _combined(node)) and available.issuperset(operands):
-            steps.append((node, operands, node.output if _moved(node) else tails.result(node)))
+            steps.append((node, operands, node.output if _moved(node) else epilogues.result(node)))
             available.add(steps[-1][2])
 
     readers = graph.readers()

@@ -1,4 +1,4 @@
-"""What calibration learns of an activation, and the int8 grid that follows from it."""
+"""What calibration learns of an activation, and the int8 parameters that follow from it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Observer:
         self._low, self._high = min(self._low, low), max(self._high, high)
         if self._counts.size and low < high:
             self._grow(2.0 ** math.frexp(max(-low, high))[1])
-            # Every grid holds 0 exactly, so zeros say nothing about which is best.
+            # Zero is always exact, so zeros say nothing about which is best.
             bins = np.floor(array[array != 0] * np.float64(_BINS / self._limit)).astype(np.intp) + _BINS
             self._counts += np.bincount(bins, minlength=2 * _BINS)
         return True
@@ -55,7 +55,7 @@ class Observer:
             params = QuantParams.over(*candidate, symmetric)
             return float(counts @ (params.dequantize(params.quantize(centres)) - centres) ** 2)
 
-        # Each end in turn, after both together: a symmetric grid shrinks only when both do.
+        # Each end in turn, after both together: a symmetric range shrinks only when both do.
         low, high = min(((self._low * share, self._high * share) for share in _SHRINKINGS), key=squared_error)
         low, high = min(((self._low * share, high) for share in _SHRINKINGS), key=squared_error)
         low, high = min(((low, self._high * share) for share in _SHRINKINGS), key=squared_error)

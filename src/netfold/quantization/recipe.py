@@ -1,4 +1,4 @@
-"""The quantised graph, for any choice of the layers that are narrow."""
+"""The quantized graph, for any choice of the layers that are narrow."""
 
 from __future__ import annotations
 
@@ -27,27 +27,27 @@ class Recipe:
     ranges: Mapping[Value, Range]
     biases: Mapping[Layer, Bias] = field(default_factory=dict)
 
-    def grids(self, layers: Collection[Layer]) -> dict[Edge, QuantParams]:
+    def edge_params(self, layers: Collection[Layer]) -> dict[Edge, QuantParams]:
         if self.settings.mode != "int8":
             return {}
         placement = place(self.graph, layers)
-        grids = {}
+        by_value = {}
         for value, sources in placement.sources.items():
             lows, highs = zip(*(self.ranges[source] for source in sources))
-            grids[value] = QuantParams.over(min(lows), max(highs), self.settings.symmetric)
-        return {edge: grids[edge[0]] for edge in placement.edges}
+            by_value[value] = QuantParams.over(min(lows), max(highs), self.settings.symmetric)
+        return {edge: by_value[edge[0]] for edge in placement.edges}
 
     def build(self, layers: Collection[Layer]) -> Graph:
-        b, grids = Builder(), self.grids(layers)
+        b, edge_params = Builder(), self.edge_params(layers)
         weights = {(layer.node, layer.operand): self.weights[layer] for layer in layers}
         biases = {(bias.node, bias.operand): bias for layer in layers if (bias := self.biases.get(layer))}
 
         def read(node: Node, operand: int, x: Value) -> Value:
             if changed := weights.get((node, operand)) or biases.get((node, operand)):
                 return changed.emit(b)
-            if grid := grids.get((node.inputs[operand], node)):
+            if params := edge_params.get((node.inputs[operand], node)):
                 b.origin = x.node.origin if x.node else x.name
-                return grid.emit(b, ops.Dequantize, grid.emit(b, ops.Quantize, x))
+                return params.emit(b, ops.Dequantize, params.emit(b, ops.Quantize, x))
             return x
 
         return rebuilt(self.graph, b, read)

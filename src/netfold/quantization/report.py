@@ -1,4 +1,4 @@
-"""What a quantisation did, and what it cost."""
+"""What a quantization did, and what it cost."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class QuantizeReport:
         basis = f"on {self.measured} of {self.samples} calibration samples{limit}"
         return "\n".join(
             [
-                f"{self.mode}: {narrow} of {len(self.layers)} layers quantised",
+                f"{self.mode}: {narrow} of {len(self.layers)} layers quantized",
                 f"  bytes of weights: {self.bytes_before:,} -> {self.bytes_after:,}",
                 *(f"  output {name!r} has an error of {error:.3g} {basis}" for name, error in self.errors.items()),
                 *(f"  note: {note}" for note in self.notes),

@@ -1,4 +1,4 @@
-"""What a caller may ask of the quantiser."""
+"""What a caller may ask of the quantizer."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from netfold.ops import GraphBuilder
 from netfold.ops.quant_params import QuantParams
 from netfold.quantization.biases import Bias
 from netfold.quantization.calibration import compile_for_cpu, run_sample
-from netfold.quantization.layers import Layer, Tails
+from netfold.quantization.layers import Epilogues, Layer
 from netfold.quantization.placement import Edge
 from netfold.quantization.recipe import Recipe, rebuilt
 from netfold.quantization.samples import Sample
@@ -58,11 +58,11 @@ def _relative_error(pairs: Iterable[tuple[Array, Array]]) -> float:
 
 
 class Trials:
-    """Its program is the float graph with weights, biases, and a switch and a grid for each edge as inputs."""
+    """Its program is the float graph with weights, biases, and a switch and parameters for each edge as inputs."""
 
     def __init__(self, recipe: Recipe, float_graph: Graph, samples: Sequence[Sample]) -> None:
         self._recipe = recipe
-        self._all_grids = recipe.grids(recipe.weights)
+        self._all_edge_params = recipe.edge_params(recipe.weights)
         self._prefix = "_" * max((len(value.name) for value in recipe.graph.inputs), default=0)
         self._output_names = [output.name for output in recipe.graph.outputs]
         self.cases: list[tuple[Sample, list[Array]]] = []
@@ -82,15 +82,15 @@ class Trials:
 
     def predict(self, layers: Collection[Layer]) -> float:
         """The worst output's error, were just these layers narrow."""
-        return self._simulate(layers, self._recipe.grids(layers), len(self.cases))
+        return self._simulate(layers, self._recipe.edge_params(layers), len(self.cases))
 
     def added_errors(self) -> dict[Layer, float]:
         """The worst output's error when only one layer's weights, input and result are rounded."""
-        tails, errors = Tails(self._recipe.graph), dict[Layer, float]()
+        epilogues, errors = Epilogues(self._recipe.graph), dict[Layer, float]()
         for layer in self._recipe.weights:
-            own = (layer.node.inputs[0], tails.result(layer.node)) if layer.multiplies else ()
-            grids = {edge: grid for edge, grid in self._all_grids.items() if edge[0] in own}
-            errors[layer] = self._simulate([layer], grids, _RANKING_SAMPLES)
+            own = (layer.node.inputs[0], epilogues.result(layer.node)) if layer.multiplies else ()
+            edge_params = {edge: params for edge, params in self._all_edge_params.items() if edge[0] in own}
+            errors[layer] = self._simulate([layer], edge_params, _RANKING_SAMPLES)
             progress.report("Ranking the layers", len(errors), len(self._recipe.weights))
         return errors
 
@@ -100,14 +100,14 @@ class Trials:
             for index, name in enumerate(self._output_names)
         }
 
-    def _simulate(self, layers: Collection[Layer], grids: Mapping[Edge, QuantParams], count: int) -> float:
+    def _simulate(self, layers: Collection[Layer], edge_params: Mapping[Edge, QuantParams], count: int) -> float:
         feeds = dict(self._float_weights)
         feeds.update((self._names[layer], self._recipe.weights[layer].widened()) for layer in layers)
         for layer, bias in self._recipe.biases.items():
             feeds[self._names[bias]] = bias.corrected if layer in layers else bias.before
-        for edge in self._all_grids:
-            grid = grids.get(edge)
-            row = (1, grid.scale, -128 - grid.zero, 127 - grid.zero) if grid else (0, 1, 0, 0)
+        for edge in self._all_edge_params:
+            params = edge_params.get(edge)
+            row = (1, params.scale, -128 - params.zero, 127 - params.zero) if params else (0, 1, 0, 0)
             feeds[self._names[edge]] = np.array(row, np.float32)
         feeds = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
         results = [run_sample(self._program, sample, feeds) for sample, _ in self.cases[:count]]
@@ -116,7 +116,7 @@ class Trials:
     @cached_property
     def _names(self) -> dict[Layer | Bias | Edge, str]:
         """Longer than the name of any input of the model."""
-        keys: list[Layer | Bias | Edge] = [*self._recipe.weights, *self._recipe.biases.values(), *self._all_grids]
+        keys: list[Layer | Bias | Edge] = [*self._recipe.weights, *self._recipe.biases.values(), *self._all_edge_params]
         return {key: f"{self._prefix}{index}" for index, key in enumerate(keys)}
 
     @cached_property
@@ -128,7 +128,7 @@ class Trials:
         b = GraphBuilder()
         layers = {(layer.node, layer.operand): layer for layer in self._recipe.weights}
         biases = {(bias.node, bias.operand): bias for bias in self._recipe.biases.values()}
-        rows = {edge: b.input(self._names[edge], dtypes.FLOAT32, (4,)) for edge in self._all_grids}
+        rows = {edge: b.input(self._names[edge], dtypes.FLOAT32, (4,)) for edge in self._all_edge_params}
 
         def read(node: Node, operand: int, x: Value) -> Value:
             if layer := layers.get((node, operand)):

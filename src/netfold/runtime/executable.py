@@ -57,7 +57,7 @@ class BufferInfo:
 
 @dataclass(frozen=True)
 class PlanInfo:
-    """`buffers` is empty where the target does not tell them. A loop's are those of its last turn."""
+    """`buffers` is empty where the target does not tell them. A loop's are those of its last iteration."""
 
     steps: tuple[StepInfo, ...]
     arena_bytes: int

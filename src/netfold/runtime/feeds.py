@@ -1,4 +1,4 @@
-"""Checks the names and shapes that a caller feeds, and binds the free sizes, or says what is wrong."""
+"""Checks the names and shapes that a caller feeds, and binds the dynamic sizes, or says what is wrong."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ class _Bar(threading.Thread):
         from rich.progress_bar import ProgressBar
         from rich.table import Table
 
-        def picture() -> Table:
+        def image() -> Table:
             stage, done, total = self.state
             row = Table.grid(padding=(0, 1))
             row.add_row(stage, ProgressBar(total, done, width=30), f"{done}/{total}" if total else "")
@@ -38,7 +38,7 @@ class _Bar(threading.Thread):
 
         with Live(
             console=Console(stderr=True),
-            get_renderable=picture,
+            get_renderable=image,
             refresh_per_second=1 / _REDRAW_SECONDS,
             transient=True,
             redirect_stdout=False,

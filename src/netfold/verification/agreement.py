@@ -12,7 +12,7 @@ from netfold.ops import Broadcast, Constant
 from netfold.passes.long_sums import has_long_sums
 from netfold.verification.channels import wrong_channels
 from netfold.verification.comparison import TOLERANCE, Comparison, compare, compare_outputs
-from netfold.verification.rounding import compare_quantised, quantises_activations
+from netfold.verification.rounding import compare_quantized, quantizes_activations
 from netfold.verification.ties import in_expected_order
 
 HALF_TOLERANCE = 2e-2
@@ -38,11 +38,11 @@ def compare_results(
     tolerance: float | None = None,
     *,
     usual: float = TOLERANCE,
-    requantised: bool = False,
+    requantized: bool = False,
 ) -> tuple[Comparison, ...]:
     """For `feeds`. Floats may differ by `tolerance`, or else by `usual` and by what quantized activations explain.
 
-    `requantised` says that one side has chosen its own steps, which may be twice as wide.
+    `requantized` says that one side has chosen its own steps, which may be twice as wide.
     """
     share = usual_tolerance(graph, usual) if tolerance is None else tolerance
     found = {each.name: each for each in compare_outputs(actual, expected, share)}
@@ -54,8 +54,8 @@ def compare_results(
 
     def judged(arrays: Mapping[str, Array]) -> dict[str, Comparison]:
         whole = {name: compare(array, expected[name], share, name) for name, array in arrays.items()}
-        if quantises_activations(graph):
-            return whole | compare_quantised(graph, feeds, arrays, expected, share, tolerance is None, requantised)
+        if quantizes_activations(graph):
+            return whole | compare_quantized(graph, feeds, arrays, expected, share, tolerance is None, requantized)
         agreeing = {name: arrays[name] for name in whole if whole[name].ok and whole[name].error}
         return whole | {each.name: each for each in wrong_channels(graph, feeds, agreeing, expected, share)}
 

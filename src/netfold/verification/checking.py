@@ -17,7 +17,7 @@ from netfold.verification.agreement import compare_results, usual_tolerance
 from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import Oracle
 from netfold.verification.report import Report
-from netfold.verification.rounding import quantises_activations
+from netfold.verification.rounding import quantizes_activations
 from netfold.verification.samples import complete_feeds, other_sizes, refitted, sizes_of
 
 
@@ -91,11 +91,11 @@ def judge(
     tolerance: float | None,
     *,
     usual: float = TOLERANCE,
-    requantised: bool = False,
+    requantized: bool = False,
 ) -> Report:
     """`subject` gave `results` for `samples`."""
     runs = [
-        compare_results(graph, sample.feeds, actual, sample.expected, tolerance, usual=usual, requantised=requantised)
+        compare_results(graph, sample.feeds, actual, sample.expected, tolerance, usual=usual, requantized=requantized)
         for sample, actual in zip(samples, results, strict=True)
     ]
     worst = {each.name: each for each in sorted(sum(runs, ()), key=lambda each: (not each.ok, each.error))}
@@ -112,7 +112,7 @@ def judge(
         usual_tolerance(graph, usual) if tolerance is None else tolerance,
         outputs,
         tuple(notes),
-        allows_rounding=tolerance is None and quantises_activations(graph),
+        allows_rounding=tolerance is None and quantizes_activations(graph),
         doubt="" if proven else "; ".join(doubts.values()) or "a fault could hide in what was allowed",
         failing_feeds=next((each.feeds for each, run in zip(samples, runs) if not all(x.ok for x in run)), None),
     )

@@ -21,7 +21,7 @@ from netfold.verification.comparison import TOLERANCE
 from netfold.verification.oracles import Oracle, choose_oracle, own_runtime
 from netfold.verification.peers import Peer, open_onnxruntime
 from netfold.verification.report import Report
-from netfold.verification.rounding import quantises_activations
+from netfold.verification.rounding import quantizes_activations
 from netfold.verification.runners import RUNNERS
 
 DEVICE_TOLERANCE = 1e-3  # runtimes for small devices use wide Winograd tiles and rough exponentials
@@ -77,8 +77,8 @@ class FileCheck:
         runner, drawn = RUNNERS.get(path.suffix.lower()), _drawn_outputs(self.graph)
         usual = HALF_TOLERANCE if self.options.fp16 else DEVICE_TOLERANCE if runner else TOLERANCE
         notes = [f"{name!r} depends on random numbers, and was not compared" for name in drawn]
-        if written.requantised and self.check.tolerance is None and quantises_activations(self.graph):
-            notes.append("the file has its own quantisation steps, so rounding to steps twice as wide was allowed for")
+        if written.requantized and self.check.tolerance is None and quantizes_activations(self.graph):
+            notes.append("the file has its own quantization steps, so rounding to steps twice as wide was allowed for")
 
         def fixed(outputs: Mapping[str, Array]) -> dict[str, Array]:
             return {name: array for name, array in outputs.items() if name not in drawn}
@@ -86,7 +86,7 @@ class FileCheck:
         def judged(subject: str, results: Sequence[Mapping[str, Array]]) -> Report:
             sides = [replace(sample, expected=fixed(sample.expected)) for sample in samples], list(map(fixed, results))
             report = judge(
-                self.graph, subject, oracle, *sides, self.check.tolerance, usual=usual, requantised=written.requantised
+                self.graph, subject, oracle, *sides, self.check.tolerance, usual=usual, requantized=written.requantized
             )
             return replace(report, notes=(*notes, *report.notes))
 
@@ -136,7 +136,7 @@ class FileCheck:
 
 def _has_only_narrow_weights(graph: Graph) -> bool:
     """ONNX Runtime's optimiser then quantizes the activations too, by an amount that is its own choice."""
-    return any(isinstance(node.op, Dequantize) for node in all_nodes(graph)) and not quantises_activations(graph)
+    return any(isinstance(node.op, Dequantize) for node in all_nodes(graph)) and not quantizes_activations(graph)
 
 
 def _drawn_outputs(graph: Graph) -> list[str]:

@@ -16,7 +16,7 @@ Verdict: TypeAlias = Literal["passed", "failed", "inconclusive"]
 class Report:
     """`subject` was compared with `oracle` on `inputs`, each described in words. `notes` qualify the verdict.
 
-    `allows_rounding` says that outputs could also differ by what the rounding of quantised activations explains.
+    `allows_rounding` says that outputs could also differ by what the rounding of quantized activations explains.
     `doubt` says why their agreement proves nothing, if it does not.
     """
 
@@ -52,7 +52,7 @@ class Report:
             "failed": f"MISMATCH: {self.subject} differs from {self.oracle}",
             "inconclusive": f"INCONCLUSIVE: {self.subject} agrees with {self.oracle}, but {self.doubt}",
         }
-        rounding = "; or, after quantised layers, what other rounding explains on these inputs" * self.allows_rounding
+        rounding = "; or, after quantized layers, what other rounding explains on these inputs" * self.allows_rounding
         return "\n".join(
             [
                 headings[self.verdict],

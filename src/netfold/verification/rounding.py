@@ -1,4 +1,4 @@
-"""The rule for graphs that quantise their activations.
+"""The rule for graphs that quantize their activations.
 
 Two correct runtimes round a few sums differently, and later layers spread that until outputs lie many steps apart.
 How far depends on the model and its inputs, so it is measured: the graph is run again with each rounding disturbed.
@@ -24,18 +24,18 @@ _PEAK_MARGIN = 4
 _FREE_STEPS = 2  # over a whole output: a short one may not move in any trial, and yet lie near a tie
 
 
-def quantises_activations(graph: Graph) -> bool:
+def quantizes_activations(graph: Graph) -> bool:
     return any(map(rounds_activation, all_nodes(graph)))
 
 
-def compare_quantised(
+def compare_quantized(
     graph: Graph,
     feeds: Mapping[str, Array],
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
     tolerance: float,
     allows_rounding: bool,
-    requantised: bool,
+    requantized: bool,
 ) -> dict[str, Comparison]:
     """For the outputs that are beyond `tolerance` as a whole or in a small part. Both sides have the same types."""
     gaps: list[_Gap] = []
@@ -45,7 +45,7 @@ def compare_quantised(
         found = (_Gap(output, part, ours, theirs, tolerance, allows_rounding) for part in (None, *parts) if ours.size)
         gaps += (gap for gap in found if not gap.strict.ok or gap.counts_steps)
     if gaps and allows_rounding:
-        runs = trials(graph, feeds, dithering(1 if requantised else 0.5))
+        runs = trials(graph, feeds, dithering(1 if requantized else 0.5))
         plain = next(runs)
         for run in runs:  # the allowance only grows, so stopping early changes no verdict
             for gap in gaps:
@@ -73,19 +73,19 @@ class _Gap:
         allows_rounding: bool,
     ) -> None:
         value, self.name, self._part, self._shape = output.value, output.name, part, expected.shape
-        grid, is_float = QuantParams.of(sources_of(value)[0]), dtypes.is_float(value.dtype)
+        params, is_float = QuantParams.of(sources_of(value)[0]), dtypes.is_float(value.dtype)
         actual, expected = self._taken(actual), self._taken(expected)
-        self.counts_steps = grid is not None and not is_float and not allows_rounding
-        if grid and self.counts_steps:
+        self.counts_steps = params is not None and not is_float and not allows_rounding
+        if params and self.counts_steps:
             actual, expected = (
-                (side.astype(np.float64) - grid.zeros.mean()) * grid.scale for side in (actual, expected)
+                (side.astype(np.float64) - params.zeros.mean()) * params.scale for side in (actual, expected)
             )
         self._where = f"in {len(part[1])} small channels of axis {part[0]} " if part else ""
         strict = compare(actual, expected, tolerance, self.name)
         self.strict = replace(strict, problem=strict.problem and self._where + strict.problem)
-        self._is_label = not is_float and not grid and value.dtype.itemsize > 1  # such as a class: equal, or not
-        self._unit = grid.scale if grid and is_float else 1.0
-        self._step = self._unit if grid else 0.0
+        self._is_label = not is_float and not params and value.dtype.itemsize > 1  # such as a class: equal, or not
+        self._unit = params.scale if params and is_float else 1.0
+        self._step = self._unit if params else 0.0
         distances = self._distances(actual, expected)
         self._mean, self._peak, self._count = float(distances.mean()), float(distances.max()), distances.size
         self._mean_noise = self._peak_noise = 0.0

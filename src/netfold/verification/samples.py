@@ -24,7 +24,7 @@ from netfold.runtime.feeds import Feeds, bind_sizes, refuse_unknown
 
 # In order of preference. Strided networks want multiples of 32, or a little more than one.
 _BATCH_SIZES = (1, 2, 4, 8, 3)
-_PICTURE_SIZES = (224, 256, 128, 64, 512, 225, 257)
+_IMAGE_SIZES = (224, 256, 128, 64, 512, 225, 257)
 _OTHER_SIZES = (32, 64, 128, 256, 16, 512, 1024)
 _LARGEST_TRIED = 1024
 _LARGEST_RAISED = 64  # the second value of a larger size is smaller than the first
@@ -102,7 +102,7 @@ def choose_sizes(
     also: Sequence[Guard] = (),
     avoided: Mapping[str, int] | None = None,
 ) -> dict[str, int]:
-    """`known`, and for every other free size of the inputs a value at which the graph's guards hold, and `also`.
+    """`known`, and for every other dynamic size of the inputs a value at which the graph's guards hold, and `also`.
 
     `preferred` values are tried before the usual ones, and `avoided` ones after them.
     """
@@ -148,7 +148,7 @@ def _usual_sizes(value: Value, axis: int) -> Sequence[int]:
     symbol = dims.as_symbol(value.shape[axis])
     if (axis == 0 and value.rank > 1) or (symbol and "batch" in symbol.name.lower()):
         return _BATCH_SIZES
-    return _PICTURE_SIZES if value.rank == 4 and {value.shape[1], value.shape[3]} & {1, 3, 4} else _OTHER_SIZES
+    return _IMAGE_SIZES if value.rank == 4 and {value.shape[1], value.shape[3]} & {1, 3, 4} else _OTHER_SIZES
 
 
 def _draw(

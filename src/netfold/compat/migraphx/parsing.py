@@ -1,4 +1,4 @@
-"""Reading models as MIGraphX does: free sizes get a default, and TensorFlow's pictures become channels-first."""
+"""Reading models as MIGraphX does: dynamic sizes get a default, and TensorFlow's images become channels-first."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ def parse_onnx(
     limit_max_iterations: int | None = None,
     use_debug_symbols: bool = False,
 ) -> program:
-    """A free size that no keyword sets is 1. An unknown operator is always an error."""
+    """A dynamic size that no keyword sets is 1. An unknown operator is always an error."""
     if max_loop_iterations is not None or limit_max_iterations is not None:
         warnings.warn(
             "netfold sets no limit on a loop: it runs to its end, and its results are not padded", stacklevel=2
         )
-    free = _FreeSizes.of(default_dim_value, default_dyn_dim_value, dim_params)
+    free = _DynamicSizes.of(default_dim_value, default_dyn_dim_value, dim_params)
     return _parse_onnx(_source(filename, "onnx"), free, map_input_dims, map_dyn_input_dims)
 
 
@@ -60,7 +60,7 @@ def parse_onnx_buffer(
     """`filename` is MIGraphX's name for the model's bytes."""
     if external_data_path:
         raise UnsupportedError("netfold reads external data only beside a model's file; give its path to parse_onnx")
-    free = _FreeSizes.of(default_dim_value, default_dyn_dim_value, None)
+    free = _DynamicSizes.of(default_dim_value, default_dyn_dim_value, None)
     return _parse_onnx(_source(filename, "onnx"), free, map_input_dims, map_dyn_input_dims)
 
 
@@ -73,7 +73,7 @@ def parse_tf(
     *,
     default_dim_value: int = 0,
 ) -> program:
-    """Every free size is `batch_size`, for which `default_dim_value` is another name.
+    """Every dynamic size is `batch_size`, for which `default_dim_value` is another name.
 
     `is_nhwc` says that the model is channels-last. The program's parameters and results of rank 4 are then
     channels-first, and so are the shapes in `map_input_dims`. Without `output_names`, results are in order of name.
@@ -109,15 +109,15 @@ def _source(given: str | os.PathLike[str] | bytes, kind: str) -> Path | bytes:
 
 
 @dataclass(frozen=True)
-class _FreeSizes:
+class _DynamicSizes:
     default: DynamicDimension
     named: Mapping[str, DynamicDimension]
 
     @staticmethod
-    def of(fixed: int, ranged: DynamicDimension, named: Mapping[str, DynamicDimension] | None) -> _FreeSizes:
+    def of(fixed: int, ranged: DynamicDimension, named: Mapping[str, DynamicDimension] | None) -> _DynamicSizes:
         if fixed and ranged != _ONE:
             raise OptionError("give default_dim_value or default_dyn_dim_value, and not both")
-        return _FreeSizes(DynamicDimension(fixed, fixed) if fixed else ranged, named or {})
+        return _DynamicSizes(DynamicDimension(fixed, fixed) if fixed else ranged, named or {})
 
     def ranges(self, name: str, sizes: Sizes) -> list[DynamicDimension]:
         """MIGraphX reads a declared size of 0 as free."""
@@ -129,7 +129,7 @@ class _FreeSizes:
         ]
 
 
-def _parse_onnx(source: Path | bytes, free: _FreeSizes, fixed: FixedShapes, ranged: RangedShapes) -> program:
+def _parse_onnx(source: Path | bytes, free: _DynamicSizes, fixed: FixedShapes, ranged: RangedShapes) -> program:
     """A size with a range becomes a symbol of its own, with those bounds."""
     shapes: dict[str, Sequence[int | str]] = dict(fixed or {})
     given = {name: list(ranges) for name, ranges in (ranged or {}).items()}

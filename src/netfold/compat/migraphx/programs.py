@@ -1,4 +1,4 @@
-"""MIGraphX's `program`, which is compiled and quantised in place."""
+"""MIGraphX's `program`, which is compiled and quantized in place."""
 
 from __future__ import annotations
 

@@ -138,7 +138,7 @@ class InferenceSession(StandIn):
         return self._unshared.run(feeds)
 
     def _names_disagree(self, feeds: Feeds) -> bool:
-        """ONNX Runtime lets sizes of one name differ, and there are files that call every free size the same."""
+        """ONNX Runtime lets sizes of one name differ, and there are files that call every dynamic size the same."""
         seen: dict[Expr, int] = {}
         try:
             return any(
@@ -183,7 +183,7 @@ def _with_sizes(header: Header, sizes: Mapping[str, int]) -> Header:
 
 
 def _shapes(header: Header, shared: bool) -> dict[str, list[int | str]]:
-    """The inputs' shapes for `netfold.compile`. Unless names are `shared`, each free size gets one of its own."""
+    """The inputs' shapes for `netfold.compile`. Unless names are `shared`, each dynamic size gets one of its own."""
 
     def size_of(size: int | str | None, own_name: str) -> int | str:
         return size if isinstance(size, int) or (shared and size and size.isidentifier()) else own_name
@@ -196,7 +196,7 @@ def _shapes(header: Header, shared: bool) -> dict[str, list[int | str]]:
 
 
 def _copies(described: Iterable[NodeArg]) -> list[NodeArg]:
-    """Programs fill in the free sizes of a shape in place."""
+    """Programs fill in the dynamic sizes of a shape in place."""
     return [NodeArg(each.name, each.type, list(each.shape)) for each in described]
 
 

@@ -65,7 +65,7 @@ class OrtValue(StandIn):
 
 
 def describe(
-    ends: Iterable[Value | Output], declared: Mapping[str, Sizes], inputs: Sequence[Value], header: Header
+    ports: Iterable[Value | Output], declared: Mapping[str, Sizes], inputs: Sequence[Value], header: Header
 ) -> list[NodeArg]:
     """A size is the number that netfold infers, or else what the file calls it, here or in the input that it equals."""
     names: dict[Dim, int | str | None] = {}
@@ -73,17 +73,17 @@ def describe(
         if value.type.ranked:
             names.update(zip(value.shape, header.inputs.get(value.name) or map(str, value.shape)))
 
-    def shape_of(end: Value | Output) -> list[int | str | None]:
-        own = declared.get(end.name)
-        if not (end.value if isinstance(end, Output) else end).type.ranked:
+    def shape_of(port: Value | Output) -> list[int | str | None]:
+        own = declared.get(port.name)
+        if not (port.value if isinstance(port, Output) else port).type.ranked:
             return list(own or ())
-        stated = own if own is not None and len(own) == len(end.shape) else (None,) * len(end.shape)
+        stated = own if own is not None and len(own) == len(port.shape) else (None,) * len(port.shape)
         return [
             size if isinstance(size, int) else names.get(size) if name is None else name
-            for size, name in zip(end.shape, stated)
+            for size, name in zip(port.shape, stated)
         ]
 
-    return [NodeArg(end.name, _type_name(end.dtype), shape_of(end)) for end in ends]
+    return [NodeArg(port.name, _type_name(port.dtype), shape_of(port)) for port in ports]
 
 
 def _type_name(dtype: DType) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 
 from netfold.exporters import Port
 from netfold.exporters.ncnn.checks import measuring
-from netfold.exporters.ncnn.ends import Names
 from netfold.exporters.ncnn.formulas import Rulers, Speller
 from netfold.exporters.ncnn.layer import RENAMING, Formula, Layer, Parameter
+from netfold.exporters.ncnn.ports import Names
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Graph, Node, Value
 from netfold.ir.dims import Symbol

@@ -15,9 +15,9 @@ from netfold.exporters.lowering import Lowering
 from netfold.exporters.ncnn import advice
 from netfold.exporters.ncnn.builder import LayerBuilder
 from netfold.exporters.ncnn.checks import with_checks
-from netfold.exporters.ncnn.ends import model_batch, with_blob_ends
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.listing import Listing
+from netfold.exporters.ncnn.ports import model_batch, with_blob_ports
 from netfold.exporters.ncnn.quantized.floats import Floats
 from netfold.exporters.ncnn.rules import STAGES, attention, lookups, masks
 from netfold.exporters.ncnn.weights import write_weights
@@ -38,19 +38,19 @@ class Lowered:
     guards: tuple[Guard, ...]
     tables: Mapping[str, int]
     notes: tuple[str, ...]
-    requantised: bool
+    requantized: bool
 
 
 def lower(graph: Graph) -> Lowered:
     """Raises UnsupportedError, with every source layer that ncnn cannot express."""
     source = never_empty(graph)
     batch = model_batch(source)
-    floats = Floats(in_stages(optimise(adapted(source, float_pictures=True))))
+    floats = Floats(in_stages(optimise(adapted(source, float_images=True))))
     fed = apply_rules(floats.run(), attention.PATTERNS)  # while a mask is still known to be made of integers
     tables = lookups.table_lengths(fed)
     while True:
         lowering = Lowering(Layer, lambda: LayerBuilder(batch, tables))
-        blobs, ports, problems = with_blob_ends(fed, source, batch)
+        blobs, ports, problems = with_blob_ports(fed, source, batch)
         try:
             lowered = lowering.run(blobs, STAGES)
             break
@@ -80,4 +80,4 @@ def write(graph: Graph, path: Path, options: ExportOptions) -> Written:
     path.write_bytes(str(model.listing).encode())
     counts = dict(Counter(line.kind for line in lines).most_common())
     notes, usage = (*model.notes, *loss), tuple(advice.usage(path, graph, model.ports, model.tables))
-    return Written("ncnn", counts, (data.name,), notes, model.ports, usage, model.requantised, model.guards)
+    return Written("ncnn", counts, (data.name,), notes, model.ports, usage, model.requantized, model.guards)

@@ -1,4 +1,4 @@
-"""The spelling of quantised layers that ONNX Runtime turns into integer kernels. It changes no result.
+"""The spelling of quantized layers that ONNX Runtime turns into integer kernels. It changes no result.
 
 - It fuses a layer only if a QuantizeLinear follows at once, so a clamp moves behind that, onto the integers.
 - It adds a bias to the integer sums only of a Conv or a Gemm, so a batch of rows is flattened for that.
@@ -28,7 +28,7 @@ from netfold.rewrite import Apply, Outcome, decline, rule, variable
 
 
 def is_integer_layer(value: Value) -> bool:
-    """Whether it is a convolution or a product of two dequantised 8-bit tensors, the first with one scale."""
+    """Whether it is a convolution or a product of two dequantized 8-bit tensors, the first with one scale."""
     if not isinstance(value.op, Conv | MatMul) or not all(isinstance(x.op, Dequantize) for x in value.operands):
         return False
     return value.operands[0].operands[1].rank == 0 and all(x.operands[0].dtype.itemsize == 1 for x in value.operands)

@@ -113,5 +113,5 @@ def _size_name(size: Dim) -> str:
 
 
 def _fixed_sizes(type: TensorType) -> list[int | None] | None:
-    """A size in a loop's body may change from turn to turn, so it gets no name."""
+    """A size in a loop's body may change between iterations, so it gets no name."""
     return [size if isinstance(size, int) else None for size in type.shape] if type.ranked else None

@@ -36,7 +36,7 @@ class Model:
     opset: int
     names: Names
     integer_layers: bool = False  # which runtimes fuse only with 8-bit weights
-    rounds: bool = False  # whether it quantises anything as it runs
+    rounds: bool = False  # whether it quantizes anything as it runs
     checked: list[Guard] = field(default_factory=list)
     domains: dict[str, int] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # as far as they are declared for unranked values
@@ -49,7 +49,7 @@ class Writer:
         self.sizes: SizeTensors = SizeTensors(self, outer.sizes if outer else None)
         self.breaches: list[str] = []  # sizes that are 0 unless an assumption is broken
         self.reshapes: dict[str, tuple[str, Shape]] = {}  # what each result of a reshape was before
-        self.dynamically_quantised: dict[Value, list[str]] = {}  # the results of DynamicQuantizeLinear
+        self.dynamically_quantized: dict[Value, list[str]] = {}  # the results of DynamicQuantizeLinear
         self._root: Writer = outer._root if outer else self
         self._constants: ChainMap[Tensor, str] = outer._constants.new_child() if outer else ChainMap()
         self._tensors: dict[Value, str] = {}

@@ -9,9 +9,9 @@ from pathlib import Path
 from netfold.exporters import Port
 from netfold.exporters.assumptions import shape_assertions
 from netfold.exporters.tflite.builtin import Builtin
-from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST
 from netfold.exporters.tflite.flatbuffer import SIGNATURE
 from netfold.exporters.tflite.kernels import ONERT, ONERT_INT8, Runtime
+from netfold.exporters.tflite.ports import TO_FIRST, TO_LAST
 from netfold.ir import Graph, dtypes
 from netfold.ops import Quantize
 
@@ -27,11 +27,11 @@ def port_notes(ports: Sequence[Port], channels_last: bool) -> Iterator[str]:
         if dtype != port.dtype.name:
             yield f"the {role} {port.name!r} is {port.dtype.name}, and not {dtype}"
     if channels_last and not any(map(_is_moved, ports)):
-        yield "no input or output is a picture with its channels first, so all keep their layout"
+        yield "no input or output is an image with its channels first, so all keep their layout"
 
 
 def float_notes(source: Graph, lowered: Graph) -> Iterator[str]:
-    """Counts the arithmetic that a graph with quantised activations still does in float."""
+    """Counts the arithmetic that a graph with quantized activations still does in float."""
     varying = lowered.dependents(lowered.inputs)
     floats = (node for node in lowered.nodes if node.output in varying and node.output.dtype == dtypes.FLOAT32)
     kinds = Counter(node.op.label for node in floats if node.op.label not in ("DEQUANTIZE", "RESHAPE", "TRANSPOSE"))

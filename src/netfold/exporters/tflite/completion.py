@@ -145,6 +145,6 @@ class Completion:
 def _moved(b: BuiltinBuilder, x: Value) -> Value:
     """A copy, by a reshape to the same shape, which the builder would share with another copy."""
     shape = shape_of(b, x) if dims.static(x.shape) is None else b.integers(x.shape or b.runtime.scalar_shape)
-    grid = x.op.quantization[-1] if isinstance(x.op, Builtin) and x.op.quantization else None
-    op = Builtin("RESHAPE", (), (x.type,), quantization=(grid, None, grid) if grid else ())
+    params = x.op.quantization[-1] if isinstance(x.op, Builtin) and x.op.quantization else None
+    op = Builtin("RESHAPE", (), (x.type,), quantization=(params, None, params) if params else ())
     return b.append(op, [x, shape], [x.type])[0]

@@ -22,7 +22,7 @@ from netfold.ops.quant_params import QuantParams
 SIGNATURE = "serving_default"
 _ALIGNMENT = 16
 _CIRCLE_FIELDS = {"adjY": "adjointRhs"}
-_MOST_BYTES = 2**31 - 2**24  # of weights: a flatbuffer ends at 2 GiB, and the tables need room too
+_MOST_BYTES = 2**31 - 2**24  # of weights: a flatbuffer ports at 2 GiB, and the tables need room too
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class ModelTables:
 
 
 def _names(graph: Graph, values: list[Value]) -> dict[Value, str]:
-    """The ends keep their names. Any other tensor is called after its source layer and its number."""
-    ends = {value: value.name for value in graph.inputs} | {output.value: output.name for output in graph.outputs}
+    """Inputs and outputs keep their names. Any other tensor is called after its source layer and its number."""
+    ports = {value: value.name for value in graph.inputs} | {output.value: output.name for output in graph.outputs}
     inner = {value: f"{value.node.origin};{place}" for place, value in enumerate(values) if value.node}
-    return inner | ends
+    return inner | ports

@@ -15,10 +15,10 @@ from netfold.exporters.tflite import advice
 from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.completion import Completion
-from netfold.exporters.tflite.ends import TO_FIRST, TO_LAST, channels_first_ends, end_problems
 from netfold.exporters.tflite.flatbuffer import ModelTables
 from netfold.exporters.tflite.floats import Floats
 from netfold.exporters.tflite.kernels import LITERT, ONERT, Runtime
+from netfold.exporters.tflite.ports import TO_FIRST, TO_LAST, channels_first_ports, port_problems
 from netfold.exporters.tflite.rules import INTEGER, KEPT, LATE, LAYOUT, STAGES
 from netfold.exporters.tflite.scaled import FakeQuantize
 from netfold.ir import Graph, Guard, Node, Value, dims, dtypes
@@ -61,12 +61,12 @@ def lower(graph: Graph, runtime: Runtime, options: ExportOptions) -> tuple[Graph
         raise OptionError(
             f"{runtime.name} cannot read float16 weights; write the {runtime.schema.name} file without fp16"
         )
-    wide = adapted(graph, float_pictures=runtime is ONERT)
-    moved = channels_first_ends(wide) if options.channels_last else [False] * len(wide.ports)
+    wide = adapted(graph, float_images=runtime is ONERT)
+    moved = channels_first_ports(wide) if options.channels_last else [False] * len(wide.ports)
     prepared = Floats(in_stages(optimise(transpose_ports(wide, moved, TO_LAST)))).run()
     lowerer = _Lowerer(prepared, runtime)
     lowered = lowerer.lower(prepared)
-    refuse(runtime.schema.name, [*end_problems(prepared, runtime), *lowerer.problems])
+    refuse(runtime.schema.name, [*port_problems(prepared, runtime), *lowerer.problems])
     checks, transposed = InputChecks.of(graph, int(runtime is ONERT)), dict(zip((x.name for x in graph.inputs), moved))
     places = {key: (name, TO_FIRST[at] if transposed[name] else at) for key, (name, at) in checks.measured.items()}
     completion = Completion(options.fp16, _keeps_halves(graph, runtime), necessary_guards(graph))

@@ -46,7 +46,7 @@ def dequantize(b: GraphBuilder, x: Value, quantization: QuantParams | None) -> V
 
 
 def integers_behind(x: Value) -> tuple[Value, QuantParams] | None:
-    """What `x` is dequantised from."""
+    """What `x` is dequantized from."""
     if not isinstance(x.op, Builtin) or x.op.kind != "DEQUANTIZE" or not x.op.quantization:
         return None
     quantization = x.op.quantization[0]

@@ -49,8 +49,7 @@ class SizeTensors:
         return parts[0] if len(parts) == 1 else self.b.builtin("CONCATENATION", parts, [len(sizes)], axis=0)
 
     def one(self, size: Dim) -> Value:
-        add, multiply = partial(self._apply, "ADD"), partial(self._apply, "MUL")
-        return dims.compute(size, self._number, self._atom, add, multiply)
+        return dims.compute(size, self._number, self._atom, partial(self._apply, "ADD"), partial(self._apply, "MUL"))
 
     def _number(self, number: int) -> Value:
         if abs(number) > _FAR:

@@ -44,10 +44,10 @@ def _needs(op: Builtin, operands: Sequence[TensorType]) -> Iterator[int]:
     match kind:
         case "BROADCAST_TO":  # its first version was withdrawn
             yield 2
-        case "DEQUANTIZE" if any(grid and not grid.is_per_tensor for grid in op.quantization):
+        case "DEQUANTIZE" if any(params and not params.is_per_tensor for params in op.quantization):
             yield 5
         case "MUL" if op.quantization:
-            left, right, result = (grid.scale for grid in op.quantization if grid)
+            left, right, result = (params.scale for params in op.quantization if params)
             yield 3 if left * right >= result else 2
         case "CAST":
             yield from (_CAST_TYPES.get(type.dtype.name, 1) for type in (x, *op.results))

@@ -31,16 +31,16 @@ class Names:
         self._taken = topology.defined_names(graph).union(*map(topology.defined_names, inner))
         self._numbers = itertools.count()
         self._copied = 0
-        self._turns: Counter[str] = Counter()
+        self._iterations: Counter[str] = Counter()
 
     def count_copies(self, nodes: int) -> None:
         self._copied += nodes
         limits.NODES.require(self._copied, "expanding its functions and loops")
 
-    def count_turn(self, result: str) -> None:
-        """Each turn of an unrolled loop leaves a shorter loop, with the same `result`."""
-        self._turns[result] += 1
-        limits.PARTS.require(self._turns[result], "unrolling it")
+    def count_iteration(self, result: str) -> None:
+        """Each iteration of an unrolled loop leaves a shorter loop, with the same `result`."""
+        self._iterations[result] += 1
+        limits.PARTS.require(self._iterations[result], "unrolling it")
 
     def reserve(self, names: Iterable[str]) -> None:
         self._taken.update(names)

@@ -15,7 +15,8 @@ from netfold.formats.onnx import with_text_names
 from netfold.importers.onnx import functions, signature, skeleton, topology
 from netfold.importers.onnx.source import OnnxSource
 from netfold.importers.onnx.tensors import TensorReader
-from netfold.importers.signature import chosen_outputs, importing, require_freed
+from netfold.importers.signature import chosen_outputs, require_freed
+from netfold.importers.structure import importing
 from netfold.ir import Graph
 from netfold.system.collector import collector_paused
 

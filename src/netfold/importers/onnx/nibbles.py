@@ -1,4 +1,4 @@
-"""4-bit integers, which are held one to a byte. Only an op that dequantises them cannot tell the difference."""
+"""4-bit integers, which are held one to a byte. Only an op that dequantizes them cannot tell the difference."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _stored_in(graph: GraphProto) -> set[str]:
     return {tensor.name for tensor in graph.initializer if tensor.data_type in HOLDERS}
 
 
-def require_only_dequantised(graph: GraphProto, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> None:
+def require_only_dequantized(graph: GraphProto, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> None:
     everything = list(topology.with_nested(nodes))
     inner = [each for node in everything for each in topology.own_graphs(node)]
     own = _stored_in(graph)
@@ -48,7 +48,7 @@ def require_only_dequantised(graph: GraphProto, nodes: Sequence[NodeProto], outp
     for name, use in uses:
         if name in narrow:
             raise UnsupportedError(
-                f"the 4-bit tensor {name!r} is {use}, but netfold has int4 and uint4 only as weights to dequantise"
+                f"the 4-bit tensor {name!r} is {use}, but netfold has int4 and uint4 only as weights to dequantize"
             )
 
 

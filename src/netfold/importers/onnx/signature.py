@@ -11,7 +11,7 @@ from netfold.importers.onnx.tensors import element_type
 from netfold.importers.signature import Declared, Shapes, input_shapes
 from netfold.ir import TensorType
 
-_PLACEHOLDERS = ("", "?", "None", "-1")  # what exporters write for every free size, equal or not
+_PLACEHOLDERS = ("", "?", "None", "-1")  # what exporters write for every dynamic size, equal or not
 
 
 def declared_shapes(inputs: Sequence[onnx.ValueInfoProto]) -> Declared:

@@ -29,7 +29,7 @@ def split(
     graph, names = skeleton.graph, Names(source)
     inputs = [info.name for info in source.input] if model.ir_version >= FIRST_IR_WITH_DEFAULTS else []
     read = {*outputs, *inputs}.union(*map(topology.read_names, nodes))
-    nibbles.require_only_dequantised(source, nodes, outputs)
+    nibbles.require_only_dequantized(source, nodes, outputs)
     weights = {name: tensors.read_weight(tensor) for name, tensor in initializers(source).items() if name in read}
 
     def hoisted(name: str, tensor: TensorProto | SparseTensorProto, origin: str = "") -> NodeProto:

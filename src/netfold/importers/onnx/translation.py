@@ -9,7 +9,6 @@ from onnx import GraphProto, NodeProto, defs
 from onnx.defs import OpSchema
 
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.measuring import Measures
 from netfold.importers.onnx import functions, inlining, topology
 from netfold.importers.onnx.converters import CONVERTERS
 from netfold.importers.onnx.functions import Functions, Opsets, schema_of
@@ -17,6 +16,7 @@ from netfold.importers.onnx.inlining import Expansion, Names
 from netfold.importers.onnx.items import Item, kind_of, tensors_in
 from netfold.importers.onnx.layer import Layer, named_inputs
 from netfold.importers.onnx.table import Converter
+from netfold.importers.read_sizes import SizeReader
 from netfold.importers.structure import DeclinedError, UnknownStructureError, converting, takes
 from netfold.ir import Shape, Tensor, Value, dims, require
 from netfold.ops import Constant, GraphBuilder
@@ -70,7 +70,7 @@ class Translation:
     exact: bool = False
 
     def __post_init__(self) -> None:
-        self._measures = Measures(self.b)
+        self._measures = SizeReader(self.b)
         self._pending: list[tuple[Step, set[str]]] = []
         self._read: set[str] = set()
         self._opsets: Opsets = {}

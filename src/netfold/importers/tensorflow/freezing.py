@@ -14,9 +14,9 @@ import numpy as np
 
 from netfold.errors import ModelError, UnsupportedError
 from netfold.extras import require_extra
-from netfold.importers.tensorflow.ends import VARIABLES
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
 from netfold.importers.tensorflow.items import Absent
+from netfold.importers.tensorflow.ports import VARIABLES
 from netfold.importers.tensorflow.quiet import quietly
 from netfold.importers.tensorflow.tensors import element_type
 from netfold.importers.tensorflow.topology import Edge
@@ -151,15 +151,15 @@ def _keras_model(source: Path | bytes) -> Served:
         )
     nest = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     keyed = isinstance(nest, dict) and not any(map(keras.tree.is_nested, nest.values()))
-    ends = dict(nest) if keyed else {end.name: end for end in keras.tree.flatten(nest)}
+    ports = dict(nest) if keyed else {port.name: port for port in keras.tree.flatten(nest)}
     if isinstance(model, keras.Sequential):  # its tensor's name is not stored
-        ends = {model.get_config()["layers"][0]["config"]["name"]: nest}
-    names = {id(end): name for name, end in ends.items()}
+        ports = {model.get_config()["layers"][0]["config"]["name"]: nest}
+    names = {id(port): name for name, port in ports.items()}
 
     def call(tensors: Mapping[str, Any]) -> dict[str, Any]:
-        results = model(keras.tree.map_structure(lambda end: tensors[names[id(end)]], nest), training=False)
+        results = model(keras.tree.map_structure(lambda port: tensors[names[id(port)]], nest), training=False)
         if isinstance(results, dict) and not any(map(keras.tree.is_nested, results.values())):
             return dict(results)
         return {f"output_{place}": result for place, result in enumerate(keras.tree.flatten(results))}
 
-    return Served({name: tf.TensorSpec(end.shape, end.dtype) for name, end in ends.items()}, call, model)
+    return Served({name: tf.TensorSpec(port.shape, port.dtype) for name, port in ports.items()}, call, model)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from netfold.errors import ModelError, OptionError, UnsupportedError, about
 from netfold.importers.signature import Shapes, input_shapes, require_freed
-from netfold.importers.tensorflow import ends, refusals
+from netfold.importers.tensorflow import ports, refusals
 from netfold.importers.tensorflow.files import Frozen, form_of, name_of, read_graph
 from netfold.importers.tensorflow.freezing import freeze, open_served
 from netfold.importers.tensorflow.items import Absent, Item, tensor_of
@@ -29,21 +29,21 @@ def input_names(source: Path | bytes) -> list[str]:
         return list(open_served(source).inputs)
     frozen = read_graph(source)
     with about(name_of(source), ModelError):
-        return list(ends.input_edges(frozen, ends.output_edges(frozen, None).values(), ()))
+        return list(ports.input_edges(frozen, ports.output_edges(frozen, None).values(), ()))
 
 
 def _import(frozen: Frozen, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
-    wanted = ends.output_edges(frozen, outputs)
-    inputs = ends.input_edges(frozen, wanted.values(), shapes)
+    wanted = ports.output_edges(frozen, outputs)
+    inputs = ports.input_edges(frozen, wanted.values(), shapes)
     refusals.require_frozen(frozen.nodes[edge.node] for name, edge in inputs.items() if name not in shapes)
-    declared = {name: ends.input_sizes(frozen, edge) for name, edge in inputs.items()}
+    declared = {name: ports.input_sizes(frozen, edge) for name, edge in inputs.items()}
     b, given = GraphBuilder(), dict[Edge, Item]()
     for name, held in frozen.held.items():
         b.origin = name
         given[Edge(name)] = held if isinstance(held, Absent) else b.constant(held)
     for name, shape in input_shapes(declared, shapes).items():
         with about(f"input {name!r}"):
-            dtype = ends.input_type(frozen.nodes[inputs[name].node], inputs[name], shapes.get(name))
+            dtype = ports.input_type(frozen.nodes[inputs[name].node], inputs[name], shapes.get(name))
         if shape is None:
             mend = f"give it one, as in --shape {name}=1,224,224,3 or shapes={{{name!r}: [1, 224, 224, 3]}}"
             raise OptionError(f"the model does not record the shape of its input {name!r}; {mend}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from netfold.errors import ModelError, UnsupportedError
 from netfold.importers.tensorflow.converters import CONVERTERS
-from netfold.importers.tensorflow.ends import PLACEHOLDERS, VARIABLES, type_number
+from netfold.importers.tensorflow.ports import PLACEHOLDERS, VARIABLES, type_number
 from netfold.importers.tensorflow.topology import Edge, Nodes, by_name, called, ordered
 from netfold.names import some_of
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netfold.errors import ModelError, NetfoldError, UnsupportedError
-from netfold.importers.measuring import Measures
+from netfold.importers.read_sizes import SizeReader
 from netfold.importers.tensorflow import topology
 from netfold.importers.tensorflow.converters import CONVERTERS
 from netfold.importers.tensorflow.items import DEAD, Absent, Item
@@ -27,7 +27,7 @@ class Translation:
 
     def __init__(self, b: GraphBuilder, nodes: Nodes, library: Nodes, callers: tuple[str, ...] = ()) -> None:
         self._b, self._nodes, self._library, self._callers = b, nodes, library, callers
-        self._measures = Measures(b)
+        self._measures = SizeReader(b)
         self._results: dict[str, Sequence[Item] | None] = {}  # None for a node that is dead
         self._given: Mapping[Edge, Item] = {}
         self._current = ""

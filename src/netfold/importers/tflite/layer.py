@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from netfold import limits
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.measuring import Measures
+from netfold.importers.read_sizes import SizeReader
 from netfold.importers.tflite.reader import Operator, Subgraph
 from netfold.importers.tflite.tensors import Tensor
 from netfold.ir import Dim, Shape, Value, dims, dtypes, require
@@ -22,7 +22,7 @@ class Scope(Protocol):
     """The subgraph around a layer."""
 
     graph: Subgraph
-    measures: Measures
+    measures: SizeReader
 
     def subgraph(self, number: int) -> Subgraph: ...
 

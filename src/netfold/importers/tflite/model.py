@@ -44,13 +44,13 @@ def input_names(source: Path | bytes) -> list[str]:
 
 
 def interface_scales(source: Path | bytes) -> dict[str, QuantParams]:
-    """The scale and the zero point of each input and output that is quantised per tensor."""
+    """The scale and the zero point of each input and output that is quantized per tensor."""
     with about(_name(source)):
         file = read_file(source)
         interface = choose_interface(file, None)
         tensors = file.subgraphs[interface.subgraph].tensors
-        ends = {name: tensors[index].quantization for name, index in (interface.inputs | interface.outputs).items()}
-        return {name: params for name, params in ends.items() if params and params.is_per_tensor}
+        ports = {name: tensors[index].quantization for name, index in (interface.inputs | interface.outputs).items()}
+        return {name: params for name, params in ports.items() if params and params.is_per_tensor}
 
 
 def _name(source: Path | bytes) -> str:

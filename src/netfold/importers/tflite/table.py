@@ -31,9 +31,9 @@ def converts(
 ) -> Callable[[Function], Function]:
     """Makes `convert(b, layer, *operands)` the importer of these ops. An operand that is left out is None.
 
-    Quantised operands arrive as floats, and results are quantised, or cast to their tensors' integer types.
+    Quantized operands arrive as floats, and results are quantized, or cast to their tensors' integer types.
 
-    moves:     the operands whose elements it only moves. They stay integers if they are quantised as its results
+    moves:     the operands whose elements it only moves. They stay integers if they are quantized as its results
                are, and its other operands always do.
     recurrent: it may read variable tensors, which start each run as zeros.
     in_parts:  it takes or gives a complex tensor, as two values: the real part and the imaginary one.

@@ -1,4 +1,4 @@
-"""A tensor of a file: its type, its quantisation and its stored elements."""
+"""A tensor of a file: its type, its quantization and its stored elements."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ class Tensor:
         if table is None or not dtypes.is_integer(self.dtype):
             return None
         if table.detailsType:
-            kind = self.schema.names("QuantizationDetails").get(table.detailsType, "an unknown quantisation")
-            raise UnsupportedError(f"the tensor {self.name!r} has {kind}; quantise it per tensor or per channel")
+            kind = self.schema.names("QuantizationDetails").get(table.detailsType, "an unknown quantization")
+            raise UnsupportedError(f"the tensor {self.name!r} has {kind}; quantize it per tensor or per channel")
         if table.scale is None or not np.any(table.scale):
             return None
         scale = np.array(table.scale, np.float32)

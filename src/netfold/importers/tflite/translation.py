@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.measuring import Measures
+from netfold.importers.read_sizes import SizeReader
 from netfold.importers.structure import converting, takes
 from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.reader import ABSENT, File, Operator, Subgraph
@@ -17,12 +17,12 @@ from netfold.ops import Dequantize, GraphBuilder, Quantize
 
 
 class Translation:
-    """Holds each tensor as the file does, so a quantised one as integers."""
+    """Holds each tensor as the file does, so a quantized one as integers."""
 
     def __init__(
         self, file: File, graph: Subgraph, b: GraphBuilder, inputs: Mapping[int, Value], called: bool = False
     ) -> None:
-        self.graph, self.measures = graph, Measures(b)
+        self.graph, self.measures = graph, SizeReader(b)
         self._file, self._b, self._values = file, b, dict(inputs)
         self._called = called
         self._parts: dict[int, Sequence[Value]] = {}  # of complex tensors
@@ -78,7 +78,7 @@ class Translation:
         return uses == 1 and index not in self.graph.inputs and not self._called
 
     def _places_of_numbers(self, operator: Operator, converter: Converter) -> Sequence[int]:
-        """The operands that are dequantised."""
+        """The operands that are dequantized."""
         places = range(len(operator.inputs))
         if converter.moves is None:
             return places

@@ -11,8 +11,9 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from netfold.errors import ModelError, UnsupportedError
-from netfold.importers.signature import Shapes, importing
+from netfold.importers.signature import Shapes
 from netfold.importers.sources import TorchModule
+from netfold.importers.structure import importing
 from netfold.importers.torch.arguments import name_of
 from netfold.importers.torch.converters.sizes import as_value
 from netfold.importers.torch.decomposition import decomposed, require_stateless

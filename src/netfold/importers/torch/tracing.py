@@ -24,7 +24,7 @@ _UNNAMED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def exact_about_small_sizes() -> Any:
-    """By default PyTorch takes a free size to be 2 or more, and records no guard where Python asks whether it is 1."""
+    """PyTorch takes a dynamic size to be 2 or more, and records no guard where Python asks whether it is 1."""
     return shape_config.patch(backed_size_oblivious=True)
 
 
@@ -73,7 +73,7 @@ def examples_from_shapes(module: Any, shapes: Shapes, recorded: Mapping[str, Any
 def trace_module(module: Any, example_inputs: Any, dynamic_shapes: Any, shapes: Shapes) -> Trace:
     flat = FlatModule(module, example_inputs)
     examples = dict(zip(flat.names, flat.examples()))
-    free = {} if dynamic_shapes is None else _free_sizes(flat, module, example_inputs, dynamic_shapes)
+    free = {} if dynamic_shapes is None else _dynamic_sizes(flat, module, example_inputs, dynamic_shapes)
     named = {place: size for place, size in free.items() if isinstance(size, torch.export.Dim)}
     sizes = {name: list(tensor.shape) for name, tensor in examples.items()}
     symbolic: dict[tuple[str, int], str] = {}
@@ -110,7 +110,7 @@ def _pins_a_small_size(program: Any) -> bool:
 def _trials(
     sizes: Mapping[str, Sequence[int]], free: Sequence[tuple[str, int]], symbolic: Mapping[tuple[str, int], str]
 ) -> list[dict[str, list[int]]]:
-    """The shapes to trace at, best first: a free size whose example is 0 or 1 is raised, if the model allows."""
+    """The shapes to trace at, best first: a dynamic size whose example is 0 or 1 is raised, if the model allows."""
     small = [(name, axis) for name, axis in free if sizes[name][axis] < _LEAST_GENERAL]
     inner = {symbol for (name, axis), symbol in symbolic.items() if axis or len(sizes[name]) == 1}
     trials: list[dict[str, list[int]]] = []
@@ -132,7 +132,9 @@ def _export(flat: FlatModule, tensors: Sequence[Any], hints: Mapping[tuple[str, 
         raise ModelError(re.sub(spelt, lambda found: flat.names[int(found[1])], str(error))) from error.__cause__
 
 
-def _free_sizes(flat: FlatModule, module: Any, example_inputs: Any, dynamic_shapes: Any) -> dict[tuple[str, int], Any]:
+def _dynamic_sizes(
+    flat: FlatModule, module: Any, example_inputs: Any, dynamic_shapes: Any
+) -> dict[tuple[str, int], Any]:
     """`dynamic_shapes` by input and axis."""
     arguments = bind(module, example_inputs)
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection, or AdditionalInputs

@@ -71,7 +71,7 @@ def _chained(one: Step, other: Step, uses: Mapping[Buffer, int], machine: Machin
     first, second = _row_product(one), _row_product(other)
     if not (first and second) or first.rows != second.rows:
         return None
-    written, read = one.views[first.tail.result.slot], other.views[second.left.slot]
+    written, read = one.views[first.epilogue.result.slot], other.views[second.left.slot]
     width, itemsize = dims.evaluate(first.columns, {}), written.dtype.itemsize
     private = written.buffer is read.buffer and written.buffer.kind == "arena" and uses[written.buffer] == 2
     if not private or any(view.strides[-2:] != (width, 1) or view.offset != 0 for view in (written, read)):

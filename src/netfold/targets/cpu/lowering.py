@@ -24,12 +24,12 @@ def add_steps(graph: Graph, steps: CpuSteps) -> CpuSteps:
 
 def _map(steps: CpuSteps, op: ops.Elementwise, job: Job) -> None:
     slots = Slots()
-    steps.add(Map.of(job.tail, slots), slots, job.label)
+    steps.add(Map.of(job.epilogue, slots), slots, job.label)
 
 
 def _reduce(steps: CpuSteps, op: ops.Reduce, job: Job) -> None:
     slots, lanes = Slots(), steps.machine.lanes(dtypes.FLOAT32)
-    steps.add(Reduction.of(job.tail, op.axes, job.tail.order, lanes, slots), slots, job.label)
+    steps.add(Reduction.of(job.epilogue, op.axes, job.epilogue.order, lanes, slots), slots, job.label)
 
 
 def _check_indices(steps: CpuSteps, op: IndexCheck, job: Job) -> None:

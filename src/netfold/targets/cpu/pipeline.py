@@ -77,8 +77,8 @@ def _batch(graph: Graph) -> Batch | None:
     batch = independent_batch(graph)
     if batch is None:
         return None
-    ends = [*graph.parameters, *(output.value for output in graph.outputs)]
-    sizes = (dims.product(end.shape[1:]) * end.dtype.itemsize if end.shape[:1] == (batch,) else 0 for end in ends)
+    ports = [*graph.parameters, *(output.value for output in graph.outputs)]
+    sizes = (dims.product(port.shape[1:]) * port.dtype.itemsize if port.shape[:1] == (batch,) else 0 for port in ports)
     (symbol,) = dims.symbols_of(batch)
     return Batch(symbol.name, tuple(sizes))
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from netfold.ir import Dim, DType, Op, Shape, dims
 from netfold.ir.dtypes import INT32
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.narrow import CompactMatMul, IntegerConv, IntegerMatMul
 from netfold.lowering.operands import Slots
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce, merged_axes
 from netfold.lowering.weights import NIBBLE_VALUES
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.kernels.contraction import Contraction
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.microkernels import Microkernel, Widening, Words, constant_of
 from netfold.targets.cpu.kernels.packing import pack
-from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import choose_tiling
 from netfold.targets.cpu.steps import CpuSteps
 
@@ -41,17 +41,17 @@ def contract(
     right: View,
     batch_rank: int,
     window: tuple[WindowAxis, ...],
-    tail: TailViews,
+    epilogue: EpilogueViews,
     flops: Dim | None = None,
     by_block: Sequence[View] = (),
 ) -> None:
-    """`left` is [*batch, *rows, depth], `right` [*batch, *taps, depth, column], `tail` [*batch, *rows, column]."""
-    batch, columns, taps = tail.shape[:batch_rank], tail.shape[-1], math.prod(axis.taps for axis in window)
-    flops = 2 * dims.product(tail.shape) * left.shape[-1] * taps if flops is None else flops
+    """`left` is [*batch, *rows, depth], `right` [*batch, *taps, depth, column], `epilogue` [*batch, *rows, column]."""
+    batch, columns, taps = epilogue.shape[:batch_rank], epilogue.shape[-1], math.prod(axis.taps for axis in window)
+    flops = 2 * dims.product(epilogue.shape) * left.shape[-1] * taps if flops is None else flops
     if not window:
-        left, tail = _merge_rows(left, tail, batch_rank)
+        left, epilogue = _merge_rows(left, epilogue, batch_rank)
     rows, sum_type, initial = (
-        tail.shape[batch_rank:-1],
+        epilogue.shape[batch_rank:-1],
         microkernel.sum_type,
         microkernel.initial_sums(right, batch_rank),
     )
@@ -95,20 +95,20 @@ def contract(
         slots.operand(right),
         weights is not None,
         slots.operand(zeros) if zeros else None,
-        Tail.of(tail.map(lambda view: _with_flat_rows(view, batch_rank)), slots),
+        Epilogue.of(epilogue.map(lambda view: _with_flat_rows(view, batch_rank)), slots),
         None if initial is None else slots.operand(View.of_array(initial)),
         slots.operand(table) if table else None,
     )
     steps.add(kernel, slots, label, flops)
 
 
-def _merge_rows(left: View, tail: TailViews, batch_rank: int) -> tuple[View, TailViews]:
+def _merge_rows(left: View, epilogue: EpilogueViews, batch_rank: int) -> tuple[View, EpilogueViews]:
     last = left.rank - 1
     groups = [*([axis] for axis in range(batch_rank)), range(batch_rank, last), [last]]
     # The left operand takes part with the result's shape, and then gets its own last axis back.
-    (merged, *views), _ = coalesce([left.slice_axis(last, 0, 1).broadcast(tail.shape), *tail.views], groups)
+    (merged, *views), _ = coalesce([left.slice_axis(last, 0, 1).broadcast(epilogue.shape), *epilogue.views], groups)
     own = replace(merged, shape=(*merged.shape[:-1], left.shape[-1]), strides=(*merged.strides[:-1], left.strides[-1]))
-    return own, TailViews(tail.formula, tuple(views))
+    return own, EpilogueViews(epilogue.formula, tuple(views))
 
 
 def _with_flat_rows(view: View, batch_rank: int) -> View:

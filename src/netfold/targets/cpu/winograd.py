@@ -15,14 +15,14 @@ import numpy as np
 
 from netfold.ir import Array, Dim, Shape, dims, dtypes
 from netfold.ir.dims import estimate
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.operands import Slots
 from netfold.lowering.placement import channels_last
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import Buffer, View
 from netfold.lowering.windows import WindowAxis
 from netfold.targets.cpu.bands import local_budget, pipeline
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.microkernels import Microkernel
-from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.transforms import Direct, InputTransform, Matrix, OutputTransform
 from netfold.targets.cpu.products import contract
 from netfold.targets.cpu.steps import CpuSteps
@@ -96,26 +96,26 @@ def _cost(schemes: tuple[_Scheme, ...] | None, weights: Array, spatial: Shape, l
 
 
 def lower_winograd(
-    steps: CpuSteps, label: str, x: View, weights: View, window: tuple[WindowAxis, ...], tail: TailViews
+    steps: CpuSteps, label: str, x: View, weights: View, window: tuple[WindowAxis, ...], epilogue: EpilogueViews
 ) -> bool:
     """Adds the steps of an ungrouped convolution, unless the direct way is about as fast."""
     array, lanes = weights.array(), steps.machine.lanes(dtypes.FLOAT32)
     plain = len(window) <= 2 and all(axis.stride == axis.dilation == 1 for axis in window)
     if not (steps.options.fast_math and plain and x.dtype == dtypes.FLOAT32) or array is None or not array.size:
         return False
-    if len(window) == 1:  # a picture of one row
-        x, tail, array = (
+    if len(window) == 1:  # an image of one row
+        x, epilogue, array = (
             x.split_axis(2, 1, x.shape[2]),
-            tail.map(lambda v: v.split_axis(2, 1, v.shape[2])),
+            epilogue.map(lambda v: v.split_axis(2, 1, v.shape[2])),
             array[:, :, None],
         )
         window = (WindowAxis(1, 1, 1, 0, 1, False), *window)
-    cost = functools.partial(_cost, weights=array, spatial=tail.shape[2:], lanes=lanes)
+    cost = functools.partial(_cost, weights=array, spatial=epilogue.shape[2:], lanes=lanes)
     candidates = itertools.product(*(_schemes(axis.taps) for axis in window))
     best = min((pair for pair in candidates if pair[0].cells * pair[1].cells <= _MOST_CELLS), key=cost, default=None)
     if best is None or cost(best) * _LEAST_GAIN > cost(None) or not np.isfinite(array).all():
         return False
-    _add_steps(steps, label, best, x, array, window, tail)
+    _add_steps(steps, label, best, x, array, window, epilogue)
     return True
 
 
@@ -126,11 +126,14 @@ def _add_steps(
     x: View,
     weights: Array,
     window: tuple[WindowAxis, ...],
-    tail: TailViews,
+    epilogue: EpilogueViews,
 ) -> None:
     (down, across), order, (outputs, inputs) = schemes, channels_last(4), weights.shape[:2]
-    source, tail = steps.contiguous_along(x, order).transpose(order), tail.map(lambda view: view.transpose(order))
-    batch, height, width, _ = tail.shape
+    source, epilogue = (
+        steps.contiguous_along(x, order).transpose(order),
+        epilogue.map(lambda view: view.transpose(order)),
+    )
+    batch, height, width, _ = epilogue.shape
     tiles = (batch, dims.ceil_divide(height, down.outputs), dims.ceil_divide(width, across.outputs))
     lanes, name = steps.machine.lanes(x.dtype), f"winograd {down.outputs}x{across.outputs}"
 
@@ -163,14 +166,16 @@ def _add_steps(
     mixing = np.kron(down.for_weights, across.for_weights)
     transformed = (mixing @ weights.transpose(2, 3, 1, 0).reshape(-1, inputs * outputs)).astype(np.float32)
     right = View.of_array(transformed.reshape(down.cells, across.cells, inputs, outputs))
-    flops: Dim = 2 * dims.product(tail.shape) * weights[0].size
-    contract(parts, f"{name} product", Microkernel(x.dtype), left, right, 2, (), TailViews.storing(product), flops)
+    flops: Dim = 2 * dims.product(epilogue.shape) * weights[0].size
+    contract(parts, f"{name} product", Microkernel(x.dtype), left, right, 2, (), EpilogueViews.storing(product), flops)
 
     slots, matrices = Slots(), (down.for_output, across.for_output)
     by_tap = View.of_array(weights.transpose(2, 3, 1, 0).copy())
     taps = tuple(replace(axis, padded=True) for axis in window)
     direct = Direct(slots.operand(source), slots.operand(by_tap), taps, inputs)
-    last = OutputTransform(tiles, outputs, *matrices, slots.operand(after), height, width, Tail.of(tail, slots), direct)
+    last = OutputTransform(
+        tiles, outputs, *matrices, slots.operand(after), height, width, Epilogue.of(epilogue, slots), direct
+    )
     parts.add(last, slots, f"{name} {label}")
     if band:
         local = {before.buffer: band * padded[0], after.buffer: band * padded[1]}

@@ -31,7 +31,9 @@ class DeviceExecutable:
         self._tuner, self._weight_bytes = Tuner(device, fast_math), len(weights)
         self._plans: dict[tuple[tuple[str, int], ...], Plan] = {}  # the least recently used first
         self._staging: Array = np.empty(0, np.uint8)  # mirrors what lies between the weights and the arena
-        is_fixed = module.is_fixed and all(dims.static(end.shape) is not None for end in module.inputs + module.outputs)
+        is_fixed = module.is_fixed and all(
+            dims.static(port.shape) is not None for port in module.inputs + module.outputs
+        )
         plan = Plan(module, len(weights), {}) if is_fixed else None
         with device.exclusive():
             self._memory = device.allocate(len(weights) + (plan.arena + plan.arena_bytes if plan else ALIGNMENT))
@@ -95,8 +97,8 @@ class DeviceExecutable:
                 raise InputError(
                     f"the index {index} is out of range for an axis of size {size} in layer {check.origin!r}"
                 )
-        ends = zip(plan.output_shapes, self.module.outputs, plan.outputs)
-        return [np.ndarray(shape, output.dtype, staging, start).copy() for shape, output, start in ends]
+        outputs = zip(plan.output_shapes, self.module.outputs, plan.outputs)
+        return [np.ndarray(shape, output.dtype, staging, start).copy() for shape, output, start in outputs]
 
     def _launch(self, plan: Plan) -> None:
         """A plan is captured when it comes back, since a decoder meets most sizes only once."""

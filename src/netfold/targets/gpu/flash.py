@@ -20,7 +20,7 @@ WIDEST = 256
 
 @dataclass(frozen=True)
 class FlashAttention(Op):
-    """`ops.Attention` with a tail. `origin` decides what a query gives whose every key is masked.
+    """`ops.Attention` with an epilogue. `origin` decides what a query gives whose every key is masked.
 
     A layer gives zeros, and pieces give NaN. Guarded pieces give zeros wherever the weights are NaN.
     """
@@ -57,14 +57,14 @@ def flash_layer(b: ops.GraphBuilder, layer: ops.Attention, root: Value) -> Outco
     query, _, value, *_ = root.operands
     width = query.shape[3]
     if not isinstance(width, int) or not _fits(query, value):
-        return decline("the heads are too wide, or of a free width, or float64")
+        return decline("the heads are too wide, or of a dynamic width, or float64")
     scale = width**-0.5 if layer.scale is None else layer.scale
     return b.emit(FlashAttention(scale, layer.softcap, "layer"), *root.operands)
 
 
 def _flash(query: Value, value: Value, bias: Value | None, root: Value) -> Callable[[float], Op] | str:
     if not _fits(query, value):
-        return "the heads are too wide, or of a free width, or float64"
+        return "the heads are too wide, or of a dynamic width, or float64"
     is_plain = isinstance(root.operands[0].op, ops.Softmax)
     return lambda scale: FlashAttention(scale, None, "pieces" if is_plain else "guarded")
 

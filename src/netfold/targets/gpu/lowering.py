@@ -10,23 +10,23 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from netfold.ir import Dim, Op, Shape, dims, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.operands import Operand, Slots
 from netfold.lowering.placement import channels_last
 from netfold.lowering.steps import IndexCheck, Job, KernelCall, KernelTable, Steps
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View, coalesce
 from netfold.lowering.windows import WindowAxis, transposed_phases, weights_by_tap, window_of
 from netfold.ops import Conv, ConvTranspose, Elementwise, Iota, MatMul, Pool, Reduce, Sizes
 from netfold.targets.gpu.flash import FlashAttention
 from netfold.targets.gpu.kernels.attention import Attention
 from netfold.targets.gpu.kernels.contraction import Contraction
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel
 from netfold.targets.gpu.kernels.maps import CheckIndices, Count, Map, WriteSizes
 from netfold.targets.gpu.kernels.reduction import Reduction
 from netfold.targets.gpu.kernels.sliding import Sliding
 from netfold.targets.gpu.kernels.spans import Bound, Group
 
-_MOST_PLANES = 15  # a picture with more channels is copied to channels-last before its windows are read
+_MOST_PLANES = 15  # an image with more channels is copied to channels-last before its windows are read
 
 
 Step: TypeAlias = KernelCall[Kernel]
@@ -44,10 +44,10 @@ class _Space:
         self.operands = [self.slots.operand(view) for view in merged[: len(views)]]
         self.bounds = tuple(replace(bound, strides=view.strides) for bound, view in zip(bounds, merged[len(views) :]))
 
-    def split(self, tail: TailViews) -> tuple[Tail, list[Operand]]:
-        """The tail, whose views came first, and the other operands."""
-        count = len(tail.views)
-        return Tail(tail.formula, self.operands[0], tuple(self.operands[1:count])), self.operands[count:]
+    def split(self, epilogue: EpilogueViews) -> tuple[Epilogue, list[Operand]]:
+        """The epilogue, whose views came first, and the other operands."""
+        count = len(epilogue.views)
+        return Epilogue(epilogue.formula, self.operands[0], tuple(self.operands[1:count])), self.operands[count:]
 
 
 def _spread(view: View, shape: Shape, axes: Sequence[int | None]) -> View:
@@ -65,20 +65,20 @@ class GpuSteps(Steps[Kernel]):
 
 
 def _map(steps: GpuSteps, op: Elementwise, job: Job) -> None:
-    tail = job.tail
-    result, *reads = tail.views
+    epilogue = job.epilogue
+    result, *reads = epilogue.views
     large = (view for view in reads if view.footprint() == result.footprint() and not view.lookups)
     across = [axis for axis in map(_innermost, large) if axis is not None and axis != _innermost(result)][:1]
-    space = _Space(tail.views, [across, (axis for axis in result.order() if axis not in across)])
-    steps.add(Map(space.groups, space.split(tail)[0]), space.slots, job.label)
+    space = _Space(epilogue.views, [across, (axis for axis in result.order() if axis not in across)])
+    steps.add(Map(space.groups, space.split(epilogue)[0]), space.slots, job.label)
 
 
 def _reduce(steps: GpuSteps, op: Reduce, job: Job) -> None:
-    tail, axes, order = job.tail, op.axes, job.tail.order
+    epilogue, axes, order = job.epilogue, op.axes, job.epilogue.order
     kept, reduced = ([axis for axis in order if (axis in axes) == wanted] for wanted in (False, True))
-    across = next((axis in kept for axis in reversed(order) if tail.shape[axis] != 1), False)
-    space = _Space(tail.views, [kept, reduced])
-    steps.add(Reduction(space.groups, space.split(tail)[0], across), space.slots, job.label)
+    across = next((axis in kept for axis in reversed(order) if epilogue.shape[axis] != 1), False)
+    space = _Space(epilogue.views, [kept, reduced])
+    steps.add(Reduction(space.groups, space.split(epilogue)[0], across), space.slots, job.label)
 
 
 def _check_indices(steps: GpuSteps, op: IndexCheck, job: Job) -> None:
@@ -95,7 +95,7 @@ def _source(steps: GpuSteps, op: Iota | Sizes, job: Job) -> None:
 
 def _pool(steps: GpuSteps, op: Pool, job: Job) -> None:
     x = steps.strided(job.operands[0])
-    _windows(steps, op, x, None, window_of(op, op.window, x, job.tail.shape), job)
+    _windows(steps, op, x, None, window_of(op, op.window, x, job.epilogue.shape), job)
 
 
 def _weights(steps: GpuSteps, view: View, order: Iterable[int]) -> View:
@@ -109,34 +109,37 @@ def _weights(steps: GpuSteps, view: View, order: Iterable[int]) -> View:
 
 def _matmul(steps: GpuSteps, op: MatMul, job: Job) -> None:
     """The space is [*batch, rows, columns, depth]. Batch axes that share the right operand count as rows."""
-    (left, right), tail = job.operands, job.tail
-    batch, shape = range(left.rank - 2), (*tail.shape, left.shape[-1])
+    (left, right), epilogue = job.operands, job.epilogue
+    batch, shape = range(left.rank - 2), (*epilogue.shape, left.shape[-1])
     row, column, depth = range(len(batch), len(shape))
     if right.rank == 2:  # the matrix units read along the depth, and plain multiply-adds along the columns
         right = _weights(steps, right, (1, 0) if right.dtype == dtypes.FLOAT16 else (0, 1))
     own = [axis if right.rank > 2 else None for axis in batch]
     right = _spread(right, shape, (*own, None, right.rank - 1, right.rank - 2))
-    views = [_spread(view, shape, (*range(depth), None)) for view in tail.views]
+    views = [_spread(view, shape, (*range(depth), None)) for view in epilogue.views]
     apart = [axis for axis in batch if right.varies_along(axis)]
     groups = [apart, (axis for axis in range(column) if axis not in apart), [column], [depth]]
     space = _Space([*views, _spread(left, shape, (*batch, row, None, column)), right], groups)
-    ending, operands = space.split(tail)
+    written, operands = space.split(epilogue)
     steps.add(
-        Contraction(space.groups, ending, operands[0], operands[1], ()), space.slots, job.label, 2 * dims.product(shape)
+        Contraction(space.groups, written, operands[0], operands[1], ()),
+        space.slots,
+        job.label,
+        2 * dims.product(shape),
     )
 
 
 def _convolution(steps: GpuSteps, op: Conv | ConvTranspose, job: Job) -> None:
-    (x, weights), tail = job.operands, job.tail
+    (x, weights), epilogue = job.operands, job.epilogue
     is_pointwise = all(taps == 1 for taps in weights.shape[2:])
     if not is_pointwise and not dims.provably_at_most(x.shape[1], _MOST_PLANES):
         x = steps.contiguous_along(x, channels_last(x.rank))
     x, by_tap = steps.strided(x), weights_by_tap(op, weights)
     if isinstance(op, Conv):
-        _windows(steps, op, x, by_tap, window_of(op, weights.shape[2:], x, tail.shape), job)
+        _windows(steps, op, x, by_tap, window_of(op, weights.shape[2:], x, epilogue.shape), job)
         return
-    for part, window, part_tail in transposed_phases(op, x, by_tap, tail):
-        _windows(steps, op, x, part, window, job.with_tail(part_tail))
+    for part, window, part_epilogue in transposed_phases(op, x, by_tap, epilogue):
+        _windows(steps, op, x, part, window, job.with_epilogue(part_epilogue))
 
 
 def _windows(steps: GpuSteps, op: Op, x: View, weights: View | None, window: Sequence[WindowAxis], job: Job) -> None:
@@ -144,9 +147,9 @@ def _windows(steps: GpuSteps, op: Op, x: View, weights: View | None, window: Seq
 
     The space is [batch, *positions, group, *taps, in channel, out channel].
     """
-    rank, tail = len(window), job.tail
+    rank, epilogue = len(window), job.epilogue
     groups, inputs, outputs = (weights.shape[0], *weights.shape[-2:]) if weights else (x.shape[1], 1, 1)
-    shape = (x.shape[0], *tail.shape[2:], groups, *(axis.taps for axis in window), inputs, outputs)
+    shape = (x.shape[0], *epilogue.shape[2:], groups, *(axis.taps for axis in window), inputs, outputs)
     positions, group, depth, column = range(rank + 1), rank + 1, list(range(rank + 2, 2 * rank + 3)), 2 * rank + 3
 
     def strides(old: Shape, hops: Sequence[Dim], taps: Sequence[Dim], channels: Dim) -> Shape:
@@ -154,7 +157,7 @@ def _windows(steps: GpuSteps, op: Op, x: View, weights: View | None, window: Seq
 
     views = [
         view.rearranged(shape, lambda old: (*strides(old, old[2:], [0] * (rank + 1), outputs), old[1]))
-        for view in tail.views
+        for view in epilogue.views
     ]
     hops = [axis.stride * stride for axis, stride in zip(window, x.strides[2:])]
     taps = [axis.dilation * stride for axis, stride in zip(window, x.strides[2:])]
@@ -162,7 +165,7 @@ def _windows(steps: GpuSteps, op: Op, x: View, weights: View | None, window: Seq
     views.append(x.rearranged(shape, lambda old: (*strides(old, hops, taps, inputs), old[1], 0), corner))
     slides = weights is None or (inputs == 1 and groups != 1)
     if not slides and not x.is_contiguous_along(1):
-        depth = [depth[-1], *depth[:-1]]  # as the planes of a picture lie in memory
+        depth = [depth[-1], *depth[:-1]]  # as the planes of an image lie in memory
     if weights:
         is_half = x.dtype == dtypes.FLOAT16
         order = [*depth, group, column] if slides else [group, column, *depth] if is_half else [group, *depth, column]
@@ -172,21 +175,21 @@ def _windows(steps: GpuSteps, op: Op, x: View, weights: View | None, window: Seq
     bounds = _bounds(window, len(shape), [(0, 0)] * rank)
     if not slides:
         space = _Space(views, [[group], positions, [column], depth], bounds)
-        ending, operands = space.split(tail)
-        kernel: Kernel = Contraction(space.groups, ending, operands[0], operands[1], space.bounds)
+        written, operands = space.split(epilogue)
+        kernel: Kernel = Contraction(space.groups, written, operands[0], operands[1], space.bounds)
     else:
         uneven = isinstance(op, Pool) and op.kind == "average" and op.counted != op.padding
         counted = _bounds(window, len(shape), op.counted) if isinstance(op, Pool) and uneven else []
         space = _Space(views, [positions, [group, column], depth], bounds + counted)
-        (ending, operands), kind = space.split(tail), op.kind if isinstance(op, Pool) else "depthwise"
+        (written, operands), kind = space.split(epilogue), op.kind if isinstance(op, Pool) else "depthwise"
         limits = space.bounds[: len(bounds)], space.bounds[len(bounds) :]
-        kernel = Sliding(space.groups, ending, kind, operands[0], operands[1] if weights else None, *limits)
+        kernel = Sliding(space.groups, written, kind, operands[0], operands[1] if weights else None, *limits)
     steps.add(kernel, space.slots, job.label, 2 * dims.product(shape) if weights else 0)
 
 
 def _attention(steps: GpuSteps, op: FlashAttention, job: Job) -> None:
     """The space is [batch, key head, query head that shares it, queries, keys, width, width of a value]."""
-    (query, key, value, *bias), tail = job.operands, job.tail
+    (query, key, value, *bias), epilogue = job.operands, job.epilogue
     (batch, heads, queries, width), (_, groups, keys, features) = query.shape, value.shape
     sharing = 1 if heads == groups else heads // groups
     shape = (batch, groups, sharing, queries, keys, width, features)
@@ -196,7 +199,7 @@ def _attention(steps: GpuSteps, op: FlashAttention, job: Job) -> None:
             shape, lambda old: (old[0], old[1] * sharing, old[1], *(0 if at is None else old[at] for at in axes))
         )
 
-    views = [by_head(view, 2, None, None, 3) for view in tail.views]
+    views = [by_head(view, 2, None, None, 3) for view in epilogue.views]
     views += [
         by_head(query, 2, None, 3, None),
         _spread(key, shape, (0, 1, None, None, 2, 3, None)),
@@ -204,8 +207,8 @@ def _attention(steps: GpuSteps, op: FlashAttention, job: Job) -> None:
         *(by_head(view, 2, 3, None, None) for view in bias),
     ]
     space = _Space(views, [range(3), [3], [4], [5], [6]])
-    ending, read = space.split(tail)
-    kernel = Attention(space.groups, ending, op, read[0], read[1], read[2], read[3] if bias else None)
+    written, read = space.split(epilogue)
+    kernel = Attention(space.groups, written, op, read[0], read[1], read[2], read[3] if bias else None)
     steps.add(kernel, space.slots, job.label, 2 * batch * heads * queries * keys * (width + features))
 
 

@@ -20,7 +20,7 @@ def split_long_rows(b: ops.GraphBuilder, op: ops.Reduce, root: Value) -> Outcome
     (x,) = root.operands
     sizes = dims.static(x.shape[axis] for axis in op.axes)
     if sizes is None or math.prod(sizes) <= _LONGEST_WHOLE_ROW or dims.estimate(root.type.size) >= _ENOUGH_ROWS:
-        return decline("the rows are short, many, or of a free length")
+        return decline("the rows are short, many, or of a dynamic length")
     if op.kind == "mean" and not dtypes.is_float(x.dtype):
         return decline("an integer mean rounds")
     size, axis = max(zip(sizes, op.axes))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from netfold.ir import Value, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Formula, Load, Term, formula_of
 from netfold.lowering.regions import Fused, fuse
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import Activation, Composite, GraphBuilder
 from netfold.targets.cpu.kernels.arithmetic import has_polynomial
@@ -34,7 +34,7 @@ def definition(op: Composite, rank: int) -> Formula:
     return traced(lambda b, x: op.expand(b, x)[0], 1, rank)
 
 
-def spelt_out(tail: TailViews, fast_math: bool) -> TailViews:
+def spelt_out(epilogue: EpilogueViews, fast_math: bool) -> EpilogueViews:
     """With its definition in place of each activation that generated kernels lack."""
     terms: list[Term] = []
     places: list[int] = []
@@ -43,7 +43,7 @@ def spelt_out(tail: TailViews, fast_math: bool) -> TailViews:
         terms.append(replace(term, arguments=tuple(earlier[argument] for argument in term.arguments)))
         return len(terms) - 1
 
-    for term in tail.formula:
+    for term in epilogue.formula:
         if isinstance(term.what, Activation) and not has_polynomial(term.what.function, term.dtype, fast_math):
             inner: list[int] = []
             for part in definition(term.what, 1):
@@ -51,21 +51,21 @@ def spelt_out(tail: TailViews, fast_math: bool) -> TailViews:
             places.append(inner[-1])
         else:
             places.append(add(term, places))
-    return TailViews(tuple(terms), tail.views)
+    return EpilogueViews(tuple(terms), epilogue.views)
 
 
-def rest_of(tail: TailViews, place: int, stored: View) -> TailViews:
-    """What is left of `tail` once its term at `place` is in `stored`."""
-    needed = {len(tail.formula) - 1}
-    for index in reversed(range(len(tail.formula))):
+def rest_of(epilogue: EpilogueViews, place: int, stored: View) -> EpilogueViews:
+    """What is left of `epilogue` once its term at `place` is in `stored`."""
+    needed = {len(epilogue.formula) - 1}
+    for index in reversed(range(len(epilogue.formula))):
         if index in needed and index != place:
-            needed.update(tail.formula[index].arguments)
-    kept, views, terms = sorted(needed), [tail.views[0]], []
+            needed.update(epilogue.formula[index].arguments)
+    kept, views, terms = sorted(needed), [epilogue.views[0]], []
     for index in kept:
-        term = tail.formula[index]
+        term = epilogue.formula[index]
         if index == place or isinstance(term.what, Load):
-            views.append(tail.views[1 + term.what.operand] if isinstance(term.what, Load) else stored)
+            views.append(epilogue.views[1 + term.what.operand] if isinstance(term.what, Load) else stored)
             terms.append(Term(Load(len(views) - 2), term.dtype))
         else:
             terms.append(replace(term, arguments=tuple(map(kept.index, term.arguments))))
-    return TailViews(tuple(terms), tuple(views))
+    return EpilogueViews(tuple(terms), tuple(views))

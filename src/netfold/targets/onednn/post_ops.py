@@ -1,4 +1,4 @@
-"""The pointwise ops that oneDNN computes as netfold does, and the chain of them at the start of a tail."""
+"""The pointwise ops that oneDNN computes as netfold does, and the chain of them at the start of an epilogue."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from netfold.ir import Op, Shape, dtypes
 from netfold.ir.dims import estimate
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Literal, Load, Term
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import Activation, Pointwise
 from netfold.targets.onednn.calls import MOST_POST_OPS
@@ -72,7 +72,7 @@ def _with_number(function: str, number: float, is_first: bool) -> Eltwise | None
     return Eltwise(Algorithm.LINEAR, 1.0, number) if function == "add" else None
 
 
-def _link(tail: TailViews, term: Term, running: int, fast_math: bool) -> tuple[PostOp, ...]:
+def _link(epilogue: EpilogueViews, term: Term, running: int, fast_math: bool) -> tuple[PostOp, ...]:
     op = term.what
     if term.dtype != dtypes.FLOAT32 or not isinstance(op, Activation | Pointwise):
         return ()
@@ -83,13 +83,13 @@ def _link(tail: TailViews, term: Term, running: int, fast_math: bool) -> tuple[P
     if op.function not in _BINARY or term.arguments == (running, running):
         return ()
     is_first = term.arguments[0] == running
-    other = tail.formula[term.arguments[is_first]].what
+    other = epilogue.formula[term.arguments[is_first]].what
     if isinstance(other, Literal):
         if linear := _with_number(op.function, float(other.number), is_first):
             return (linear,)
-        operand = View.of_array(np.full((1,) * len(tail.shape), other.number, np.float32))
+        operand = View.of_array(np.full((1,) * len(epilogue.shape), other.number, np.float32))
     elif isinstance(other, Load):
-        operand = compact(tail.views[1 + other.operand])
+        operand = compact(epilogue.views[1 + other.operand])
     else:
         return ()
     return (Binary(_BINARY[op.function], operand),) if is_strided(operand) and (is_first or op.commutative) else ()
@@ -102,13 +102,13 @@ def are_safe(post_ops: Sequence[PostOp], shape: Shape, channels: int | None) -> 
     return all(operand.shape in (shape, along, (1,) * len(shape)) for operand in operands)
 
 
-def chains(tail: TailViews, start: int, fast_math: bool) -> list[tuple[int, tuple[PostOp, ...]]]:
+def chains(epilogue: EpilogueViews, start: int, fast_math: bool) -> list[tuple[int, tuple[PostOp, ...]]]:
     """Each term that post-ops can reach from the one at `start`, with those post-ops, from the farthest to `start`."""
     found: list[tuple[int, tuple[PostOp, ...]]] = [(start, ())]
     while True:
         running, post_ops = found[0]
-        readers = [place for place, term in enumerate(tail.formula) if running in term.arguments]
-        link = _link(tail, tail.formula[readers[0]], running, fast_math) if len(readers) == 1 else ()
+        readers = [place for place, term in enumerate(epilogue.formula) if running in term.arguments]
+        link = _link(epilogue, epilogue.formula[readers[0]], running, fast_math) if len(readers) == 1 else ()
         if not link or len(post_ops) + len(link) > MOST_POST_OPS:
             return found
         found.insert(0, (readers[0], post_ops + link))

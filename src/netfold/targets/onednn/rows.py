@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 
 from netfold.ir import Value, dims
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Formula
 from netfold.lowering.placement import scratch
 from netfold.lowering.steps import Job
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import GraphBuilder, LayerNorm, Reduce, Softmax
 from netfold.targets.onednn.formulas import definition, traced
 from netfold.targets.onednn.problems import INFERENCE, LONGEST_SUM, Algorithm, Problem
-from netfold.targets.onednn.steps import PrimitiveSteps, ends, is_dense
+from netfold.targets.onednn.steps import PrimitiveSteps, is_dense, source_and_result
 
 ROW_OPS = (Softmax, LayerNorm)
 
@@ -34,9 +34,9 @@ def rows(steps: PrimitiveSteps, op: Softmax | LayerNorm, job: Job) -> None:
     stored = scratch(x.dtype, x.shape, order) if isinstance(op, Softmax) else result
     problem = _problem(op, x, stored, order)
     if not (problem and steps.attempt(problem, op.label)):
-        steps.generate(reduction, job.with_tail(TailViews(definition(op, x.rank), (result, x))))
+        steps.generate(reduction, job.with_epilogue(EpilogueViews(definition(op, x.rank), (result, x))))
     elif stored is not result:
-        mend = TailViews(_undefined_rows(op.axes, x.rank), (result, x, stored))
+        mend = EpilogueViews(_undefined_rows(op.axes, x.rank), (result, x, stored))
         steps.generate(reduction, Job((), mend, "undefined_rows"))
 
 
@@ -54,6 +54,8 @@ def _problem(op: Softmax | LayerNorm, x: View, result: View, order: tuple[int, .
         return None
     limits = ((length, LONGEST_SUM),)
     if isinstance(op, Softmax):
-        return Problem("softmax_forward", (INFERENCE, Algorithm.SOFTMAX, *ends(source, target), 1), limits=limits)
-    parameters = (INFERENCE, *ends(source, target), None, float(op.epsilon), 0)
+        return Problem(
+            "softmax_forward", (INFERENCE, Algorithm.SOFTMAX, *source_and_result(source, target), 1), limits=limits
+        )
+    parameters = (INFERENCE, *source_and_result(source, target), None, float(op.epsilon), 0)
     return Problem("layer_normalization_forward", parameters, limits=limits) if inner == 1 else None

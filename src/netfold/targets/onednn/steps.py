@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from netfold.ir import Dim, Op, dims, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Anchor, Load
 from netfold.lowering.placement import result_order, scratch
 from netfold.lowering.steps import Job, entry_for
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import View
 from netfold.ops import MatMul, Pool, Reduce
 from netfold.ops.reduce import reduced_shape
@@ -50,7 +50,7 @@ def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
     return not view.lookups and view.strides == View.dense(view.buffer, view.shape, order).strides
 
 
-def ends(source: View, result: View) -> tuple[Tensor, Tensor]:
+def source_and_result(source: View, result: View) -> tuple[Tensor, Tensor]:
     return Tensor(SOURCE, source, Layout.ROW_MAJOR), Tensor(RESULT, result, Layout.ROW_MAJOR)
 
 
@@ -66,7 +66,7 @@ class PrimitiveSteps(CpuSteps):
         """As the cpu target does."""
         lower = entry_for(cpu.KERNELS, op)
         assert lower
-        lower(self, op, job.with_tail(spelt_out(job.tail, self.options.fast_math)))
+        lower(self, op, job.with_epilogue(spelt_out(job.epilogue, self.options.fast_math)))
 
     def attempt(self, problem: Problem, label: str, flops: Dim = 0) -> bool:
         """Adds the step if oneDNN has an implementation."""
@@ -86,55 +86,55 @@ class PrimitiveSteps(CpuSteps):
 
 def anchor(steps: PrimitiveSteps, op: Op, job: Job) -> None:
     mark = len(steps.steps), len(steps.primitives)
-    if not (has_primitive(op, job.operands) and _anchor(steps, op, job.operands, job.tail, job.label)):
+    if not (has_primitive(op, job.operands) and _anchor(steps, op, job.operands, job.epilogue, job.label)):
         del steps.steps[mark[0] :], steps.primitives[mark[1] :]  # copies that were made for the primitive
         steps.generate(op, job)
 
 
-def _anchor(steps: PrimitiveSteps, op: Op, operands: Sequence[View], tail: TailViews, label: str) -> bool:
-    """As much of the tail as oneDNN takes becomes post-ops, and the rest a step of its own."""
-    order, flops = result_order(op, len(tail.shape)), flops_of(op, operands, tail.shape)
+def _anchor(steps: PrimitiveSteps, op: Op, operands: Sequence[View], epilogue: EpilogueViews, label: str) -> bool:
+    """As much of the epilogue as oneDNN takes becomes post-ops, and the rest a step of its own."""
+    order, flops = result_order(op, len(epilogue.shape)), flops_of(op, operands, epilogue.shape)
     x, *others = operands
     if isinstance(op, MatMul):
         others = [shared_weights(others[0], x.rank)]
     if not (is_dense(x, order) if isinstance(op, Pool) else is_strided(x)):
         x = steps.dense_copy(x, order)
     operands = [x, *(view if is_strided(view) else steps.dense_copy(view) for view in others)]
-    start = next(place for place, term in enumerate(tail.formula) if term.what == Anchor())
-    for place, post_ops in chains(tail, start, steps.options.fast_math):
-        if not are_safe(post_ops, tail.shape, order[-1]):
+    start = next(place for place, term in enumerate(epilogue.formula) if term.what == Anchor())
+    for place, post_ops in chains(epilogue, start, steps.options.fast_math):
+        if not are_safe(post_ops, epilogue.shape, order[-1]):
             continue
-        is_whole = place == len(tail.formula) - 1
-        result = tail.views[0] if is_whole else scratch(dtypes.FLOAT32, tail.shape, order)
-        done, left = _split_label(label, tail, start, place)
+        is_whole = place == len(epilogue.formula) - 1
+        result = epilogue.views[0] if is_whole else scratch(dtypes.FLOAT32, epilogue.shape, order)
+        done, left = _split_label(label, epilogue, start, place)
         for lying in (True, False) if isinstance(op, MatMul) else (True,):
             if steps.attempt(problem_of(op, operands, result, post_ops, lying), done, flops):
                 if not is_whole:
-                    steps.map(rest_of(tail, place, result), left)
+                    steps.map(rest_of(epilogue, place, result), left)
                 return True
     return False
 
 
 def elementwise(steps: PrimitiveSteps, op: Op, job: Job) -> None:
-    problem = _pointwise(steps, job.tail)
+    problem = _pointwise(steps, job.epilogue)
     if not (problem and steps.attempt(problem, job.label)):
         steps.generate(op, job)
 
 
-def _pointwise(steps: PrimitiveSteps, tail: TailViews) -> Problem | None:
+def _pointwise(steps: PrimitiveSteps, epilogue: EpilogueViews) -> Problem | None:
     """Only a whole formula on dense views: a generated kernel does anything else in fewer passes."""
-    order = tail.views[0].order()
-    tail = tail.map(lambda view: view.transpose(order))
-    if not all(view.dtype == dtypes.FLOAT32 and is_dense(compact(view)) for view in tail.views):
+    order = epilogue.views[0].order()
+    epilogue = epilogue.map(lambda view: view.transpose(order))
+    if not all(view.dtype == dtypes.FLOAT32 and is_dense(compact(view)) for view in epilogue.views):
         return None
-    for start, term in enumerate(tail.formula):
-        if not (isinstance(term.what, Load) and is_dense(x := tail.views[1 + term.what.operand])):
+    for start, term in enumerate(epilogue.formula):
+        if not (isinstance(term.what, Load) and is_dense(x := epilogue.views[1 + term.what.operand])):
             continue
-        place, post_ops = chains(tail, start, steps.options.fast_math)[0]
-        if place < len(tail.formula) - 1 or not post_ops or not are_safe(post_ops[1:], tail.shape, None):
+        place, post_ops = chains(epilogue, start, steps.options.fast_math)[0]
+        if place < len(epilogue.formula) - 1 or not post_ops or not are_safe(post_ops[1:], epilogue.shape, None):
             continue
-        (source, result), (first, *rest) = ends(x, tail.views[0]), post_ops
-        following = attached(rest, tail.shape, Layout.ROW_MAJOR)
+        (source, result), (first, *rest) = source_and_result(x, epilogue.views[0]), post_ops
+        following = attached(rest, epilogue.shape, Layout.ROW_MAJOR)
         if isinstance(first, Binary):
             second = Tensor(SECOND_SOURCE, first.operand, Layout.ROW_MAJOR)
             return Problem("binary", (first.algorithm, source, second, result), following)
@@ -144,22 +144,22 @@ def _pointwise(steps: PrimitiveSteps, tail: TailViews) -> Problem | None:
 
 
 def reduce(steps: PrimitiveSteps, op: Reduce, job: Job) -> None:
-    tail, axes, order, (result, *reads) = job.tail, op.axes, job.tail.order, job.tail.views
-    if len(tail.formula) == 2 and tail.formula[-1].what == op and op.kind in _REDUCTIONS and len(reads) == 1:
-        x, result = reads[0].transpose(order), result.broadcast(reduced_shape(tail.shape, axes)).transpose(order)
-        limits = ((dims.product(tail.shape[axis] for axis in axes), LONGEST_SUM),)
-        problem = Problem("reduction", (_REDUCTIONS[op.kind], *ends(x, result), 0.0, 0.0), limits=limits)
+    epilogue, axes, order, (result, *reads) = job.epilogue, op.axes, job.epilogue.order, job.epilogue.views
+    if len(epilogue.formula) == 2 and epilogue.formula[-1].what == op and op.kind in _REDUCTIONS and len(reads) == 1:
+        x, result = reads[0].transpose(order), result.broadcast(reduced_shape(epilogue.shape, axes)).transpose(order)
+        limits = ((dims.product(epilogue.shape[axis] for axis in axes), LONGEST_SUM),)
+        problem = Problem("reduction", (_REDUCTIONS[op.kind], *source_and_result(x, result), 0.0, 0.0), limits=limits)
         if x.dtype == dtypes.FLOAT32 and is_dense(x) and steps.attempt(problem, job.label):
             return
     steps.generate(op, job)
 
 
-def _split_label(label: str, tail: TailViews, start: int, place: int) -> tuple[str, str]:
+def _split_label(label: str, epilogue: EpilogueViews, start: int, place: int) -> tuple[str, str]:
     """The names of the ops up to the term at `place`, and those of the others."""
-    computing = [index for index, term in enumerate(tail.formula) if index == start or isinstance(term.what, Op)]
+    computing = [index for index, term in enumerate(epilogue.formula) if index == start or isinstance(term.what, Op)]
     done = {place}
     for index in reversed(range(place + 1)):
-        done.update(tail.formula[index].arguments if index in done else ())
+        done.update(epilogue.formula[index].arguments if index in done else ())
     names = list(zip(computing, label.split("+")))
     first, second = ("+".join(name for index, name in names if (index in done) == side) for side in (True, False))
     return first, second

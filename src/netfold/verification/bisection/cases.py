@@ -63,7 +63,7 @@ class Case:
         return value.type.ranked and all(isinstance(dims.substitute(size, self.sizes), int) for size in value.shape)
 
     def cut(self, results: Sequence[Value], fed: Sequence[Value] = ()) -> Case:
-        """What lies between `fed` and `results`. An input with a free size stays, since it gives that its value."""
+        """What lies between `fed` and `results`. An input with a dynamic size stays, since it gives that its value."""
         whole, sources = extract(self.graph.nodes, results, (*self.graph.inputs, *fed))
         read = {*(value for node in whole.nodes for value in node.inputs), *(output.value for output in whole.outputs)}
         free = [value for value in self.graph.inputs if value.type.ranked and dims.static(value.shape) is None]

@@ -1,4 +1,4 @@
-"""ncnn has no integer blobs, so each quantised tensor becomes the floats that it stands for.
+"""ncnn has no integer blobs, so each quantized tensor becomes the floats that it stands for.
 
 A Quantize leaves its clamp. Its rounding is done by the int8 layers that read the tensor, or at an integer output.
 """

@@ -1,4 +1,4 @@
-"""Convolutions, products and lookups whose weights are quantised."""
+"""Convolutions, products and lookups whose weights are quantized."""
 
 from __future__ import annotations
 

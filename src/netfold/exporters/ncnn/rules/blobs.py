@@ -62,7 +62,7 @@ def _with_rest(shape: Shape) -> Shape:
 
 @rule(Broadcast(x))
 def broadcast(b: LayerBuilder, root: Value, x: Value) -> Outcome:
-    """Tile takes fixed counts. For a free one, x meets a blob of -0.0, the one number whose sum with x is always x."""
+    """Tile takes fixed counts. For a dynamic one, x meets a blob of -0.0, which alone leaves every x as it is."""
     repeated = [own != size for own, size in zip(x.shape, root.shape)]
     free = [axis for axis, size in enumerate(root.shape) if repeated[axis] and not isinstance(size, int)]
     if free and x.dtype == dtypes.FLOAT32:
@@ -80,7 +80,7 @@ def broadcast(b: LayerBuilder, root: Value, x: Value) -> Outcome:
 
 
 def filled_line(b: LayerBuilder, length: Dim, number: float) -> Value:
-    """The blob [1, length] for a free length: one cell, resized."""
+    """The blob [1, length] for a dynamic length: one cell, resized."""
     cell = b.constant(np.full((1, 1, 1), number, np.float32))
     return b.reshape(b.layer("Interp", [cell], (1, 1, length), {0: 1, 9: Formula((length,))}), (1, length))
 

@@ -80,12 +80,12 @@ def convolution(b: LayerBuilder, root: Value, x: Value, w: Value, conv: ops.Conv
 
 
 def _lacks_batch(b: LayerBuilder, x: Value) -> bool:
-    """A model of one sample does without ncnn's batch, even where it convolves many pictures."""
+    """A model of one sample does without ncnn's batch, even where it convolves many images."""
     return b.batch == 1 and x.shape[0] != 1
 
 
 def _stacked(b: LayerBuilder, x: Value, w: Value, conv: ops.Conv, result: Shape) -> Value:
-    """Convolves the pictures as one, each with its own border and starting at a multiple of the stride."""
+    """Convolves the images as one, each with its own border and starting at a multiple of the stride."""
     count, channels, height, *rest = x.shape
     (before, after), stride, swap = conv.padding[0], conv.strides[0], (1, 0, *range(2, x.rank))
     rows = dims.ceil_divide(before + height + after, stride)

@@ -82,9 +82,9 @@ def requantize(b: LayerBuilder, reader: Layer, layer: Layer, blob: Value) -> Out
 
 @rule(Apply((ops.Quantize, ops.Dequantize)), priority=-6)
 def refuse_integers(b: LayerBuilder, root: Value) -> Outcome:
-    """Those that are left once the quantised tensors have become floats."""
+    """Those that are left once the quantized tensors have become floats."""
     if QuantParams.per_tensor(root, 2):
         raise Inexpressible("ncnn cannot compute the integers that it reads")
     if any(constant_array(operand) is None for operand in root.operands[1:]):
-        raise Inexpressible("ncnn needs a constant scale; quantise the float model with `netfold quantize --symmetric`")
+        raise Inexpressible("ncnn needs a constant scale; quantize the float model with `netfold quantize --symmetric`")
     raise Inexpressible("ncnn needs one positive float32 scale for a whole activation of at most 16 bits")

@@ -23,7 +23,7 @@ from netfold.passes.patterns import Cast, Select, x
 from netfold.rewrite import Outcome, decline, rule, variable
 
 _LARGEST_EXACT = 2**24  # float32 holds every integer up to here
-_LARGEST_FREE_SIZE = 2**20  # taken for a size that has no smaller limit of its own
+_LARGEST_DYNAMIC_SIZE = 2**20  # taken for a size that has no smaller limit of its own
 _LARGEST_FED = 2**11  # taken for an integer input; what follows from a larger one may be rounded, as floats are
 _HUGE = 2.0**100
 _DEEPEST = 12  # ops through which a magnitude is followed
@@ -41,7 +41,7 @@ def _float(b: LayerBuilder, value: Value) -> Value:
 
 
 def _longest(size: Dim) -> float:
-    return size if isinstance(size, int) else min(max(map(abs, dims.bounds(size))), _LARGEST_FREE_SIZE)
+    return size if isinstance(size, int) else min(max(map(abs, dims.bounds(size))), _LARGEST_DYNAMIC_SIZE)
 
 
 def _magnitude(value: Value, depth: int = 0) -> float:
@@ -61,7 +61,7 @@ def _magnitude(value: Value, depth: int = 0) -> float:
     if isinstance(op, ops.Gather):
         return parts[0]
     if isinstance(op, ops.Reduce | ops.Cumulative) and op.kind == "sum":
-        # A free count is not multiplied in at its largest, or no mask could be summed.
+        # A dynamic count is not multiplied in at its largest, or no mask could be summed.
         summed = [value.operands[0].shape[axis] for axis in (op.axes if isinstance(op, ops.Reduce) else [op.axis])]
         return max(parts[0] * math.prod(dims.static(summed) or ()), _longest(dims.product(summed)))
     if isinstance(op, ops.Activation):
@@ -127,7 +127,7 @@ def _number(b: LayerBuilder, size: Dim) -> Value:
     """A sum of ones, of which ncnn needs at least one."""
     if isinstance(size, int):
         return b.constant([size], np.float32)
-    if dims.bounds(size)[0] < -_LARGEST_FREE_SIZE:
+    if dims.bounds(size)[0] < -_LARGEST_DYNAMIC_SIZE:
         raise Inexpressible("ncnn cannot compute with a size that may be negative")
     spare = max(1 - dims.bounds(size)[0], 0)
     return b.sub(b.reduce("sum", filled_line(b, size + spare, 1.0), [1], keep_axes=False), spare)

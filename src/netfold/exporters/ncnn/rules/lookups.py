@@ -10,9 +10,9 @@ import numpy as np
 from netfold import ops
 from netfold.exporters.lowering import expansion
 from netfold.exporters.ncnn.builder import LayerBuilder, fixed, known, require_float32, weight
-from netfold.exporters.ncnn.grids import grid_of, reshaped
 from netfold.exporters.ncnn.layer import Layer
 from netfold.exporters.ncnn.rules.int8 import in_int8
+from netfold.exporters.ncnn.strides import reshaped, strided_indices
 from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Dim, Graph, TensorType, Value, dims, dtypes
 from netfold.ops.constants import constant_array, size_array, unbroadcast
@@ -37,18 +37,18 @@ class InputTable(ops.Gather):
 
 
 @rule(_gather, priority=3)
-def gather_grid(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Gather) -> Outcome:
+def gather_strided(b: LayerBuilder, root: Value, x: Value, indices: Value, gather: ops.Gather) -> Outcome:
     """Evenly spaced indices are a slice, which is repeated along the axes where they do not move."""
-    grid, axis = grid_of(indices), gather.axis
-    if grid is None or not grid.is_forward:
-        return decline("the indices are no grid")
-    shape = tuple(1 if stride == 0 else size for size, stride in zip(indices.shape, grid.strides))
-    line = reshaped(grid, shape, (dims.product(shape),))
+    strided, axis = strided_indices(indices), gather.axis
+    if strided is None or not strided.is_forward:
+        return decline("the indices are not strided")
+    shape = tuple(1 if stride == 0 else size for size, stride in zip(indices.shape, strided.strides))
+    line = reshaped(strided, shape, (dims.product(shape),))
     if line is None or not isinstance(step := line.strides[0], int):
         return decline("the indices are not evenly spaced")
-    if dims.provably_at_most(x.shape[axis], grid.start + (dims.product(shape) - 1) * step):
+    if dims.provably_at_most(x.shape[axis], strided.start + (dims.product(shape) - 1) * step):
         raise Inexpressible("an index is out of range")
-    cut = b.slice_axis(x, axis, grid.start, dims.product(shape), step or 1)
+    cut = b.slice_axis(x, axis, strided.start, dims.product(shape), step or 1)
     return b.broadcast(b.reshape(cut, dims.with_size(x.shape, axis, *shape)), root.shape)
 
 
@@ -80,7 +80,7 @@ def gather_known(b: LayerBuilder, root: Value, x: Value, indices: Value, gather:
 
 
 def _sampled(b: LayerBuilder, x: Value, places: list[Dim], axis: int) -> Value:
-    """GridSample picks the nearest cells of a picture with one row, whose channels are all the other axes."""
+    """GridSample picks the nearest cells of an image with one row, whose channels are all the other axes."""
     size, *numbers = fixed((x.shape[axis], *places), "the axis of a gather with many indices")
     if size > _LONGEST_SAMPLED:
         raise Inexpressible(f"ncnn cannot gather from more than {_LONGEST_SAMPLED} cells")
@@ -89,10 +89,10 @@ def _sampled(b: LayerBuilder, x: Value, places: list[Dim], axis: int) -> Value:
     order = (*range(axis), *range(axis + 1, x.rank), axis)
     moved = b.transpose(x, order)
     batch = moved.shape[0] if moved.rank > 1 and b.is_batch(moved.shape[0]) else 1
-    picture = b.reshape(moved, (batch, dims.product(moved.shape[batch != 1 : -1]), 1, size))
+    image = b.reshape(moved, (batch, dims.product(moved.shape[batch != 1 : -1]), 1, size))
     # Untagged, since float16 would move the places.
     stored = b.layer("MemoryData", [], grid.shape, {0: 2, 1: len(numbers), 2: 1, 21: 1}, [weight(grid)])
-    picked = b.layer("GridSample", [picture, stored], (*picture.shape[:3], len(numbers)), {0: _NEAREST})
+    picked = b.layer("GridSample", [image, stored], (*image.shape[:3], len(numbers)), {0: _NEAREST})
     return b.transpose(b.reshape(picked, (*moved.shape[:-1], len(numbers))), map(order.index, range(x.rank)))
 
 
@@ -162,5 +162,5 @@ def table_lengths(graph: Graph) -> dict[str, int]:
     return lengths
 
 
-PATTERNS = (gather_grid, gather_known, expand_gather, scatter_known)
-RULES = (gather_grid, gather_known, embed)
+PATTERNS = (gather_strided, gather_known, expand_gather, scatter_known)
+RULES = (gather_strided, gather_known, embed)

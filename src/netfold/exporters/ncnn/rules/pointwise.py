@@ -133,7 +133,7 @@ def scale_or_shift_channels(b: LayerBuilder, root: Value, op: ops.Pointwise, x: 
     blob = b.any_blob(x)
     numbers = by_channel(y, blob.shape)
     if numbers is None or blob.rank < 4 or scalar_constant(y) is not None or x is not unbroadcast(x):
-        return decline("the constant is not one for each channel of a picture")
+        return decline("the constant is not one for each channel of an image")
     scale, shift = (numbers, np.zeros_like(numbers)) if op.function == "mul" else (np.ones_like(numbers), numbers)
     return b.reshape(_batch_norm(b, blob, scale, shift), root.shape)
 

@@ -53,8 +53,8 @@ def _as_convolution(b: LayerBuilder, x: Value, weights: Int8Weights) -> Value:
     """In int8, Gemm finds scales of its own and InnerProduct is very slow on rows. A 1x1 Convolution is neither."""
     floats, integers = (Tensor(each.array.T[:, :, None, None]) for each in (weights.tensor, weights.integers))
     kernel = b.emit(replace(weights, tensor=floats, integers=integers))
-    picture = b.unsqueeze(b.transpose(x, (0, 2, 1)), [2])
-    return b.transpose(b.squeeze(b.emit(ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0))), picture, kernel), [2]), (0, 2, 1))
+    image = b.unsqueeze(b.transpose(x, (0, 2, 1)), [2])
+    return b.transpose(b.squeeze(b.emit(ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0))), image, kernel), [2]), (0, 2, 1))
 
 
 @rule(Add(lowered("InnerProduct", "Gemm"), constant("bias")), priority=2)

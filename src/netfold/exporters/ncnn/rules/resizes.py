@@ -19,7 +19,7 @@ MODES = {"nearest": 1, "linear": 2, "cubic": 3}
 _FEWEST_CELLS = {"nearest": 1, "linear": 2, "cubic": 4}  # with fewer, ncnn reads outside the blob
 _SAMPLING_MODES = {"linear": 1, "cubic": 3}
 _OUTSIDES = {"zeros": 1, "border": 2, "reflection": 3}
-_LONG_AXIS = 8192  # on which the zoom of a free axis is tried
+_LONG_AXIS = 8192  # on which the zoom of a dynamic axis is tried
 
 
 def _only(op: ops.Resize, source: Shape, axes: Sequence[int]) -> ops.Resize:
@@ -34,7 +34,7 @@ def _resampled(op: ops.Resize, axis: int, count: int, cells: Array) -> Array:
 
 
 def _scale(op: ops.Resize, axis: int, source: Dim) -> float | None:
-    """The zoom of a free axis, if float32 holds it and the places that it samples do not depend on the size."""
+    """The zoom of a dynamic axis, if float32 holds it and the places that it samples do not depend on the size."""
     zoom, shrink = op.scales[axis]
     if not isinstance(zoom, int) or not isinstance(shrink, int) or _LONG_AXIS % shrink:
         return None
@@ -74,12 +74,12 @@ def resize(b: LayerBuilder, root: Value, x: Value, op: ops.Resize) -> Outcome:
     axes = op.changed_axes(x.shape)
     if not axes:
         return x
-    last, picture = axes[-1], (x.rank - 2, x.rank - 1)
+    last, image = axes[-1], (x.rank - 2, x.rank - 1)
     corners = _corners(op, last, x.shape[last])
-    together = axes[-2:] == picture and corners is not None and corners == _corners(op, axes[-2], x.shape[-2])
+    together = axes[-2:] == image and corners is not None and corners == _corners(op, axes[-2], x.shape[-2])
     # A nearest resize takes either sizes or scales, for both axes.
     together &= op.mode != "nearest" or len({isinstance(size, int) for size in x.shape[-2:]}) == 1
-    done = picture if together else (last,)
+    done = image if together else (last,)
     if done != axes:
         x = b.emit(_only(op, x.shape, done), x)
         return b.emit(_only(op, x.shape, [axis for axis in axes if axis not in done]), x)

@@ -64,9 +64,9 @@ def _merged(shape: Shape, order: tuple[int, ...]) -> tuple[Shape, tuple[int, ...
 
 @rule(Transpose(Reshape(x).capture("split")).bind("transpose"), priority=1)
 def shuffle_channels(b: LayerBuilder, root: Value, x: Value, split: Value, transpose: ops.Transpose) -> Outcome:
-    """The channels of a picture are split in two axes, which change places."""
+    """The channels of an image are split in two axes, which change places."""
     if x.rank != 4 or not b.is_batch(x.shape[0]) or x.dtype != dtypes.FLOAT32:
-        return decline("it is no picture")
+        return decline("it is no image")
     shape, order = _merged(*_with_batch(b, split.shape, transpose.order))
     if order != (0, 2, 1, 3) or (shape[0], shape[1] * shape[2]) != x.shape[:2] or not isinstance(shape[1], int):
         return decline("other axes move")

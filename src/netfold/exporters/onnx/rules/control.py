@@ -49,7 +49,7 @@ def loop(w: Writer, op: Loop, result: Value, *operands: Value) -> list[str]:
 
 
 def _with_inner_sizes(w: Writer, stack: str, type: TensorType) -> str:
-    """After no turns at all, a runtime cannot know the symbolic sizes of what would have been stacked."""
+    """After no iterations at all, a runtime cannot know the symbolic sizes of what would have been stacked."""
     inner = type.shape[1:]
     if dims.static(inner) is not None or not all(w.sizes.is_bound(dims.symbols_of(size)) for size in inner):
         return stack

@@ -35,9 +35,9 @@ def _source(pattern: Pattern, value: Value) -> Value | None:
 
 
 def _results(w: Writer, x: Value) -> list[str]:
-    if x not in w.dynamically_quantised:
-        w.dynamically_quantised[x] = w.nodes("DynamicQuantizeLinear", 3, w[x])
-    return w.dynamically_quantised[x]
+    if x not in w.dynamically_quantized:
+        w.dynamically_quantized[x] = w.nodes("DynamicQuantizeLinear", 3, w[x])
+    return w.dynamically_quantized[x]
 
 
 @exports(Pointwise, first=True)
@@ -54,5 +54,5 @@ def dynamic_zero(w: Writer, op: Cast, result: Value, operand: Value) -> str | No
 
 @exports(Quantize, first=True)
 def dynamic_codes(w: Writer, op: Quantize, result: Value, x: Value, scale: Value, zero: Value) -> str | None:
-    codes, *parameters = w.dynamically_quantised.get(x, [""])
+    codes, *parameters = w.dynamically_quantized.get(x, [""])
     return codes if parameters == [w[scale], w[zero]] else None

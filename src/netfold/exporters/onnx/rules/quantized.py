@@ -1,4 +1,4 @@
-"""Quantisation, and products of 8-bit integers."""
+"""Quantization, and products of 8-bit integers."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def _spelling(op: Reduce, x: Value) -> Callable[[GraphBuilder], Value] | None:
     return None
 
 
-def _is_quantised_pool(op: Reduce, x: Value) -> bool:
+def _is_quantized_pool(op: Reduce, x: Value) -> bool:
     """ONNX Runtime averages integers in GlobalAveragePool, but not in ReduceMean."""
     spatial = x.rank > 2 and op == Reduce("mean", tuple(range(2, x.rank)))
     return spatial and isinstance(x.op, Dequantize) and x.dtype == dtypes.FLOAT32
@@ -43,7 +43,7 @@ def _is_quantised_pool(op: Reduce, x: Value) -> bool:
 
 @exports(Reduce)
 def reduce(w: Writer, op: Reduce, result: Value, x: Value) -> str | list[str]:
-    if _is_quantised_pool(op, x):
+    if _is_quantized_pool(op, x):
         return w.node("GlobalAveragePool", w[x])
     spell = _spelling(op, x)
     return w.expand(spell) if spell else _reduce(w, op, result, keep_axes=True)
@@ -54,7 +54,7 @@ def reduce_and_squeeze(w: Writer, op: Reshape, result: Value, kept: Value) -> st
     inner = kept.op
     if not isinstance(inner, Reduce) or not w.is_private(kept) or _spelling(inner, kept.operands[0]):
         return None
-    if _is_quantised_pool(inner, kept.operands[0]):
+    if _is_quantized_pool(inner, kept.operands[0]):
         return None
     squeezed = tuple(size for axis, size in enumerate(kept.shape) if axis not in inner.axes)
     return _reduce(w, inner, kept, keep_axes=False) if squeezed == op.shape else None

@@ -62,8 +62,8 @@ def _is_usual(op: Resize, x: Value, opset: int) -> bool:
         return False  # runtimes take that for a copy
     if op.mode == "nearest":
         return True
-    pictures = x.rank == 4 or (x.rank == 5 and op.mode == "linear")
-    return pictures and min(changed, default=2) >= 2 and (op.mode == "cubic" or not op.exclude_outside)
+    images = x.rank == 4 or (x.rank == 5 and op.mode == "linear")
+    return images and min(changed, default=2) >= 2 and (op.mode == "cubic" or not op.exclude_outside)
 
 
 def _scale(source: Dim, result: Dim, ratio: Ratio) -> float | None:

@@ -1,4 +1,4 @@
-"""Sampling pictures at places that a tensor gives."""
+"""Sampling images at places that a tensor gives."""
 
 from __future__ import annotations
 

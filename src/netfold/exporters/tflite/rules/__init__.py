@@ -4,7 +4,7 @@
 `STAGES` lower the rest. Nodes are visited from the inputs on, so a bias or an activation is fused by a rule that finds
 its operand lowered already. A rule that raises `Inexpressible` declines, with a reason for the user.
 
-A quantised graph is lowered as one on floats, and `INTEGER` then gives its builtin ops their int8 forms.
+A quantized graph is lowered as one on floats, and `INTEGER` then gives its builtin ops their int8 forms.
 """
 
 from __future__ import annotations

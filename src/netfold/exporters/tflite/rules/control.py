@@ -43,7 +43,7 @@ def loop(b: BuiltinBuilder, root: Value, op: ops.Loop) -> Outcome:
     operands += [b.full((1, *layer.shape), 0, layer.dtype) for layer in layers]
     results = [COUNT, FLAG, COUNT, *op.results[: op.carried], *(value.type for value in given[op.carried :])]
     results += [stack.with_shape((stack.shape[0] + 1, *stack.shape[1:])) for stack in stacked]
-    condition, body = b.lower(_condition(b.nested(), state)), b.lower(_turn(b.nested(), op, state))
+    condition, body = b.lower(_condition(b.nested(), state)), b.lower(_iteration(b.nested(), op, state))
     final = b.builtins("WHILE", operands, results, op.defines, condSubgraphIndex=condition, bodySubgraphIndex=body)
     grown = zip(final[3 + len(given) :], stacked)
     return *final[3 : 3 + op.carried], *(b.slice_axis(value, 0, 1, stack.shape[0]) for value, stack in grown)
@@ -58,7 +58,7 @@ def _condition(b: BuiltinBuilder, state: Sequence[TensorType]) -> Graph:
     return b.finish({"goes_on": b.pointwise("and", flag, b.less(index, count))})
 
 
-def _turn(b: BuiltinBuilder, op: ops.Loop, state: Sequence[TensorType]) -> Graph:
+def _iteration(b: BuiltinBuilder, op: ops.Loop, state: Sequence[TensorType]) -> Graph:
     count, _, index, *rest = _inputs(b, state)
     taken = len(op.body.inputs) - 1
     flag, *given = replay(b, op.body, (index, *rest[:taken]))

@@ -98,7 +98,7 @@ def convolution(b: BuiltinBuilder, root: Value, op: ops.Conv) -> Outcome:
 
 
 def _looks_like_one_window(op: ops.Conv, window: Sequence[int], source: Shape) -> bool:
-    """onert computes one cell for a window as large as the picture, unless padding leads. For two taps it trails."""
+    """onert computes one cell for a window as large as the image, unless padding leads. For two taps it trails."""
     may_cover = not any(map(dims.provably_different, source, window))
     return may_cover and (2, 1) in zip(window, op.strides)
 

@@ -49,7 +49,7 @@ _cropped = Apply(ops.Pad, (Apply(Builtin, label="TRANSPOSE_CONV").capture("layer
 def crop_last(b: BuiltinBuilder, op: Op, crop: ops.Pad, layer: Value, shift: Value | None) -> Outcome:
     """So that a transposed convolution meets its bias and its activation."""
     if crop.borders != ((0, 0),) * layer.rank or crop.amounts[-1] != (0, 0):
-        return decline("it is no crop of the picture")
+        return decline("it is no crop of the image")
     if shift is None:
         return b.emit(crop, b.emit(op, layer))
     if (row := compact_constant(shift)) is None or row.size != row.shape[-1]:

@@ -10,7 +10,7 @@ from netfold.exporters.tflite.builder import BuiltinBuilder
 from netfold.exporters.tflite.builtin import VALID, Builtin
 from netfold.exporters.tflite.kernels import KERNELS, ONERT
 from netfold.exporters.tflite.rules.convolutions import no_bias
-from netfold.exporters.tflite.rules.integer_moves import grid_of, quantizing
+from netfold.exporters.tflite.rules.integer_moves import params_of, quantizing
 from netfold.exporters.tflite.scaled import Scaled, dequantize, emit_scaled, integers_behind, quantize, stored_weights
 from netfold.ir import Array, Value, dims, dtypes
 from netfold.ops.constants import constant_array
@@ -42,20 +42,20 @@ def _activation(x: Value) -> tuple[Value, QuantParams] | None:
 
 @rule(_quantized_layer)
 def weighted_layer(b: BuiltinBuilder, root: Value) -> Outcome:
-    (op, operands), result = _layer(root), grid_of(root)
+    (op, operands), result = _layer(root), params_of(root)
     if op.kind not in CHANNEL_AXES or root.dtype != dtypes.INT8:
         return decline("it has no weights")
     data, axis = KERNELS[op.kind].data, CHANNEL_AXES[op.kind]
     x, stored, bias = _activation(operands[data]), stored_weights(operands[1]), constant_array(operands[-1])
     if x is None or stored is None or bias is None:
-        return decline("an operand is not quantised")
-    weights, grid = stored.integers, stored.params
-    if grid.zeros.any() or weights.min() < -127 or stored.scales_along(axis) is None:
+        return decline("an operand is not quantized")
+    weights, params = stored.integers, stored.params
+    if params.zeros.any() or weights.min() < -127 or stored.scales_along(axis) is None:
         return decline("the weights are not symmetric, with a scale for each output channel")
     others = tuple(each for each in range(weights.ndim) if each != axis)
     reach = 255 * np.abs(weights).sum(others, np.int64)
-    scales = grid.scales
-    if not grid.is_per_tensor:  # a channel of zeros can have any scale, so it takes one that suits its bias
+    scales = params.scales
+    if not params.is_per_tensor:  # a channel of zeros can have any scale, so it takes one that suits its bias
         scales = np.where((reach == 0) & (abs(bias) > 2.0**30 * x[1].scale * scales), scales.max(), scales)
     steps = np.float32(x[1].scale) * scales
     if not ((steps >= np.finfo(np.float32).tiny) & (steps < _MOST_GAIN * result.scale)).all():
@@ -65,25 +65,25 @@ def weighted_layer(b: BuiltinBuilder, root: Value) -> Outcome:
         return decline("the bias or the sum does not fit int32")
     scaled: list[Scaled] = [(operand, None) for operand in operands]
     scaled[data] = x
-    scaled[1] = operands[1].operands[0], replace(grid, scales=scales)
-    scaled[-1] = b.constant(whole, dtypes.INT32), QuantParams(np.asarray(steps), grid.zeros.astype(np.int32))
+    scaled[1] = operands[1].operands[0], replace(params, scales=scales)
+    scaled[-1] = b.constant(whole, dtypes.INT32), QuantParams(np.asarray(steps), params.zeros.astype(np.int32))
     return emit_scaled(b, op, scaled, result)
 
 
 @rule(_quantized_layer)
 def arithmetic(b: BuiltinBuilder, root: Value) -> Outcome:
-    (op, operands), result = _layer(root), grid_of(root)
+    (op, operands), result = _layer(root), params_of(root)
     if op.kind not in ("ADD", "SUB", "MUL", "BATCH_MATMUL") or root.dtype != dtypes.INT8:
         return decline("it is no arithmetic")
     found = list(map(_activation, operands))
     for place, (operand, other) in enumerate(zip(operands, reversed(found))):
         if other and op.kind != "BATCH_MATMUL" and (array := constant_array(operand)) is not None:
             gain = other[1].scale * (128 + abs(other[1].zero)) if op.kind == "MUL" else 1
-            if grid := _fitting_grid(array, _MOST_ERROR * result.scale / gain):
-                found[place] = b.constant(grid.quantize(array)), grid
+            if params := _fitting_params(array, _MOST_ERROR * result.scale / gain):
+                found[place] = b.constant(params.quantize(array)), params
     left, right = found
     if left is None or right is None:
-        return decline("an operand is not quantised")
+        return decline("an operand is not quantized")
     steps = [left[1].scale, right[1].scale] if op.kind in ("ADD", "SUB") else [left[1].scale * right[1].scale]
     least = 2**-10 if op.kind in ("ADD", "SUB") else 2**-16 if op.kind == "MUL" else 0
     if not all(least <= step / result.scale < _MOST_GAIN for step in steps):
@@ -93,25 +93,25 @@ def arithmetic(b: BuiltinBuilder, root: Value) -> Outcome:
     return emit_scaled(b, op, [left, right], result)
 
 
-def _fitting_grid(array: Array, most_error: float) -> QuantParams | None:
-    """A constant that was quantised once lies on a grid, which some number of steps across its range finds again."""
+def _fitting_params(array: Array, most_error: float) -> QuantParams | None:
+    """A constant that was quantized once is evenly spaced. Some number of steps across its range finds how."""
     levels = np.unique(np.append(array, np.float32(0)))
     if not np.isfinite(levels).all() or len(levels) == 1:
         return None
     for count in range(255, 0, -1) if len(levels) <= 256 else [255]:
         scale = float(np.float32((float(levels[-1]) - float(levels[0])) / count))
         if scale >= np.finfo(np.float32).tiny:
-            grid = QuantParams.single(scale, round(-128 - float(levels[0]) / scale))
-            if abs(grid.dequantize(grid.quantize(levels)) - levels).max() <= most_error:
-                return grid
+            params = QuantParams.single(scale, round(-128 - float(levels[0]) / scale))
+            if abs(params.dequantize(params.quantize(levels)) - levels).max() <= most_error:
+                return params
     return None
 
 
 @rule(_quantized_layer)
 def function(b: BuiltinBuilder, root: Value) -> Outcome:
-    (op, operands), result = _layer(root), grid_of(root)
+    (op, operands), result = _layer(root), params_of(root)
     if root.dtype != dtypes.INT8 or (x := _activation(operands[0])) is None:
-        return decline("its operand is not quantised")
+        return decline("its operand is not quantized")
     if op.kind in _RESCALING:
         fits = 2**-7 <= x[1].scale / result.scale <= 2**7
     elif op.kind == "RESIZE_BILINEAR":  # onert's answers are wrong
@@ -135,13 +135,13 @@ def average_by_convolution(b: BuiltinBuilder, root: Value) -> Outcome:
         or not _activation(x)
         or root.dtype != dtypes.INT8
     ):
-        return decline("the windows differ in size, or the operand is not quantised")
+        return decline("the windows differ in size, or the operand is not quantized")
     ones = b.constant(np.ones((1, height, width, channels), np.int8))
     weights = dequantize(b, ones, QuantParams.single(1 / (height * width)))
     options = {name: option for name, option in op.options if not name.startswith("filter")}
     operands = [x, weights, no_bias(b, channels)]
     return quantize(
-        b, b.builtin("DEPTHWISE_CONV_2D", operands, root.shape, None, depthMultiplier=1, **options), grid_of(root)
+        b, b.builtin("DEPTHWISE_CONV_2D", operands, root.shape, None, depthMultiplier=1, **options), params_of(root)
     )
 
 

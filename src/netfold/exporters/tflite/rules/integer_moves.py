@@ -30,7 +30,7 @@ def quantizing(operand: Apply) -> Apply:
     return Apply(Builtin, (operand,), label="QUANTIZE")
 
 
-def grid_of(x: Value) -> QuantParams:
+def params_of(x: Value) -> QuantParams:
     """Of a builtin op's result."""
     assert isinstance(x.op, Builtin) and x.op.quantization[-1]
     return x.op.quantization[-1]
@@ -44,13 +44,13 @@ def _picked(x: Value) -> range:
     return places[PICKED[x.op.kind]] if isinstance(x.op, Builtin) and x.op.kind in PICKED else range(0)
 
 
-def _move(b: BuiltinBuilder, like: Value, parts: list[Value], grid: QuantParams | None) -> Value:
+def _move(b: BuiltinBuilder, like: Value, parts: list[Value], params: QuantParams | None) -> Value:
     if not isinstance(like.op, Builtin):
         return b.assume(parts[0], like.shape)
     operands: list[Scaled] = [(operand, None) for operand in like.operands]
     for place, part in zip(_picked(like), parts):
-        operands[place] = (part, grid)
-    return emit_scaled(b, like.op, operands, grid)
+        operands[place] = (part, params)
+    return emit_scaled(b, like.op, operands, params)
 
 
 @rule(Apply(FakeQuantize).bind("op"), priority=3)
@@ -62,37 +62,37 @@ def spell_fake_quantize(b: BuiltinBuilder, root: Value, op: FakeQuantize) -> Out
 def sink_dequantize(b: BuiltinBuilder, root: Value) -> Outcome:
     places = _picked(root)
     parts = [found for place in places if (found := integers_behind(root.operands[place]))]
-    if len(parts) < len(places) or len({grid for _, grid in parts}) != 1:
-        return decline("it is no move of tensors that are quantised alike")
-    first, grid = parts[0]
+    if len(parts) < len(places) or len({params for _, params in parts}) != 1:
+        return decline("it is no move of tensors that are quantized alike")
+    first, params = parts[0]
     is_clipped = isinstance(root.op, Builtin) and root.op.option(ACTIVATION) not in (0, fused("RELU"))
-    if first.dtype != dtypes.INT8 or not grid.is_per_tensor or is_clipped:
-        return decline("the result is not on one grid of int8")
-    return dequantize(b, _move(b, root, [part for part, _ in parts], grid), grid)
+    if first.dtype != dtypes.INT8 or not params.is_per_tensor or is_clipped:
+        return decline("the result is not int8 with one scale")
+    return dequantize(b, _move(b, root, [part for part, _ in parts], params), params)
 
 
 @rule(quantizing(Apply((Builtin, ops.Assume))))
 def hoist_quantize(b: BuiltinBuilder, root: Value) -> Outcome:
-    (moved,), grid = root.operands, grid_of(root)
+    (moved,), params = root.operands, params_of(root)
     if moved.dtype != dtypes.FLOAT32 or root.dtype != dtypes.INT8 or not _picked(moved):
         return decline("it is no move of floats")
-    return _move(b, moved, [quantize(b, moved.operands[place], grid) for place in _picked(moved)], grid)
+    return _move(b, moved, [quantize(b, moved.operands[place], params) for place in _picked(moved)], params)
 
 
 @rule(Apply(Builtin, label="QUANTIZE").bind("op"), priority=2)
 def requantize(b: BuiltinBuilder, root: Value, op: Builtin, readers: Readers) -> Outcome:
-    (x,), grid = root.operands, grid_of(root)
+    (x,), params = root.operands, params_of(root)
     is_output = not list(readers(root))
     if x.dtype == dtypes.FLOAT32 and not is_output and (array := constant_array(x)) is not None:
-        return b.constant(grid.quantize(array)) if root.dtype == dtypes.INT8 else decline("it is an end")
+        return b.constant(params.quantize(array)) if root.dtype == dtypes.INT8 else decline("it is an output")
     if (found := integers_behind(x)) is None or not found[1].is_per_tensor:
-        return decline("its operand was not quantised as a whole")
+        return decline("its operand was not quantized as a whole")
     source, own = found
-    if own == grid and (isinstance(source.op, Builtin) or not is_output):
+    if own == params and (isinstance(source.op, Builtin) or not is_output):
         return source
-    if not 2**-7 <= own.scale / grid.scale <= 2**7:
+    if not 2**-7 <= own.scale / params.scale <= 2**7:
         return decline("the scales are too far apart for the kernels")
-    return emit_scaled(b, op, [found], grid)
+    return emit_scaled(b, op, [found], params)
 
 
 @rule(
@@ -112,25 +112,25 @@ def move_floats_at_the_start(b: BuiltinBuilder, root: Value, readers: Readers) -
     starts = isinstance(x.op, Builtin) and x.op.kind == "QUANTIZE" and x.operands[0].dtype == dtypes.FLOAT32
     if not starts or len(list(readers(x))) > 1:
         return decline("the floats are not at hand")
-    return quantize(b, _move(b, root, [x.operands[0]], None), grid_of(root))
+    return quantize(b, _move(b, root, [x.operands[0]], None), params_of(root))
 
 
 @rule(Apply(Builtin, (Apply(Builtin).capture("moved"),), label="DEQUANTIZE"))
 def move_floats_at_the_end(b: BuiltinBuilder, moved: Value) -> Outcome:
     if not _is_refused(b, moved):
         return decline("the runtime moves integers")
-    return _move(b, moved, [dequantize(b, moved.operands[0], grid_of(moved))], None)
+    return _move(b, moved, [dequantize(b, moved.operands[0], params_of(moved))], None)
 
 
 @rule(Apply(Builtin, label="QUANTIZE").bind("op"))
 def quantize_through_uint8(b: BuiltinBuilder, root: Value, op: Builtin) -> Outcome:
     """onert makes int8 only from uint8. It refuses int8, and from floats it is silently wrong."""
-    (x,), grid = root.operands, grid_of(root)
+    (x,), params = root.operands, params_of(root)
     if b.runtime is not ONERT or root.dtype != dtypes.INT8 or x.dtype == dtypes.UINT8:
         return decline("the kernel can do it")
-    shifted = grid.in_bytes(dtypes.UINT8)
+    shifted = params.in_bytes(dtypes.UINT8)
     unsigned = emit_scaled(b, op, [(x, op.quantization[0])], shifted)
-    return emit_scaled(b, op, [(unsigned, shifted)], grid)
+    return emit_scaled(b, op, [(unsigned, shifted)], params)
 
 
 def _is_refused(b: BuiltinBuilder, x: Value) -> bool:

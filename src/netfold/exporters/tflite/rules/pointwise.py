@@ -66,7 +66,7 @@ def pointwise(b: BuiltinBuilder, root: Value, op: ops.Pointwise) -> Outcome:
 
 @rule(Min(x, number(math.inf)) | Max(x, number(-math.inf)), priority=1)
 def drop_open_limit(b: BuiltinBuilder, x: Value) -> Outcome:
-    """What is left of a one-sided clip. XNNPACK removes it too, but then loses track of the free sizes."""
+    """What is left of a one-sided clip. XNNPACK removes it too, but then loses track of the dynamic sizes."""
     return x
 
 

@@ -1,4 +1,4 @@
-"""Quantised weights, which the file keeps as integers behind a DEQUANTIZE."""
+"""Quantized weights, which the file keeps as integers behind a DEQUANTIZE."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ def scale_channels_apart(b: BuiltinBuilder, root: Value) -> Outcome:
     stored = stored_weights(root)
     if b.runtime is not ONERT or stored is None or stored.params.is_per_tensor:
         return decline("the kernel can do it")
-    array, grid = stored.integers, stored.params
-    shape = array.shape if array.ndim <= 4 else (dims.product(array.shape[: grid.axis]), len(grid.scales), -1)
-    steps = dequantize(b, b.constant(array.reshape(shape)), QuantParams.single(1, grid.zeros.flat[0]))
-    scales = b.constant(grid.spread(array.shape)[0] if array.ndim <= 4 else grid.scales.reshape(1, -1, 1))
+    array, params = stored.integers, stored.params
+    shape = array.shape if array.ndim <= 4 else (dims.product(array.shape[: params.axis]), len(params.scales), -1)
+    steps = dequantize(b, b.constant(array.reshape(shape)), QuantParams.single(1, params.zeros.flat[0]))
+    scales = b.constant(params.spread(array.shape)[0] if array.ndim <= 4 else params.scales.reshape(1, -1, 1))
     weights = b.builtin("MUL", [steps, scales], steps.shape)
     return weights if array.ndim <= 4 else b.builtin("RESHAPE", [weights, b.integers(root.shape)], root.shape)

@@ -94,10 +94,10 @@ def _counters(b: GraphBuilder, body: GraphProto, index: Value) -> list[Value]:
 
 
 def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[Item]) -> Sequence[Item] | Expansion:
-    """The first turn, and a loop for the others. That one carries the true index, and its stacks as sequences."""
+    """The first iteration, and a loop for the others. That one carries the true index, and its stacks as sequences."""
     late = [value for value in (layer.value("M"), layer.value("cond")) if value and constant_array(value) is None]
     if late:
-        raise UnknownStructureError("it must be unrolled, but its turns are known only at run time", *late)
+        raise UnknownStructureError("it must be unrolled, but its iterations are known only at run time", *late)
     count, stacked = min(layer.integers("M"), default=ENDLESS), body.output[1 + len(carried) :]
     if count <= 0 or not all(layer.numbers("cond")):
         types = [info.type.tensor_type for info in stacked]
@@ -130,7 +130,7 @@ def _unroll(b: GraphBuilder, layer: Layer, body: GraphProto, carried: Sequence[I
         closing += [helper.make_node("ConcatFromSequence", ends[-1:], [output], origin, axis=0, new_axis=1)] * bool(
             output
         )
-    names.count_turn(next(iter(ends), origin))
+    names.count_iteration(next(iter(ends), origin))
     rest = helper.make_node("Loop", [left, "" if counted else flag, *starts], ends, origin, body=body)
     return Expansion([*nodes, rest, *closing], items)
 

@@ -58,7 +58,7 @@ def matmul(
     bits, blocks = _bits(layer), -(-depth // block)
     codes = _fields(weights, "weights", bits, columns, blocks * block, depth)
     if groups is not None and not np.array_equal(_stored(groups, "g_idx")[:depth], np.arange(depth) // block):
-        raise UnsupportedError("its g_idx reorders the groups; quantise the model without that (act_order)")
+        raise UnsupportedError("its g_idx reorders the groups; quantize the model without that (act_order)")
     scales = b.transpose(b.reshape(scales, (columns, blocks)), (1, 0))
     points, fractions = np.full((blocks, columns), 2 ** (bits - 1), np.uint8), np.zeros(())
     if zeros is not None and dtypes.is_float(zeros.dtype):

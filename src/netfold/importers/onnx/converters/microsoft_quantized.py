@@ -1,4 +1,4 @@
-"""The integer layers that ONNX Runtime's quantiser writes. Most become Dequantize, the float layer, and Quantize."""
+"""The integer layers that ONNX Runtime's quantizer writes. Most become Dequantize, the float layer, and Quantize."""
 
 from __future__ import annotations
 

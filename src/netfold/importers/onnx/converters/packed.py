@@ -83,7 +83,7 @@ def _whole_bytes(blocks: _Blocks, count: int, scale_type: DType, skipped: int = 
 
 
 def _two_level(blocks: _Blocks, codes: Value, scales: Value, minimums: Value, scale: Value, minimum: Value) -> Value:
-    """The scales and minimums of a block's shares are themselves quantised."""
+    """The scales and minimums of a block's shares are themselves quantized."""
     offsets = blocks.b.pointwise("neg", blocks.scaled(minimums, minimum))
     return blocks.scaled(codes, blocks.scaled(scales, scale), offsets)
 

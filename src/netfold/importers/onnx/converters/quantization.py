@@ -1,4 +1,4 @@
-"""Linear quantisation, and the convolutions and matmuls of quantised integers, which accumulate in int32."""
+"""Linear quantization, and the convolutions and matmuls of quantized integers, which accumulate in int32."""
 
 from __future__ import annotations
 

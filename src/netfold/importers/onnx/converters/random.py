@@ -13,7 +13,7 @@ from netfold.ops.operands import precise
 from netfold.ops.random import Distribution
 
 _SEED = (
-    "a seed gives the same numbers in every run and on every target, other ones in each turn of a loop, and not "
+    "a seed gives the same numbers in every run and on every target, other ones in each iteration of a loop, and not "
     "those of another runtime; without one they are always fresh"
 )
 

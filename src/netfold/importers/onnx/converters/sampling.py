@@ -1,4 +1,4 @@
-"""Ops that read a picture at computed positions, and the grids for them."""
+"""Ops that read an image at computed positions, and the grids for them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def grid_sample(b: GraphBuilder, layer: Layer, x: Value, grid: Value) -> Value:
 @converts("AffineGrid", structure=["size"])
 def grid_of_matrices(b: GraphBuilder, layer: Layer, theta: Value) -> Value:
     sizes, corners = layer.sizes("size"), layer.attribute("align_corners")
-    require(len(sizes) in (4, 5), f"its size {list(sizes)} is not that of a batch of pictures or volumes")
+    require(len(sizes) in (4, 5), f"its size {list(sizes)} is not that of a batch of images or volumes")
     return affine_grid(b, theta, sizes, bool(corners))
 
 
@@ -90,8 +90,8 @@ def deformable_conv(
         move = b.squeeze(b.slice_axis(moves, 1 + count, axis, 1), [1 + count])
         cells = neighbours(b, b.add(move, b.cast(b.add(corner, within), move.dtype)), "linear")
         reads.append([tap_at(b, cell, size, weight, zeros=True) for cell, weight in cells])
-    pictures = b.assume(precise(b, x), (batch, channels, *spatial))
-    columns = sample(b, b.reshape(pictures, (grouped[0], channels // offset_groups, *spatial)), reads)
+    images = b.assume(precise(b, x), (batch, channels, *spatial))
+    columns = sample(b, b.reshape(images, (grouped[0], channels // offset_groups, *spatial)), reads)
     if mask is not None:
         factors = b.assume(precise(b, mask), (batch, offset_groups * taps, *places))
         columns = b.mul(columns, b.reshape(factors, (grouped[0], 1, *window, *places)))

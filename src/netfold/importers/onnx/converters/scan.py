@@ -1,4 +1,4 @@
-"""Scan, as a loop that gathers a slice of each input in each turn."""
+"""Scan, as a loop that gathers a slice of each input in each iteration."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from netfold.ops import GraphBuilder
 from netfold.ops.builder import positive_axis, simplest
 
 
-@converts("Scan", limits="the structure of its body must be the same in every turn")
+@converts("Scan", limits="the structure of its body must be the same in every iteration")
 def scan(b: GraphBuilder, layer: Layer, *operands: Value | None) -> Sequence[Value]:
     lengths, operands = (operands[0], operands[1:]) if layer.version < 9 else (None, operands)
     tensors, count = _tensors(operands), layer.attribute("num_scan_inputs")
@@ -72,7 +72,7 @@ def _scan(
     backwards: Sequence[int],
     used: Value | None = None,
 ) -> Sequence[Value]:
-    """Along the first axis. The turns after the first `used` keep the states and give zeros."""
+    """Along the first axis. The iterations after the first `used` keep the states and give zeros."""
     length = _common_length(b, scanned)
     sliced = [used or b.sizes(length), *scanned]
 

@@ -85,12 +85,14 @@ def case(b: GraphBuilder, layer: Layer, index: Item, *arguments: Item) -> Sequen
 
 @converts("While", "StatelessWhile", containers=True, limits="a carried value keeps its rank")
 def while_(b: GraphBuilder, layer: Layer, *items: Item) -> Sequence[Item]:
-    test, turn = layer.function("cond"), layer.function("body")
-    return repeat(b, _body(layer, test), _body(layer, turn), items, _passed_through(layer.scope.definition(turn)))
+    test, iteration = layer.function("cond"), layer.function("body")
+    return repeat(
+        b, _body(layer, test), _body(layer, iteration), items, _passed_through(layer.scope.definition(iteration))
+    )
 
 
 def _passed_through(body: Any) -> set[int]:
-    """A While carries its weights and sizes too. They stay constants if it is known that no turn changes them."""
+    """A While carries its weights and sizes too. They stay constants if it is known that no iteration changes them."""
     takes = [formal.name for formal in body.signature.input_arg]
     gives = [Edge.parse(body.ret[formal.name]).node for formal in body.signature.output_arg]
     sources = {name: name for name in takes}

@@ -1,4 +1,4 @@
-"""The ops that quantisation-aware training leaves in a float graph."""
+"""The ops that quantization-aware training leaves in a float graph."""
 
 from __future__ import annotations
 

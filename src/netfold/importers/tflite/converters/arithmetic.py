@@ -33,9 +33,9 @@ def change_storage(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("FAKE_QUANT")
 def fake_quantize(b: GraphBuilder, layer: Layer, x: Value) -> Value:
-    """Rounds to a grid over the range, which is first shifted so that zero lies on the grid. Halves go up."""
+    """Rounds to even steps over the range, which is first shifted so that zero is one of them. Halves go up."""
     low, high, bits = np.float32(layer.option("min")), np.float32(layer.option("max")), layer.option("numBits")
-    require(0 < float(high) - float(low) < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits is no grid")
+    require(0 < float(high) - float(low) < math.inf and 2 <= bits <= 16, f"{low} to {high} in {bits} bits has no steps")
     steps = 2**bits - 1 - bool(layer.option("narrowRange"))
     scale = (high - low) / np.float32(steps)
     require(0 < float(scale) < math.inf, f"{low} to {high} in {bits} bits has steps that float32 cannot hold")

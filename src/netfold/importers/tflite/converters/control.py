@@ -38,7 +38,7 @@ def branch(b: GraphBuilder, layer: Layer, condition: Value, *operands: Value) ->
 
 @converts("WHILE", moves=NONE, limits="a carried value keeps its rank")
 def loop(b: GraphBuilder, layer: Layer, *operands: Value) -> list[Value]:
-    """What the body hands on untouched, such as weights, is not carried. A size that a turn changes is a symbol."""
+    """What the body hands on untouched, such as weights, is not carried. A size that changes is a symbol."""
     body = layer.subgraph("body")
     require(len(operands) == len(body.inputs) == len(body.outputs), "its body must take and give all its operands")
     places = [at for at in range(len(operands)) if body.inputs[at] != body.outputs[at]]

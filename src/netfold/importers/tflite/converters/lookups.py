@@ -9,7 +9,7 @@ from netfold.importers.tflite.layer import Layer
 from netfold.importers.tflite.table import converts
 from netfold.ir import Value, dtypes, require
 from netfold.ops import GraphBuilder, ScatterND
-from netfold.ops.measuring import measured_size
+from netfold.ops.data_dependent import data_dependent_size
 from netfold.ops.strict_indices import strict, strict_coordinates
 
 
@@ -29,7 +29,7 @@ def sparse_to_dense(b: GraphBuilder, layer: Layer, indices: Value, shape: Value,
 @converts("SEGMENT_SUM")
 def segment_sum(b: GraphBuilder, layer: Layer, x: Value, numbers: Value) -> Value:
     count = b.add(b.max(b.reduce("max", numbers, [0], keep_axes=False), -1), 1)
-    return idioms.segments(b, "sum", x, numbers, measured_size(b, count, "segments"))
+    return idioms.segments(b, "sum", x, numbers, data_dependent_size(b, count, "segments"))
 
 
 @converts("BUCKETIZE")

@@ -1,4 +1,4 @@
-"""Upsampling, and reading a picture at the positions of a grid."""
+"""Upsampling, and reading an image at the positions of a grid."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from netfold.ops.scaling import scaled_size
 _NEAREST = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 _SMOOTH = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d")
 _ANTIALIASED = ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
-_SMALL_PICTURE = 128  # up to this height plus width, PyTorch's nearest modes have a kernel of their own
+_SMALL_IMAGE = 128  # up to this height plus width, PyTorch's nearest modes have a kernel of their own
 _LONG_AXIS = 1 << 15
 _GRID_MODES: tuple[ResizeMode, ...] = ("linear", "nearest", "cubic")
 _GRID_OUTSIDES: tuple[Outside, ...] = ("zeros", "border", "reflection")
@@ -61,7 +61,7 @@ def _emit(b: GraphBuilder, op: Resize, x: Value) -> Value:
 @converts(*aten(*_NEAREST))
 def nearest(b: GraphBuilder, call: Call, x: Value, sizes: Shape | None, *scales: Any) -> Value:
     op, centred = _resize(b, call, x, sizes, scales), "exact" in call.op
-    is_small = x.rank == 4 and not dims.provably_at_most(_SMALL_PICTURE + 1, sum(op.shape[2:]))
+    is_small = x.rank == 4 and not dims.provably_at_most(_SMALL_IMAGE + 1, sum(op.shape[2:]))
     if is_small and not centred:
         op = _snapped(b, op, x, (1, 2))
     zooms = list(op.scales)
@@ -75,7 +75,7 @@ def nearest(b: GraphBuilder, call: Call, x: Value, sizes: Shape | None, *scales:
 
 
 def _may_round(source: Dim, size: Dim, zoom: Ratio, centred: bool) -> bool:
-    """Whether float32 may pick other cells than exact arithmetic, at some length of a free axis."""
+    """Whether float32 may pick other cells than exact arithmetic, at some length of a dynamic axis."""
     ratio = dims.static(zoom)
     if ratio is None or dims.static((source, size)) is not None:
         return ratio is None

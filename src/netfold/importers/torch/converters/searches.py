@@ -7,7 +7,7 @@ from netfold.importers.torch.table import Call, converts
 from netfold.ir import Dim, Value, dtypes
 from netfold.ops import Cumulative, GraphBuilder, ScatterElements
 from netfold.ops.builder import Operand
-from netfold.ops.measuring import measured_size
+from netfold.ops.data_dependent import data_dependent_size
 
 
 @converts("aten.searchsorted")
@@ -39,7 +39,7 @@ def bucketize(b: GraphBuilder, call: Call, x: Operand, bounds: Value, *, out_int
 def repeated_places(b: GraphBuilder, call: Call, counts: Value, *, output_size: Dim | None) -> Value:
     """Each place, as often as `counts` says."""
     counts = b.cast(counts, dtypes.INT64)
-    total = measured_size(b, b.reduce("sum", counts, [0]), "repeated") if output_size is None else output_size
+    total = data_dependent_size(b, b.reduce("sum", counts, [0]), "repeated") if output_size is None else output_size
     starts = b.emit(Cumulative("sum", 0, exclusive=True), counts)
     return b.cast(owners_of(b, starts, total), call.dtype)
 

@@ -74,6 +74,6 @@ def repeat(b: GraphBuilder, call: Call, x: Value, repeats: Shape) -> Value:
 
 @converts("aten.pixel_shuffle", "aten.pixel_unshuffle")
 def pixel_shuffle(b: GraphBuilder, call: Call, x: Value, block: int) -> Value:
-    pictures = b.reshape(x, (dims.product(x.shape[:-3]), *x.shape[-3:]))
-    moved = (depth_to_space if call.op == "pixel_shuffle" else space_to_depth)(b, pictures, block, cells_first=False)
+    images = b.reshape(x, (dims.product(x.shape[:-3]), *x.shape[-3:]))
+    moved = (depth_to_space if call.op == "pixel_shuffle" else space_to_depth)(b, images, block, cells_first=False)
     return b.reshape(moved, x.shape[:-3] + moved.shape[1:])

@@ -21,7 +21,7 @@ from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
 from netfold.targets.cpu.kernels.tiling import LONGEST_RUN
 from netfold.targets.cpu.kernels.weights import CACHE_LINE, Weights
 
-_MOST_UNROLLED_TAIL = 12  # instructions; a costlier tail is a loop over the tile's rows
+_MOST_UNROLLED_EPILOGUE = 12  # instructions; a costlier epilogue is a loop over the tile's rows
 _MOST_UNROLLED_DEPTH = 4
 _MOST_FLOAT32_BLOCKS = 64  # of the depth; the sums of more are added up in float64
 
@@ -85,7 +85,7 @@ class _Task:
         """`vectors` are the panel's, each with its first column."""
         kernel, frame, tiling, dtype = self.kernel, self.frame, self.kernel.tiling, self.kernel.microkernel.sum_type
         depth, step = frame.size(kernel.depth), tiling.block_depth
-        spilled = step is not None or kernel.tail.cost > _MOST_UNROLLED_TAIL
+        spilled = step is not None or kernel.epilogue.cost > _MOST_UNROLLED_EPILOGUE
         blocks = (depth + (step - 1)) // step if step else 1
         is_long = dtype == dtypes.FLOAT32 and (isinstance(blocks, Number) or blocks > _MOST_FLOAT32_BLOCKS)
         held = dtypes.FLOAT64 if is_long else dtype
@@ -103,7 +103,7 @@ class _Task:
                 tile = [[frame.variable(sum, dtype, width) for sum, width in initial] for _ in range(tiling.rows)]
                 places = self._places(cursor, row)
                 if tiling.streams:
-                    self._prefetch_tail(places, vectors)
+                    self._prefetch_epilogue(places, vectors)
                 self._multiply(tile, places, weights, first, count)
                 if not spilled:
                     for place, totals in zip(places, tile):
@@ -140,11 +140,11 @@ class _Task:
             row = row + step
         return places
 
-    def _prefetch_tail(self, places: list[list[Index]], vectors: list[tuple[int, Lanes]]) -> None:
+    def _prefetch_epilogue(self, places: list[list[Index]], vectors: list[tuple[int, Lanes]]) -> None:
         """What the tile will read and write at its end arrives while it multiplies."""
-        tail, column = self.kernel.tail, self.panel * self.kernel.tiling.columns
-        offsets = [offset for offset, _ in vectors if offset * tail.result.dtype.itemsize % CACHE_LINE == 0]
-        for operand in (tail.result, *tail.operands):
+        epilogue, column = self.kernel.epilogue, self.panel * self.kernel.tiling.columns
+        offsets = [offset for offset, _ in vectors if offset * epilogue.result.dtype.itemsize % CACHE_LINE == 0]
+        for operand in (epilogue.result, *epilogue.operands):
             if operand.strides[-2] != 0 and operand.strides[-1] == 1:
                 for place, offset in itertools.product(places, offsets):
                     self.frame.pointer(operand, [*self.batch, *place, column + offset]).prefetch(level=1)
@@ -195,4 +195,4 @@ class _Task:
         for (offset, lanes), total in zip(vectors, totals):
             column = self.panel * self.kernel.tiling.columns + offset
             with self.frame.when(not isinstance(lanes.used, Number) or lanes.used > 0):
-                self.kernel.tail.emit(self.frame, [*self.batch, *place, column], lanes, total)
+                self.kernel.epilogue.emit(self.frame, [*self.batch, *place, column], lanes, total)

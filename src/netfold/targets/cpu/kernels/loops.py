@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from netfold.codegen.memory import SCALAR
 from netfold.codegen.numbers import Index, minimum, select
 from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.operands import Operand, Slots
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel, Serial
-from netfold.targets.cpu.kernels.tail import Tail
 
 _TASK_ELEMENTS = 2048
 
@@ -21,12 +21,12 @@ class Map(Kernel):
     """Walks the result in memory order. A task is a stretch of its innermost axis."""
 
     shape: Shape
-    tail: Tail
+    epilogue: Epilogue
 
     @staticmethod
-    def of(tail: TailViews, slots: Slots) -> Map:
-        views, _ = coalesce(tail.views, [tail.views[0].order()])
-        return Map(views[0].shape, Tail.of(TailViews(tail.formula, tuple(views)), slots))
+    def of(epilogue: EpilogueViews, slots: Slots) -> Map:
+        views, _ = coalesce(epilogue.views, [epilogue.views[0].order()])
+        return Map(views[0].shape, Epilogue.of(EpilogueViews(epilogue.formula, tuple(views)), slots))
 
     @property
     def tasks(self) -> Shape:
@@ -34,7 +34,7 @@ class Map(Kernel):
 
     @property
     def work(self) -> Dim:
-        return dims.product(self.shape) * (self.tail.cost + 2) // 8
+        return dims.product(self.shape) * (self.epilogue.cost + 2) // 8
 
     def generate(self, frame: Frame) -> None:
         length = frame.size(self.shape[-1])
@@ -42,7 +42,7 @@ class Map(Kernel):
             start = stretch * _TASK_ELEMENTS
             count: Index = minimum(length - start, _TASK_ELEMENTS)
             for position, lanes in frame.vectors(start, count, frame.machine.lanes(dtypes.FLOAT32)):
-                self.tail.emit(frame, [*outer, position], lanes)
+                self.epilogue.emit(frame, [*outer, position], lanes)
 
 
 @dataclass(frozen=True)

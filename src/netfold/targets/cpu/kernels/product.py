@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from netfold.ir import Dim, Shape, dims
 from netfold.lowering.operands import Operand
 from netfold.lowering.windows import WindowAxis
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.kernel import Kernel
 from netfold.targets.cpu.kernels.microkernels import Microkernel
-from netfold.targets.cpu.kernels.tail import Tail
 from netfold.targets.cpu.kernels.tiling import Tiling
 
 
@@ -20,7 +20,7 @@ class Product(Kernel):
 
     left: [*batch, *rows, depth], where the last row axes are the input cells that `window` maps to.
     right: [*batch, *taps, depth, column], or if `packed`, [*batch, 1] and then the layout of `packing`.
-    tail: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
+    epilogue: [*batch, *rows, flat row, column]. An operand that walks the rows evenly uses the flat row alone.
 
     The depth counts the microkernel's steps. The sums begin at `initial`, [*batch, column]. Each block of the depth
     may have a row of offsets and then one of scales in `by_block`, packed by panel.
@@ -37,7 +37,7 @@ class Product(Kernel):
     right: Operand
     packed: bool
     zeros: Operand | None  # stands in for a row of `left`, whose depth then has stride 1
-    tail: Tail
+    epilogue: Epilogue
     initial: Operand | None = None
     by_block: Operand | None = None
 
@@ -56,4 +56,4 @@ class Product(Kernel):
 
     @property
     def work(self) -> Dim:
-        return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.tail.cost)) // 16
+        return dims.product((*self.batch, *self.rows, self.columns, self.depth * self.taps + self.epilogue.cost)) // 16

@@ -15,14 +15,14 @@ import numpy as np
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number, across_lanes, minimum, select
 from netfold.ir import Dim, Shape, dims, dtypes
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Load, Term
 from netfold.lowering.operands import Operand, Slots, compute_type
-from netfold.lowering.tails import TailViews
 from netfold.lowering.views import coalesce
 from netfold.ops import Reduce
 from netfold.targets.cpu.kernels.arithmetic import Vectors, compute, rounded, term_cost
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
-from netfold.targets.cpu.kernels.tail import Tail
 
 _LONGEST_FLOAT32_SUM = 2048  # additions into one lane; a longer or unknown run adds in float64
 _KEPT_VECTORS = 4  # independent accumulators
@@ -35,20 +35,20 @@ class Reduction(Kernel):
     kept: Shape
     reduced: Shape
     kept_lanes: int
-    tail: Tail
+    epilogue: Epilogue
 
     @staticmethod
-    def of(tail: TailViews, axes: Sequence[int], order: Sequence[int], lanes: int, slots: Slots) -> Reduction:
+    def of(epilogue: EpilogueViews, axes: Sequence[int], order: Sequence[int], lanes: int, slots: Slots) -> Reduction:
         """The views have the full shape, and `order` is that in which the largest of them lies in memory."""
         groups = [[axis for axis in order if (axis in axes) == reduced] for reduced in (False, True)]
-        views, (kept_rank, _) = coalesce(tail.views, groups)
+        views, (kept_rank, _) = coalesce(epilogue.views, groups)
         kept, reduced = views[0].shape[:kept_rank], views[0].shape[kept_rank:]
-        moving = [axis for axis in order if tail.shape[axis] != 1]
+        moving = [axis for axis in order if epilogue.shape[axis] != 1]
         kept_lanes = 1
         if moving and moving[-1] not in axes:
-            wide = lanes * (_KEPT_VECTORS if all(term.dtype == dtypes.FLOAT32 for term in tail.formula) else 1)
+            wide = lanes * (_KEPT_VECTORS if all(term.dtype == dtypes.FLOAT32 for term in epilogue.formula) else 1)
             kept_lanes = min(wide, Lanes.covering(kept[-1]).width) if isinstance(kept[-1], int) else wide
-        return Reduction(kept, reduced, kept_lanes, Tail.of(TailViews(tail.formula, tuple(views)), slots))
+        return Reduction(kept, reduced, kept_lanes, Epilogue.of(EpilogueViews(epilogue.formula, tuple(views)), slots))
 
     @property
     def tasks(self) -> Shape:
@@ -56,7 +56,7 @@ class Reduction(Kernel):
 
     @property
     def work(self) -> Dim:
-        return dims.product(self.kept + self.reduced) * (self.tail.cost + 2) // 8
+        return dims.product(self.kept + self.reduced) * (self.epilogue.cost + 2) // 8
 
     def generate(self, frame: Frame) -> None:
         width = self.kept_lanes
@@ -70,12 +70,12 @@ class Reduction(Kernel):
 class _Row:
     def __init__(self, kernel: Reduction, frame: Frame, kept: list[Index], kept_lanes: Lanes) -> None:
         self.kernel, self.frame, self.kept, self.kept_lanes = kernel, frame, kept, kept_lanes
-        self.tail, self.formula = kernel.tail, kernel.tail.formula
+        self.epilogue, self.formula = kernel.epilogue, kernel.epilogue.formula
         self.along_rows = kernel.kept_lanes == 1
         self.axis = -1 if self.along_rows else len(kept) - 1
         self.width = frame.machine.lanes(dtypes.FLOAT32) if self.along_rows else kernel.kept_lanes
         self.reduced_axes = range(len(kept), len(kept) + len(kernel.reduced))
-        self.full_result = self._varies(self.tail.result)
+        self.full_result = self._varies(self.epilogue.result)
         self.per_row: dict[int, Number] = {}
         self.stashed: int | None = None
 
@@ -93,17 +93,19 @@ class _Row:
                     self.formula,
                     place,
                     self.per_row,
-                    self.tail.loader(self.frame, first, self.axis, self.kept_lanes),
+                    self.epilogue.loader(self.frame, first, self.axis, self.kept_lanes),
                 )
         last = len(self.formula) - 1
         if not self.full_result:
-            self.frame.store(self.tail.result, first, self.axis, self.kept_lanes, self.per_row[last])
+            self.frame.store(self.epilogue.result, first, self.axis, self.kept_lanes, self.per_row[last])
             return
         for coordinates, lanes in self._elements():
-            self.frame.store(self.tail.result, coordinates, self.axis, lanes, self._element(last, coordinates, lanes))
+            self.frame.store(
+                self.epilogue.result, coordinates, self.axis, lanes, self._element(last, coordinates, lanes)
+            )
 
     def _reads_along_row(self, term: Term) -> bool:
-        return isinstance(term.what, Load) and self._varies(self.tail.operands[term.what.operand])
+        return isinstance(term.what, Load) and self._varies(self.epilogue.operands[term.what.operand])
 
     def _varies(self, operand: Operand) -> bool:
         return any(map(operand.varies_along, self.reduced_axes))
@@ -121,16 +123,16 @@ class _Row:
     def _element(self, place: int, coordinates: list[Index], lanes: Lanes) -> Number:
         known = dict(self.per_row)
         if self.stashed is not None:
-            known[self.stashed] = self.frame.load(self.tail.result, coordinates, self.axis, lanes)
+            known[self.stashed] = self.frame.load(self.epilogue.result, coordinates, self.axis, lanes)
         return compute(
-            self.frame, self.formula, place, known, self.tail.loader(self.frame, coordinates, self.axis, lanes)
+            self.frame, self.formula, place, known, self.epilogue.loader(self.frame, coordinates, self.axis, lanes)
         )
 
     def _worth_stashing(self, place: int) -> bool:
         """A costly term that is needed again, such as a softmax's exp, waits in the result's memory."""
         term = self.formula[place]
         readers = sum(place in other.arguments for other in self.formula)
-        fits = self.full_result and self.stashed is None and term.dtype == self.tail.result.dtype
+        fits = self.full_result and self.stashed is None and term.dtype == self.epilogue.result.dtype
         return fits and readers > 1 and term_cost(term) > 1
 
     def _reduce(self, op: Reduce, source: int) -> Number:
@@ -145,7 +147,7 @@ class _Row:
         for coordinates, lanes in self._elements():
             element = self._element(source, coordinates, lanes)
             if stash:
-                frame.store(self.tail.result, coordinates, self.axis, lanes, element)
+                frame.store(self.epilogue.result, coordinates, self.axis, lanes, element)
             mask = lanes.mask(frame.text) if self.along_rows else None
             element = element if mask is None else select(mask, element, identity)
             accumulator.set(combine(accumulator.get(), element.to(carried)))

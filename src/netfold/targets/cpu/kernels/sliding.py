@@ -12,8 +12,8 @@ from netfold.codegen.products import add_products
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 from netfold.lowering.windows import WindowAxis
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
-from netfold.targets.cpu.kernels.tail import Tail
 
 _MOST_UNROLLED_TAPS = 15
 
@@ -62,7 +62,7 @@ class Sliding(Kernel):
     tile: int
     source: Operand
     weights: Operand | None
-    tail: Tail
+    epilogue: Epilogue
     zero: int | None = None
 
     @property
@@ -75,7 +75,7 @@ class Sliding(Kernel):
 
     @property
     def work(self) -> Dim:
-        return dims.product(self.shape) * (dims.product(axis.taps for axis in self.axes) + self.tail.cost) // 8
+        return dims.product(self.shape) * (dims.product(axis.taps for axis in self.axes) + self.epilogue.cost) // 8
 
     def generate(self, frame: Frame) -> None:
         dtype = self.source.dtype if self.zero is None else dtypes.INT32
@@ -134,4 +134,4 @@ class Sliding(Kernel):
                 count = count * counted_taps(axis, frame, output)
             total = total if self.zero is None else total.to(dtypes.FLOAT32)
             total = total / frame.number(count).to(total.dtype)
-        self.tail.emit(frame, at, lanes, total)
+        self.epilogue.emit(frame, at, lanes, total)

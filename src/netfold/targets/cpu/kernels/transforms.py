@@ -14,9 +14,9 @@ from netfold.codegen.numbers import Index, Number, across_lanes, maximum, minimu
 from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 from netfold.lowering.windows import WindowAxis
+from netfold.targets.cpu.kernels.epilogue import Epilogue
 from netfold.targets.cpu.kernels.kernel import Frame, Kernel
 from netfold.targets.cpu.kernels.sliding import all_inside, cell_of
-from netfold.targets.cpu.kernels.tail import Tail
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -131,7 +131,7 @@ class Direct:
 
 @dataclass(frozen=True)
 class OutputTransform(_Transform):
-    """From `cells` through the tail, which is indexed [batch, y, x, channel] and ends at `height` and `width`.
+    """From `cells` through the epilogue, which is indexed [batch, y, x, channel] and ends at `height` and `width`.
 
     The transforms mix all the cells of a tile, so a NaN or a huge no-data value would spoil outputs whose window does
     not hold it. A tile whose pixels differ too much in magnitude is therefore computed again, the `direct` way.
@@ -139,7 +139,7 @@ class OutputTransform(_Transform):
 
     height: Dim
     width: Dim
-    tail: Tail
+    epilogue: Epilogue
     direct: Direct
 
     def generate(self, frame: Frame) -> None:
@@ -166,7 +166,7 @@ class OutputTransform(_Transform):
     def _finish(self, frame: Frame, tile: list[Index], at: list[Index], lanes: Lanes, vector: Number) -> None:
         y, x, channel = tile[1] * len(self.down) + at[0], tile[2] * len(self.across) + at[1], at[2]
         with frame.when(self.width % len(self.across) == 0 or x < frame.size(self.width)):
-            self.tail.emit(frame, [tile[0], y, x, channel], lanes, vector)
+            self.epilogue.emit(frame, [tile[0], y, x, channel], lanes, vector)
 
     def _is_even(self, frame: Frame, tile: list[Index], rows: Index, magnitudes: Pointer) -> Number:
         """False for NaN and infinity too."""

@@ -68,7 +68,7 @@ def build_library(graph: Graph, name: str, machine: Machine, options: Options) -
     module, kernels = generate_steps(steps, len(lowered.inputs), len(lowered.outputs))
     if len(module.weights) > _MOST_WEIGHT_BYTES:
         size = f"{len(module.weights) / 1e9:.1f} GB"
-        raise UnsupportedError(f"an object file can hold 2 GB of weights, and this model has {size}; quantise it first")
+        raise UnsupportedError(f"an object file can hold 2 GB of weights, and this model has {size}; quantize it first")
     table, arena_bytes = _step_table(module, options)
     arrays = len(lowered.inputs) + len(lowered.outputs)
     entries = entry_functions(name, machine, arrays, len(steps.steps))

@@ -13,7 +13,7 @@ from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.arithmetic import pointwise
 from netfold.targets.gpu.kernels.code import Block, Code
 from netfold.targets.gpu.kernels.contraction import LAST_RESORT, SHORTEST_SIDE, dot, dot_operand
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel, Tile, covering
 from netfold.targets.gpu.kernels.numbers import constant, from_memory, rounded
 from netfold.targets.gpu.kernels.spans import Direction, Span, load_whole, program_spans, tile_shape
 
@@ -25,7 +25,7 @@ _SINGLE_TILES = ((32, 32, 4), (16, 32, 4))
 class Attention(Kernel):
     """The groups are the heads, the queries, the keys, the width of a key and that of a value. The widths are fixed."""
 
-    tail: Tail
+    epilogue: Epilogue
     op: FlashAttention
     query: Operand
     key: Operand
@@ -82,7 +82,7 @@ class Attention(Kernel):
             result = (total > 0.0).choose(result, 0.0)
         elif not isinstance(group.count, int):
             result = (code.full(group.count, dtypes.INT64) > 0).choose(result, 0.0)
-        self.tail.write_after(result, [head, queries, features])
+        self.epilogue.write_after(result, [head, queries, features])
 
     def _scores(self, query: Block, head: Span, queries: Span, keys: Span) -> tuple[Block, Block | None]:
         """The scores with their bias, and the bias."""

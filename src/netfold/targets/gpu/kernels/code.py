@@ -175,10 +175,10 @@ class Code:
     @contextmanager
     def loop(self, count: Dim, step: int, unrolled: bool = False) -> Iterator[Block]:
         """Gives 0, `step` and so on, below `count`."""
-        turn = Block(self, f"turn{len(self._lines)}")
-        self.line(f"for {turn} in {'tl.static_range' if unrolled else 'range'}(0, {self.text(count)}, {step}):")
+        iteration = Block(self, f"iteration{len(self._lines)}")
+        self.line(f"for {iteration} in {'tl.static_range' if unrolled else 'range'}(0, {self.text(count)}, {step}):")
         self._scopes.append({})
-        yield turn.to(self.index_type)
+        yield iteration.to(self.index_type)
         self._scopes.pop()
 
     def finish(self, family: str, warps: int, stages: int, fast_math: bool) -> Source:

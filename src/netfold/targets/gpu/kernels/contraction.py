@@ -9,14 +9,14 @@ from netfold.ir import DType, dims, dtypes
 from netfold.lowering.operands import Operand, compute_type
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import Block, Code
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel, Tile, covering
 from netfold.targets.gpu.kernels.numbers import from_memory
 from netfold.targets.gpu.kernels.spans import Bound, Span, all_of, load_whole, program_spans
 
 SHORTEST_SIDE = 16  # of an operand of tl.dot
 LAST_RESORT = Tile(SHORTEST_SIDE, SHORTEST_SIDE, SHORTEST_SIDE, warps=2)
 
-# Small tiles are deep: where there are few of them, the time goes in waiting for each turn's loads.
+# Small tiles are deep: where there are few of them, the time goes in waiting for each iteration's loads.
 _HALF_TILES = (
     Tile(128, 256, 64, 8, 3),
     Tile(128, 128, 64, 8, 4),
@@ -39,7 +39,7 @@ _VECTOR = 8  # float16 elements in one load
 _DEEPEST_UNALIGNED = 32  # each element then has an address of its own in registers
 
 # Rough rates of one multiprocessor in a cycle. They only choose which tiles are timed.
-_BYTES, _HALF_PRODUCTS, _SINGLE_PRODUCTS, _TURN_CYCLES = 40, 2048, 64, 100
+_BYTES, _HALF_PRODUCTS, _SINGLE_PRODUCTS, _ITERATION_CYCLES = 40, 2048, 64, 100
 
 
 def has_dot(dtype: DType) -> bool:
@@ -59,7 +59,7 @@ def dot(left: Block, right: Block, sums: Block, dtype: DType) -> Block:
 class Contraction(Kernel):
     """The groups are the batch, the rows, the columns and the depth. `left` is zero outside its bounds."""
 
-    tail: Tail
+    epilogue: Epilogue
     left: Operand
     right: Operand
     bounds: tuple[Bound, ...]
@@ -84,9 +84,9 @@ class Contraction(Kernel):
     def _cycles(self, counts: Sequence[int], tile: Tile, hardware: Hardware) -> float:
         size, area = self.left.dtype.itemsize, tile.rows * tile.columns
         products = _HALF_PRODUCTS if self.left.dtype == dtypes.FLOAT16 else _SINGLE_PRODUCTS
-        turn = _TURN_CYCLES + tile.depth * max((tile.rows + tile.columns) * size / _BYTES, area / products)
+        iteration = _ITERATION_CYCLES + tile.depth * max((tile.rows + tile.columns) * size / _BYTES, area / products)
         waves = dims.ceil_divide(self.programs(counts, tile), hardware.units)
-        return waves * (dims.ceil_divide(counts[3], tile.depth) * turn + area * size / _BYTES)
+        return waves * (dims.ceil_divide(counts[3], tile.depth) * iteration + area * size / _BYTES)
 
     def programs(self, counts: Sequence[int], tile: Tile) -> int:
         return counts[0] * dims.ceil_divide(counts[1], tile.rows) * dims.ceil_divide(counts[2], tile.columns)
@@ -101,7 +101,7 @@ class Contraction(Kernel):
         if depth.count != 0:
             with code.loop(depth.count, tile.depth) as start:
                 code.assign(sums, self._accumulated(sums, spans, start, tile))
-        self.tail.write_after(sums, spans)
+        self.epilogue.write_after(sums, spans)
 
     def _accumulated(self, sums: Block, spans: Sequence[Span], start: Block, tile: Tile) -> Block:
         (batch, rows, columns), depth, dtype = spans, self.groups[3], self.left.dtype

@@ -1,4 +1,4 @@
-"""What all kernels have in common: groups of axes, a choice of tiles, and mostly an elementwise tail."""
+"""What all kernels have in common: groups of axes, a choice of tiles, and mostly an elementwise epilogue."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from netfold.targets.gpu.kernels.spans import Group, Span, load, store
 
 @dataclass(frozen=True)
 class Tile:
-    """What one program takes on. Each length is a power of two; `stages` turns of a loop have their loads in flight."""
+    """What one program takes on. Each length is a power of two; `stages` iterations have their loads in flight."""
 
     rows: int
     columns: int
@@ -62,7 +62,7 @@ class Kernel(ABC):
 
 
 @dataclass(frozen=True)
-class Tail:
+class Epilogue:
     formula: Formula
     result: Operand
     loads: tuple[Operand, ...]

@@ -10,7 +10,7 @@ from netfold.ir import Dim, Shape, dims, dtypes
 from netfold.lowering.operands import Operand
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.code import Code
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel, Tile, covering
 from netfold.targets.gpu.kernels.spans import Span, all_of, load, program_spans, store, tile_shape
 
 _ELEMENTS = 1024  # 16 bytes of float16 for each of 128 threads
@@ -40,10 +40,10 @@ class _Elementwise(Kernel):
 
 @dataclass(frozen=True)
 class Map(_Elementwise):
-    tail: Tail
+    epilogue: Epilogue
 
     def write(self, code: Code, spans: Sequence[Span]) -> None:
-        self.tail.write(spans, {})
+        self.epilogue.write(spans, {})
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from netfold.ops import Reduce
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.arithmetic import pointwise
 from netfold.targets.gpu.kernels.code import Block, Code
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel, Tile, covering
 from netfold.targets.gpu.kernels.numbers import bits_type, cast, constant
 from netfold.targets.gpu.kernels.spans import Span, program_spans
 
@@ -31,7 +31,7 @@ class Reduction(Kernel):
     A row that fits the tile is read once. Any other is read in a loop for each reduction, and for the result.
     """
 
-    tail: Tail
+    epilogue: Epilogue
     across: bool
 
     def tiles(self, counts: Sequence[int], hardware: Hardware) -> list[Tile]:
@@ -51,16 +51,16 @@ class Reduction(Kernel):
     def generate(self, code: Code, tile: Tile) -> None:
         (rows,) = program_spans(code, (self.groups[0], tile.rows, "rows"))
         known: dict[int, Block] = {}
-        for place, term in enumerate(self.tail.formula):
+        for place, term in enumerate(self.epilogue.formula):
             if isinstance(term.what, Reduce):
                 total = self._total(rows, tile, term.what, term.dtype, term.arguments[0], known)
                 mean = term.what.kind == "mean"
                 known[place] = _mean(total, self.groups[1].count, term.dtype) if mean else total
-        if not self.groups[1].moves(self.tail.result):
-            self.tail.write([rows], known)
+        if not self.groups[1].moves(self.epilogue.result):
+            self.epilogue.write([rows], known)
             return
         with self._columns(code, tile) as columns:
-            self.tail.write([rows, columns], known)
+            self.epilogue.write([rows, columns], known)
 
     @contextmanager
     def _columns(self, code: Code, tile: Tile) -> Iterator[Span]:
@@ -77,7 +77,7 @@ class Reduction(Kernel):
             return identity
         partial = code.variable(identity.spread((tile.rows, tile.columns)))
         with self._columns(code, tile) as columns:
-            value = self.tail.value(place, [rows, columns], known)
+            value = self.epilogue.value(place, [rows, columns], known)
             value = value if columns.mask is None else columns.mask.choose(value, identity)
             code.assign(partial, pointwise(function, dtype, partial, value))
         return _across_columns(partial, function, compute_type(dtype), tile)

@@ -11,7 +11,7 @@ from netfold.lowering.operands import Operand, compute_type
 from netfold.targets.gpu.hardware import Hardware
 from netfold.targets.gpu.kernels.arithmetic import pointwise
 from netfold.targets.gpu.kernels.code import Code
-from netfold.targets.gpu.kernels.kernel import Kernel, Tail, Tile, covering
+from netfold.targets.gpu.kernels.kernel import Epilogue, Kernel, Tile, covering
 from netfold.targets.gpu.kernels.numbers import constant, from_memory
 from netfold.targets.gpu.kernels.spans import Bound, Span, all_of, load, load_whole, program_spans
 
@@ -24,7 +24,7 @@ _MOST_UNROLLED = 9
 class Sliding(Kernel):
     """The groups are the positions, the channels and the taps. An average divides by the taps within `counted`."""
 
-    tail: Tail
+    epilogue: Epilogue
     kind: Literal["depthwise", "max", "average"]
     cells: Operand
     weights: Operand | None
@@ -59,4 +59,4 @@ class Sliding(Kernel):
                     code.assign(total, total + (cells * load(self.weights, here) if self.weights else cells))
                 if counts := all_of(bound.holds(here) for bound in self.counted):
                     code.assign(count, count + counts.to(compute_type(dtype)))
-        self.tail.write_after(pointwise("div", dtype, total, count) if self.kind == "average" else total, spans)
+        self.epilogue.write_after(pointwise("div", dtype, total, count) if self.kind == "average" else total, spans)

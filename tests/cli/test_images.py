@@ -3,8 +3,8 @@ import pytest
 from PIL import ExifTags, Image
 
 import netfold as nf
-from netfold.cli.pictures import PictureOptions
-from netfold.data.preparation import Fit, Layout, picture_as_input
+from netfold.cli.images import ImageOptions
+from netfold.data.preparation import Fit, Layout, image_as_input
 from netfold.data.scaling import IMAGENET_DEVIATION, IMAGENET_MEAN
 from netfold.ir import TensorType, Value, symbol
 
@@ -15,16 +15,16 @@ FREE = (1, symbol("height"), symbol("width"), 3)
 
 @pytest.fixture
 def feed(tmp_path):
-    def read(picture, shape=FREE, dtype=np.uint8, exif=b"", **options):
-        picture.save(tmp_path / "picture", "PNG", exif=exif)
+    def read(image, shape=FREE, dtype=np.uint8, exif=b"", **options):
+        image.save(tmp_path / "image", "PNG", exif=exif)
         value = Value(TensorType(np.dtype(dtype), shape), name="x")
-        return picture_as_input(tmp_path / "picture", value, PictureOptions(**options).preparation)[0]
+        return image_as_input(tmp_path / "image", value, ImageOptions(**options).preparation)[0]
 
     return read
 
 
 @pytest.mark.parametrize(
-    ("picture", "expected"),
+    ("image", "expected"),
     [
         (Image.fromarray(COLOUR), COLOUR),
         (Image.fromarray(COLOUR).convert("RGBA"), COLOUR),
@@ -35,25 +35,25 @@ def feed(tmp_path):
     ],
     ids=["rgb", "rgba", "palette", "grey", "16-bit", "transparent"],
 )
-def test_every_kind_of_picture_gives_its_colours(feed, picture, expected):
-    np.testing.assert_array_equal(feed(picture), expected[None])
+def test_every_kind_of_image_gives_its_colours(feed, image, expected):
+    np.testing.assert_array_equal(feed(image), expected[None])
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG", "WEBP"])
 @pytest.mark.parametrize("mode", ["RGB", "L", "I;16"])
-def test_a_turned_picture_stands_upright_in_every_format(tmp_path, kind, mode):
+def test_a_turned_image_stands_upright_in_every_format(tmp_path, kind, mode):
     upright, exif = np.kron([[0, 255, 255], [0, 0, 255]], np.ones((16, 16))).astype(np.uint8), Image.Exif()
     exif[ExifTags.Base.Orientation] = 8
     stored, deep = np.rot90(upright, -1), mode == "I;16" and kind in ("PNG", "TIFF")
-    picture = Image.fromarray(stored.astype(np.uint16) * 257 if deep else stored)
-    picture.convert("RGB" if mode == "RGB" else None).save(tmp_path / "PHOTO é", kind, exif=exif, lossless=True)
+    image = Image.fromarray(stored.astype(np.uint16) * 257 if deep else stored)
+    image.convert("RGB" if mode == "RGB" else None).save(tmp_path / "PHOTO é", kind, exif=exif, lossless=True)
     value = Value(TensorType(np.dtype(np.uint8), FREE), name="x")
-    array, _ = picture_as_input(tmp_path / "PHOTO é", value, PictureOptions().preparation)
+    array, _ = image_as_input(tmp_path / "PHOTO é", value, ImageOptions().preparation)
     np.testing.assert_array_equal(array[0], np.dstack([upright] * 3))
 
 
 def test_a_vast_size_is_refused(feed):
-    with pytest.raises(nf.LimitError, match=r"resizing .*picture to 500000x500000"):
+    with pytest.raises(nf.LimitError, match=r"resizing .*image to 500000x500000"):
         feed(Image.fromarray(COLOUR), resize="500000x500000")
 
 

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 
 from netfold.codegen.memory import Lanes
 from netfold.codegen.numbers import Index, Number
+from netfold.lowering.epilogues import EpilogueViews
 from netfold.lowering.formula import Anchor, Formula
 from netfold.lowering.operands import Operand, Slots
-from netfold.lowering.tails import TailViews
 from netfold.targets.cpu.kernels.arithmetic import compute, cost
 from netfold.targets.cpu.kernels.kernel import Frame
 
 
 @dataclass(frozen=True)
-class Tail:
+class Epilogue:
     formula: Formula
     operands: tuple[Operand, ...]
     result: Operand
 
     @staticmethod
-    def of(tail: TailViews, slots: Slots) -> Tail:
-        result, *operands = map(slots.operand, tail.views)
-        return Tail(tail.formula, tuple(operands), result)
+    def of(epilogue: EpilogueViews, slots: Slots) -> Epilogue:
+        result, *operands = map(slots.operand, epilogue.views)
+        return Epilogue(epilogue.formula, tuple(operands), result)
 
     @property
     def cost(self) -> int:

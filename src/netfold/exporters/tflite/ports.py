@@ -1,11 +1,11 @@
-"""The model's inputs and outputs: which can be held, and which are pictures with their channels first."""
+"""The model's inputs and outputs: which can be held, and which are images with their channels first."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from netfold import ops
-from netfold.exporters.refusal import end_node
+from netfold.exporters.refusal import port_node
 from netfold.exporters.tflite.builtin import Builtin
 from netfold.exporters.tflite.kernels import ONERT, Runtime
 from netfold.ir import Graph, Node, Value, dtypes
@@ -15,28 +15,28 @@ from netfold.ops.windows import Windowed
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def end_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
+def port_problems(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, str]]:
     scaled = {value for node in graph.nodes if isinstance(node.op, Builtin) for value in (*node.inputs, *node.outputs)}
     for name, value, is_input in graph.ports:
         if "\0" in name and runtime is not ONERT:  # onert goes by position
-            yield end_node(name, is_input), "LiteRT would end its name at the NUL character; rename it"
+            yield port_node(name, is_input), "LiteRT would end its name at the NUL character; rename it"
         if value in scaled:
             continue
         if not value.type.ranked:
-            yield end_node(name, is_input), "its rank is unknown; fixed input sizes (--shape) may mend that"
+            yield port_node(name, is_input), "its rank is unknown; fixed input sizes (--shape) may mend that"
         elif runtime is ONERT and 0 in value.shape:
-            yield end_node(name, is_input), "onert has no empty tensors"
+            yield port_node(name, is_input), "onert has no empty tensors"
         elif runtime is ONERT and is_input and value.dtype == dtypes.UINT8:
-            yield end_node(name, is_input), "onert cannot be fed uint8 that has no scale"
+            yield port_node(name, is_input), "onert cannot be fed uint8 that has no scale"
         elif value.dtype.name not in runtime.types("RESHAPE"):
-            yield end_node(name, is_input), f"{runtime.name} has no kernels for {value.dtype.name}"
+            yield port_node(name, is_input), f"{runtime.name} has no kernels for {value.dtype.name}"
 
 
-def channels_first_ends(graph: Graph) -> list[bool]:
-    """For each end. One that no convolution or pool tells about is taken to be like the known ones."""
-    axes, ends = _channel_axes(graph), [value for _, value, _ in graph.ports]
-    usual = 1 if {axes[value] for value in ends if value in axes} == {1} else None
-    return [value.type.ranked and value.rank == 4 and axes.get(value, usual) == 1 for value in ends]
+def channels_first_ports(graph: Graph) -> list[bool]:
+    """For each input and output. One that no convolution or pool tells about is taken to be like the known ones."""
+    axes, ports = _channel_axes(graph), [value for _, value, _ in graph.ports]
+    usual = 1 if {axes[value] for value in ports if value in axes} == {1} else None
+    return [value.type.ranked and value.rank == 4 and axes.get(value, usual) == 1 for value in ports]
 
 
 def _channel_axes(graph: Graph) -> dict[Value, int]:

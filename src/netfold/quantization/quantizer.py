@@ -1,4 +1,4 @@
-"""From a float graph to a quantised one, and its report."""
+"""From a float graph to a quantized one, and its report."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from netfold.passes.specialise import fix_defaults
 from netfold.quantization.biases import corrected_bias
 from netfold.quantization.calibration import Observations, calibrate
 from netfold.quantization.files import open_stream
-from netfold.quantization.layers import Layer, Tails, find_layers
+from netfold.quantization.layers import Epilogues, Layer, find_layers
 from netfold.quantization.recipe import Recipe
 from netfold.quantization.report import LayerReport, QuantizeReport
 from netfold.quantization.samples import Calibration, Reservoir, Stream
@@ -47,7 +47,7 @@ def quantize_graph(
         graph = _narrow_nested(graph, "fp16" if settings.mode == "fp16" else "int8-weights")
     layers, narrower = find_layers(graph, settings.mode), Narrower(settings.mode)
     if not layers and _defers(graph):
-        raise UnsupportedError(f"the model cannot be quantised, since {_DEFERRED}")
+        raise UnsupportedError(f"the model cannot be quantized, since {_DEFERRED}")
     outcomes = {layer: narrower.narrow(layer) for layer in layers}
     weights = {layer: outcome for layer, outcome in outcomes.items() if isinstance(outcome, Narrowed)}
     seen = Observations({}, {}, Reservoir()) if stream is None else calibrate(graph, weights, stream, settings)
@@ -95,15 +95,15 @@ def _search(recipe: Recipe, trials: Trials, ranked: Sequence[Layer]) -> tuple[in
 
 def _with_biases(recipe: Recipe, narrower: Narrower, means: Mapping[Layer, Array]) -> Recipe:
     """Corrects them, after coarsening any channel whose bias would overflow when counted in steps of its sum."""
-    tails, grids, weights = Tails(recipe.graph), recipe.grids(recipe.weights), dict(recipe.weights)
+    epilogues, edge_params, weights = Epilogues(recipe.graph), recipe.edge_params(recipe.weights), dict(recipe.weights)
     biases = {}
     for layer in recipe.weights:
-        grid, bias = grids.get((layer.node.inputs[0], layer.node)), tails.bias(layer.node)
-        if grid and bias and np.isfinite(bias[1]).all():
-            narrowed = narrower.narrow(layer, np.abs(bias[1]) / (grid.scale * _LARGEST_BIAS))
+        params, bias = edge_params.get((layer.node.inputs[0], layer.node)), epilogues.bias(layer.node)
+        if params and bias and np.isfinite(bias[1]).all():
+            narrowed = narrower.narrow(layer, np.abs(bias[1]) / (params.scale * _LARGEST_BIAS))
             assert isinstance(narrowed, Narrowed)
             weights[layer] = narrowed
-            biases[layer] = corrected_bias(layer, narrowed, *bias, means[layer], grid.scale)
+            biases[layer] = corrected_bias(layer, narrowed, *bias, means[layer], params.scale)
     return replace(recipe, weights=weights, biases=biases)
 
 
@@ -134,7 +134,7 @@ def _notes(graph: Graph, settings: Settings, candidates: int, kept: int, calibra
     if not calibrated:
         yield "without calibration data the outputs are not measured, and a layer's error is that of its weights"
     if candidates and kept == candidates:
-        yield "max_error cannot be met with any layer quantised, so all stay float"
+        yield "max_error cannot be met with any layer quantized, so all stay float"
     if _defers(graph):
         yield f"a part of the model stays float, and its bytes are not counted, since {_DEFERRED}"
     if any(isinstance(node.op, ops.If | ops.Loop) for node in graph.nodes):

@@ -9,7 +9,7 @@ from netfold import names
 from netfold.exporters import Port
 from netfold.exporters.ncnn.builder import LayerBuilder, stored_type
 from netfold.exporters.ncnn.layer import SIZE_PARAMETERS, Layer
-from netfold.exporters.refusal import Inexpressible, end_node
+from netfold.exporters.refusal import Inexpressible, port_node
 from netfold.ir import Dim, Graph, Node, Output, Shape, TensorType, Value, dims
 from netfold.ir.rebuilding import rebuild
 
@@ -47,10 +47,10 @@ def _carriage(b: LayerBuilder, type: TensorType) -> tuple[str, Shape]:
     return "whole", (1, *shape)
 
 
-def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
+def with_blob_ports(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tuple[Port, ...], list[tuple[Node, str]]]:
     """The graph with an Input layer for each input, and blobs as outputs.
 
-    The ports name the element types of `source`. The last result lists the ends that no blob can carry.
+    The ports name the element types of `source`. The last result lists the inputs and outputs that no blob can carry.
     """
     layouts, problems = [], []
 
@@ -58,7 +58,7 @@ def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tupl
         try:
             layout, shape = _carriage(b, x.type)
         except Inexpressible as reason:
-            problems.append((end_node(b.origin, is_input), str(reason)))
+            problems.append((port_node(b.origin, is_input), str(reason)))
             return None
         layouts.append(layout)
         return shape
@@ -80,15 +80,15 @@ def with_blob_ends(graph: Graph, source: Graph, batch: Dim) -> tuple[Graph, tupl
     return blobs, () if problems else _ports(graph.ports, layouts), problems
 
 
-def _ports(ends: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> tuple[Port, ...]:
+def _ports(given: Sequence[tuple[str, Value, bool]], layouts: Sequence[str]) -> tuple[Port, ...]:
     """A name that the file can hold is kept, whatever the others must be changed to."""
-    blobs, inputs = Names(), sum(is_input for _, _, is_input in ends)
+    blobs, inputs = Names(), sum(is_input for _, _, is_input in given)
     stored = {}
-    for place, (name, _, _) in enumerate(ends):
+    for place, (name, _, _) in enumerate(given):
         if name and name not in blobs.taken and Names().fresh(name) == name:
             stored[place] = blobs.fresh(name)
     ports = []
-    for place, ((name, value, is_input), layout) in enumerate(zip(ends, layouts)):
+    for place, ((name, value, is_input), layout) in enumerate(zip(given, layouts)):
         blob = stored.get(place) or blobs.fresh(name or (f"in{place}" if is_input else f"out{place - inputs}"))
         ports.append(Port(name, blob, stored_type(value.dtype), is_input, layout))
     return tuple(ports)

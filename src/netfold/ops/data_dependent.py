@@ -8,7 +8,7 @@ from netfold.ops.constants import scalar_constant
 from netfold.ops.control import ReadSizes
 
 
-def measured_size(b: GraphBuilder, number: Value, hint: str) -> Dim:
+def data_dependent_size(b: GraphBuilder, number: Value, hint: str) -> Dim:
     """One number, rounded toward zero: itself if it is a constant, and else a fresh symbol that the run binds."""
     whole = b.cast(number, dtypes.INT64)
     if (known := scalar_constant(whole)) is not None:

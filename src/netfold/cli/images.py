@@ -1,4 +1,4 @@
-"""The options that say how a picture becomes a model's input."""
+"""The options that say how an image becomes a model's input."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from netfold.importers.signature import parse_shape
 
 
 @dataclass(frozen=True)
-class PictureOptions:
+class ImageOptions:
     resize: Annotated[
         str | None,
-        typer.Option(metavar="HxW", help="A picture's height and width. By default the model's, or else its own."),
+        typer.Option(metavar="HxW", help="An image's height and width. By default the model's, or else its own."),
     ] = None
-    fit: Annotated[Fit, typer.Option(help="Keep a picture's proportions and its centre, or all of it.")] = Fit.CROP
+    fit: Annotated[Fit, typer.Option(help="Keep an image's proportions and its centre, or all of it.")] = Fit.CROP
     layout: Annotated[
         Layout | None, typer.Option(case_sensitive=False, help="By default, told from the input's shape.")
     ] = None

@@ -12,21 +12,23 @@ from netfold.lowering.views import View
 
 
 @dataclass(frozen=True)
-class TailViews:
-    """A tail before it is part of a kernel. The result comes first among the views, and all have one shape."""
+class EpilogueViews:
+    """An epilogue before it is part of a kernel. The result comes first among the views, and all have one shape."""
 
     formula: Formula
     views: tuple[View, ...]
 
     @staticmethod
-    def storing(result: View) -> TailViews:
-        """The tail that stores its anchor's result as it is."""
-        return TailViews((Term(Anchor(), result.dtype),), (result,))
+    def storing(result: View) -> EpilogueViews:
+        """The epilogue that stores its anchor's result as it is."""
+        return EpilogueViews((Term(Anchor(), result.dtype),), (result,))
 
-    def reading(self, anchor: View) -> TailViews:
-        """This tail on its own, with the anchor's result in memory."""
+    def reading(self, anchor: View) -> EpilogueViews:
+        """This epilogue on its own, with the anchor's result in memory."""
         load = Term(Load(len(self.views) - 1), anchor.dtype)
-        return TailViews(tuple(load if term.what == Anchor() else term for term in self.formula), (*self.views, anchor))
+        return EpilogueViews(
+            tuple(load if term.what == Anchor() else term for term in self.formula), (*self.views, anchor)
+        )
 
     @property
     def shape(self) -> Shape:
@@ -37,5 +39,5 @@ class TailViews:
         """That in which the largest operand lies in memory."""
         return preferred_order(self.views[1:]) if self.views[1:] else tuple(range(len(self.shape)))
 
-    def map(self, change: Callable[[View], View]) -> TailViews:
-        return TailViews(self.formula, tuple(map(change, self.views)))
+    def map(self, change: Callable[[View], View]) -> EpilogueViews:
+        return EpilogueViews(self.formula, tuple(map(change, self.views)))

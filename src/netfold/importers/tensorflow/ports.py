@@ -54,18 +54,20 @@ def _results(nodes: Nodes) -> list[str]:
     awaited = {name for node in nodes.values() for name in control_sources(node)}
     groups = {name for name, node in nodes.items() if node.op == "NoOp" and name not in awaited}
     awaited = {name for node in nodes.values() if node.name not in groups for name in control_sources(node)}
-    ends = [name for name in nodes if name not in readers and name not in awaited and _is_result(nodes[name], nodes)]
+    results = [name for name in nodes if name not in readers and name not in awaited and _is_result(nodes[name], nodes)]
     pending = [name for name, node in nodes.items() if node.op in PLACEHOLDERS and type_number(node) != _STRING]
     fed = set(pending)
     while pending:
         fresh = set(readers[pending.pop()]) - fed
         fed |= fresh
         pending.extend(fresh)
-    ends = [name for name in ends if name in fed] or [name for name in ends if type_number(nodes[name]) != _STRING]
-    if not ends:
+    results = [name for name in results if name in fed] or [
+        name for name in results if type_number(nodes[name]) != _STRING
+    ]
+    if not results:
         ordered(nodes, nodes, ())  # a cycle would be the reason
         raise ModelError("no node of the graph looks like a result; name the results with --outputs")
-    return ends
+    return results
 
 
 def _is_result(node: Any, nodes: Nodes) -> bool:

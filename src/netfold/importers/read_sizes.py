@@ -8,12 +8,12 @@ from netfold.ir import Array, Shape, Value, dims, dtypes
 from netfold.ops import Cast, Concat, GraphBuilder, ReadSizes, Reshape, Slice, Transpose
 from netfold.ops.constants import size_array
 
-_MOST_MEASURED = 64
+_MOST_READ = 64
 _DEEPEST = 16
 _INT64_RANGE = (-(2**63), 2**63 - 1)
 
 
-class Measures:
+class SizeReader:
     """Each value is read once, so that all the layers that use it agree on its symbols."""
 
     def __init__(self, b: GraphBuilder) -> None:
@@ -22,7 +22,7 @@ class Measures:
 
     def sizes(self, value: Value, signed: bool) -> Shape | None:
         """The elements of `value`, or None unless it is a few integers."""
-        if not _is_measurable(value):
+        if not _is_readable(value):
             return None
         return tuple(self._elements(value, signed, _DEEPEST).ravel().tolist())
 
@@ -33,7 +33,7 @@ class Measures:
         op = value.op
         widens = isinstance(op, Cast) and np.can_cast(value.operands[0].dtype, value.dtype)
         moves = isinstance(op, Concat | Reshape | Transpose) or (signed and isinstance(op, Slice))
-        if op and depth and (widens or moves) and not op.symbols and all(map(_is_measurable, value.operands)):
+        if op and depth and (widens or moves) and not op.symbols and all(map(_is_readable, value.operands)):
             parts = [self._elements(operand, signed, depth - 1) for operand in value.operands]
             return parts[0] if widens else np.asarray(op.evaluate(*parts), object)
         for key in ((value, False), (value, signed)):
@@ -47,7 +47,7 @@ class Measures:
         return self._read.setdefault((value, signed), np.array(symbols, object).reshape(shape))
 
 
-def _is_measurable(value: Value) -> bool:
+def _is_readable(value: Value) -> bool:
     size = value.type.size
     static = dims.static(value.shape) is not None
-    return dtypes.is_integer(value.dtype) and static and isinstance(size, int) and size <= _MOST_MEASURED
+    return dtypes.is_integer(value.dtype) and static and isinstance(size, int) and size <= _MOST_READ
