@@ -58,7 +58,7 @@ def loop_cases():
     yield "Loop-known-count", build([recur], {"x": X}, {"w": W, "count": TWO, "true": TRUE}, "y stack")
     yield "Loop-fed-count", build([recur], {"x": X, "count": np.array(3)}, {"w": W, "true": TRUE}, "y stack")
     none = {"y": X, "stack": np.zeros((0, 3, 4), np.float32)}
-    yield "Loop-no-turn", build([recur], {"x": X, "count": TWO, "true": FALSE}, {"w": W}, none)
+    yield "Loop-no-iteration", build([recur], {"x": X, "count": TWO, "true": FALSE}, {"w": W}, none)
     doubling = [op("Add", "h h", "next"), op("ReduceMax", "next", "top", keepdims=0), op("Less", "top limit", "low")]
     until = looping("_ true x", "y turns", [*doubling, op("Identity", "i", "turn")], "h:float32", "next turn", "low")
     yield "Loop-while", build([until], {"x": X}, {"true": TRUE, "limit": f32(20)}, "y turns")

@@ -95,7 +95,7 @@ def test_upsampling_to_few_channels_is_one_matmul(strides, channels, instruction
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(300, 523), (4001, 70)])
-def test_a_product_with_free_rows_has_code_for_one(depth, columns, instruction_set):
+def test_a_product_with_dynamic_rows_has_code_for_one(depth, columns, instruction_set):
     b = ops.GraphBuilder()
     x = b.input("x", np.float32, (symbol("batch"), symbol("length"), depth))
     y = b.add(b.matmul(x, weights(b, depth, columns)), b.slice_axis(x, 2, 0, 1))

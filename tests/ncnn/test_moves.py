@@ -137,7 +137,7 @@ def test_a_drawn_graph(seed, tmp_path):
     check(graph_of(build, shape), tmp_path, **sizes)
 
 
-def test_a_reshape_of_packed_free_channels_to_fewer_axes(tmp_path):
+def test_a_reshape_of_packed_dynamic_channels_to_fewer_axes(tmp_path):
     def build(b, x):
         return b.reshape(b.pointwise("tanh", x), (1, x.shape[1], 6, x.shape[4]))
 

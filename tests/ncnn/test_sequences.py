@@ -214,7 +214,7 @@ def test_known_indices(tmp_path, indices, axis):
     check(graph_of(lambda b, x: b.gather(x, b.constant(indices), axis), (5, "m", 7)), tmp_path, m=6)
 
 
-def test_positions_of_a_free_length_are_a_crop(tmp_path):
+def test_positions_of_a_dynamic_length_are_a_crop(tmp_path):
     def build(b, x):
         return b.add(x, b.gather(weights(b, 20, 4), b.add(b.iota(x.shape[1]), 2), 0))
 

@@ -87,7 +87,7 @@ def test_minilm_from_onnx_with_dynamic_sizes(tmp_path):
     assert written.ops["SDPA"] == 6
 
 
-def test_minilm_from_pytorch_with_a_free_length(tmp_path):
+def test_minilm_from_pytorch_with_a_dynamic_length(tmp_path):
     network = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     assert check_text_model(network, tmp_path, (1, 32), [(1, 9)], 30000)["SDPA"] == 6
 

@@ -34,7 +34,7 @@ def test_a_seed_fixes_the_draws_of_every_run_and_target():
 
 
 @both_targets
-def test_each_turn_of_a_loop_draws_other_numbers(target):
+def test_each_iteration_of_a_loop_draws_other_numbers(target):
     b = ops.GraphBuilder()
     body = b.nested()
     body.input("index", np.int64, ())

@@ -125,7 +125,7 @@ def test_random_draws_are_fresh_and_have_their_distributions():
         (lambda x: F.interpolate(x, (3, 3), mode="bilinear"), integers(0, 9, 1, 1, 2, 2, dtype=np.uint8), "floats"),
         (lambda x: F.interpolate(x, 3, None, "bilinear", True, antialias=True), floats(1, 1, 5, 5), "align_corners"),
         (lambda x: F.avg_pool2d(x, 2), integers(0, 9, 1, 1, 4, 4), "floats only"),
-        (lambda x: x.view(torch.int16), floats(4), "another width"),
+        (lambda x: x.view(torch.int16), floats(4), "differ in width"),
     ],
 )
 def test_what_would_answer_differently_is_refused(function, x, reason):
@@ -150,7 +150,7 @@ def test_the_comparison_can_fail(wrong):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
-def test_free_axes_are_zoomed_with_the_rounding_of_pytorch(mode):
+def test_dynamic_axes_are_zoomed_with_the_rounding_of_pytorch(mode):
     def zoom(x, like):
         return F.interpolate(x, like.shape[2:], mode=mode)
 

@@ -73,7 +73,7 @@ def test_a_table_and_its_transpose_stay_one_array(mode):
     assert error(result, graph, [{"ids": [49, 0, 7]}]) < 0.02
 
 
-def test_sizes_stay_free_and_a_second_quantization_changes_nothing():
+def test_sizes_stay_dynamic_and_a_second_quantization_changes_nothing():
     graph = residual(symbol("batch"))
     feeds = [samples(residual(batch), 1)[0] for batch in (1, 5, 3)]
     result = nf.quantize(graph, "int8", calibration=feeds)

@@ -87,7 +87,23 @@ def list_of_run_time_length(x, n):
     return items.stack(), items.size(), items.gather([0, 0])
 
 
-PROGRAMS = [calls, branches, integer_condition, cases, loop, nested_loops, mapped, scanned, list_of_run_time_length]
+def growing(x, n):
+    shapes = tf.TensorShape(()), tf.TensorShape((None, 3))
+    return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, tf.concat([y, x], 0)), (0, x), shapes)[1]
+
+
+PROGRAMS = [
+    calls,
+    branches,
+    integer_condition,
+    cases,
+    loop,
+    nested_loops,
+    growing,
+    mapped,
+    scanned,
+    list_of_run_time_length,
+]
 
 
 @pytest.mark.parametrize(("target", "rows"), [("ref", 5), ("cpu", None)])
@@ -100,7 +116,7 @@ def test_like_tensorflow(function, target, rows):
             np.testing.assert_allclose(actual, expected.numpy(), rtol=1e-5, atol=1e-5, strict=True)
 
 
-def test_a_loop_does_not_carry_what_no_turn_changes():
+def test_a_loop_does_not_carry_what_no_iteration_changes():
     def function(x, n):
         weights = tf.constant(WEIGHTS)
         return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, y @ weights), (0, x))[1]
@@ -118,16 +134,10 @@ def test_a_known_condition_leaves_no_branch():
     np.testing.assert_array_equal(netfold.compile(graph, "ref").run({"x": X})["Identity"], -X)
 
 
-def growing(x, n):
-    shapes = tf.TensorShape(()), tf.TensorShape((None, 3))
-    return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, tf.concat([y, x], 0)), (0, x), shapes)[1]
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (growing, "one shape before and after a turn"),
-        (lambda x, n: tf.cond(n > 0, lambda: x, lambda: x[:2]), "branches must give the same shapes"),
+        (lambda x, n: tf.cond(n > 0, lambda: x, lambda: x[:2]), "branches must give the same shape"),
         (lambda x, n: tf.TensorArray(tf.float32, 0, dynamic_size=True).write(n, x).stack(), "its list may grow"),
     ],
 )

@@ -8,9 +8,7 @@ from netfold.ir import Dim, Op, Value, dims, dtypes
 from netfold.ops import Composite, ConvTranspose, GraphBuilder, Pad, Pool
 from netfold.ops.movement import PadMode
 from netfold.ops.slicing import cropped
-from netfold.ops.window_forms import (
-    conv_with_explicit_padding,
-)
+from netfold.ops.window_forms import conv_with_explicit_padding
 from netfold.ops.windows import Windowed
 from netfold.rewrite import Apply, Outcome, Rule, decline, rule
 

@@ -11,7 +11,7 @@ from netfold.errors import UnsupportedError
 from netfold.importers import control
 from netfold.importers.control import Arm, Inside
 from netfold.importers.tensorflow.items import Absent, Item, TensorList, tensor_of
-from netfold.ir import Value, dtypes, require
+from netfold.ir import Value, dims, dtypes, require
 from netfold.ops import GraphBuilder
 from netfold.ops.constants import scalar_constant
 
@@ -70,6 +70,12 @@ def branch(b: GraphBuilder, flag: Value, then: Body, otherwise: Body, items: Seq
     return results
 
 
+def _may_stay(start: Value, end: Value, known: set[str]) -> bool:
+    """Whether a carried value is taken to keep its shape. One that is appended to is not."""
+    grows = any(old != new and dims.provably_at_most(old, new) for old, new in zip(start.shape, end.shape))
+    return control.may_be_alike(start, end, known) and not grows
+
+
 def repeat(b: GraphBuilder, condition: Body, body: Body, items: Sequence[Item], fixed: Collection[int]) -> list[Item]:
     """No iteration changes the items at the places `fixed`."""
     starts, known = list(items), set(b.symbol_names)
@@ -91,7 +97,7 @@ def repeat(b: GraphBuilder, condition: Body, body: Body, items: Sequence[Item], 
             starts[:] = filled
             raise _ListWritten
         given = [_held(_filled(inner, ends[at], starts[at])) or tensor_of(ends[at]) for at in carried]
-        return [inner.assume(y, x.shape) if control.may_be_alike(x, y, known) else y for x, y in zip(values, given)]
+        return [inner.assume(y, x.shape) if _may_stay(x, y, known) else y for x, y in zip(values, given)]
 
     while True:
         carried = {at: value for at, item in enumerate(starts) if at not in fixed and (value := _held(item))}

@@ -12,9 +12,7 @@ from netfold.ir import Array, Op, Tensor, Value
 from netfold.ops import GraphBuilder
 from netfold.ops.quant_params import QuantParams
 from netfold.ops.quantized_layers import QuantizedLayer, QuantizedWeights
-from netfold.ops.window_forms import (
-    conv_by_groups,
-)
+from netfold.ops.window_forms import conv_by_groups
 
 MOST_STEPS = 127  # ncnn's integers go from -127 to 127
 _WIDE_PACK = 8

@@ -16,9 +16,7 @@ from netfold.exporters.refusal import Inexpressible
 from netfold.ir import Array, Shape, Value, dims
 from netfold.ops.constants import constant_array
 from netfold.ops.movement import Padding
-from netfold.ops.window_forms import (
-    conv_with_explicit_padding,
-)
+from netfold.ops.window_forms import conv_with_explicit_padding
 from netfold.ops.windows import Windowed, extent
 from netfold.passes.patterns import Add, Conv, ConvTranspose, constant, w, x
 from netfold.rewrite import Outcome, decline, rule

@@ -6,9 +6,7 @@ from netfold.errors import UnsupportedError
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Value, dtypes, require
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 from netfold.ops.builder import positive_axis
 from netfold.ops.einsum import einsum
 from netfold.ops.lookups import counting

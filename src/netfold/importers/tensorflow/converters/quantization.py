@@ -5,9 +5,7 @@ from __future__ import annotations
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Value, require
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 
 
 def _half_up(b: GraphBuilder, x: Value) -> Value:

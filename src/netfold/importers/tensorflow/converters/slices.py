@@ -8,9 +8,7 @@ from netfold.importers.tensorflow.converters.windows import pairs
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
 from netfold.ir import Guard, Value, require
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 from netfold.ops.movement import Padding
 from netfold.ops.slicing import pad_with
 

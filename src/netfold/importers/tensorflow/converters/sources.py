@@ -5,10 +5,8 @@ from __future__ import annotations
 from netfold.importers import idioms
 from netfold.importers.tensorflow.layer import Layer
 from netfold.importers.tensorflow.table import converts
-from netfold.ir import Value, dims
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ir import Value, dims, require
+from netfold.ops import GraphBuilder
 
 
 @converts("Fill", structure={"dims": 0})
@@ -23,6 +21,7 @@ def filled_like(b: GraphBuilder, layer: Layer, x: Value) -> Value:
 
 @converts("Range")
 def range_(b: GraphBuilder, layer: Layer, start: Value, limit: Value, delta: Value) -> Value:
+    require(start.dtype == limit.dtype == delta.dtype, "its start, limit and step must have the same type")
     return idioms.arange(b, (start, limit, delta), start.dtype, start.dtype)
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from netfold.errors import UnsupportedError
 from netfold.importers.torch.converters.activations import TRAINING
-from netfold.importers.torch.converters.operands import (
-    aten,
-)
+from netfold.importers.torch.converters.operands import aten
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Shape, Value
 from netfold.ops import (

@@ -9,9 +9,7 @@ import torch
 
 from netfold.importers.torch.tensors import element_type, torch_type
 from netfold.ir import DType, Expr, Value, dtypes
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 from netfold.ops.builder import Operand, positive_axes, positive_axis
 
 

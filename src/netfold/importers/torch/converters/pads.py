@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netfold.importers.torch.converters.operands import (
-    typed,
-)
+from netfold.importers.torch.converters.operands import typed
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Dim, Expr, Shape, Value, dims, dtypes
 from netfold.ops import (

@@ -6,9 +6,7 @@ import math
 from collections.abc import Sequence
 
 from netfold.errors import UnsupportedError
-from netfold.importers.torch.converters.operands import (
-    batched,
-)
+from netfold.importers.torch.converters.operands import batched
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Shape, Value, dims, dtypes
 from netfold.ops import (

@@ -11,9 +11,7 @@ from netfold.importers.torch.converters.operands import (
 )
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Shape, Value, dims
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 from netfold.ops.builder import Operand
 from netfold.ops.rearranging import depth_to_space, reshape_inferring, space_to_depth, squeeze_ones, tiled
 

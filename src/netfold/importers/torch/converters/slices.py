@@ -12,9 +12,7 @@ from netfold.importers.torch.converters.operands import (
 )
 from netfold.importers.torch.table import Call, converts
 from netfold.ir import Dim, Shape, Value, dims
-from netfold.ops import (
-    GraphBuilder,
-)
+from netfold.ops import GraphBuilder
 from netfold.ops.slicing import clamped_range, split_axis, triangle
 
 _MOST_SLICED_TAPS = 16
