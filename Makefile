@@ -7,7 +7,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 # The workers fill the cores, so the idle threads of OpenMP and OpenBLAS must not spin.
-PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS) $(if $(ROTATION),--rotation $(ROTATION))
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --quiet --numprocesses $(WORKERS) $(if $(ROTATION),--rotation $(ROTATION))
 
 # oneDNN needs the C++ library of its own prefix, so its tests and its benchmark have processes of their own.
 ONEDNN ?= build/onednn
