@@ -28,6 +28,7 @@ REFUSED = {suffix: Path(__file__).with_name(f"refused_{suffix[1:]}.txt") for suf
 NOT_FINITE = ("siblings/add_zero_clears_the_sign", "siblings/cse_zeros_differ_in_sign")
 # The kernels put NaN elsewhere in the order, or the note on 16-bit floats applies.
 DIFFERENT = ("searches/ArgMax_nan", "searches/ArgMin_nan", "searches/top_k_nan", "elementwise/Cast-through-bfloat16")
+EMPTY_IN_XNNPACK = "the empty input makes XNNPACK fail, or give an empty result of another shape"
 
 
 def less_one_step(output, found, wanted):
@@ -59,13 +60,13 @@ def outcome(name, sizing, path):
         all_outputs = run_file(path, written.ports, all_feeds)
     except RuntimeFailure as error:
         if is_empty and "XNNPack" in str(error):
-            return "the run fails, since XNNPACK takes no such empty input"
+            return EMPTY_IN_XNNPACK
         assert written.guards and re.search("Division by 0|(?i:reshape|nnfw)", str(error)), error
         return "the run fails, since the sizes break an assumption"
     for feeds, outputs in zip(all_feeds, all_outputs):
         found, expected = list(outputs.values()), (feeds is case.feeds and case.expected) or on_ref(case.model, feeds)
         if is_empty and any(y.size == z.size == 0 and y.shape != z.shape for y, z in zip(found, expected)):
-            return "XNNPACK gives an empty result of another shape"
+            return EMPTY_IN_XNNPACK
         if name in NOT_FINITE and path.suffix == ".circle":
             found = [np.where(np.isfinite(wanted), array, wanted) for array, wanted in zip(found, expected)]
         if quantizes_activations(graph):
