@@ -27,7 +27,7 @@ def test_every_function_on_every_pair(fast_math):
     graph, feeds = every_function("float32", None)
     actual = nf.compile(graph, "onednn", fast_math=fast_math).run(feeds)
     for name, exact in nf.compile(graph, "ref").run(feeds).items():
-        assert_function(name, actual[name], exact, fast_math)
+        assert_function(name, actual[name], exact)
 
 
 def test_every_activation_is_tried():
