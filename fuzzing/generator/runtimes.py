@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import netfold as nf
+from netfold.errors import GuardError
 from netfold.exporters import ExportOptions, Written, ncnn, tflite
 from netfold.ir import Array, Graph
+from netfold.runtime.feeds import bind_sizes
 from netfold.verification.agreement import HALF_TOLERANCE, compare_results, computes_in_halves
 from netfold.verification.comparison import TOLERANCE, compare_outputs
 from netfold.verification.files import DEVICE_TOLERANCE
@@ -94,7 +96,21 @@ def _on_device(graph: Graph, all_feeds: Sequence[Feeds], path: Path, variant: in
     if not allowed:
         return Outcome("not run", "an input is empty, or outside the range that a note gives")
     runner = importlib.import_module(f"netfold.verification.runners.{RUNNERS[path.suffix].module}")
-    return _compare(graph, allowed, runner.load(path, written.ports), written)
+    run = runner.load(path, written.ports)
+    answered = [feeds for feeds in allowed if not _fails_as_meant(graph, feeds, run, written)]
+    return _compare(graph, answered, run, written) if answered else Outcome("not run", "the sizes break an assumption")
+
+
+def _fails_as_meant(graph: Graph, feeds: Feeds, run: Run, written: Written) -> bool:
+    """At sizes that break its guards a file may fail. If it answers there, it must be right."""
+    try:
+        bind_sizes(graph.inputs, [feeds[value.name].shape for value in graph.inputs], written.guards)
+    except GuardError:
+        try:
+            run(feeds)
+        except (RuntimeError, nf.NetfoldError):
+            return True
+    return False
 
 
 def _is_within_limits(feeds: Feeds, written: Written) -> bool:
